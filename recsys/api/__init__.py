@@ -1,0 +1,1 @@
+"""The public face: DataFrames in and out."""

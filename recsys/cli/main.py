@@ -1,0 +1,70 @@
+"""The `recsys` command."""
+
+import gc
+import sys
+import warnings
+from typing import Annotated, Any
+
+import typer
+
+from recsys.cli import making, using
+from recsys.errors import RecsysError, RecsysWarning, RetryableError
+from recsys.progress import printable
+
+app = typer.Typer(
+    no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False
+)
+for command in (
+    making.demo,
+    making.train,
+    making.build_index,
+    using.recommend,
+    using.score,
+    using.evaluate,
+    using.info,
+):
+    app.command()(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"recsys {version('recsys')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """From an event log to a two-stage recommender. Start with `recsys demo`."""
+
+
+def main() -> None:
+    # Importing torch makes a million objects that never die; collecting among them only costs time.
+    gc.set_threshold(1_000_000)
+    show_other = warnings.showwarning
+
+    def show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
+        if isinstance(message, RecsysWarning):
+            print(f"note: {printable(str(message))}", file=sys.stderr)
+        else:
+            show_other(message, *details, **more)
+
+    warnings.showwarning = show_warning
+    try:
+        app(prog_name="recsys")
+    except RecsysError as error:
+        _fail(str(error), error.exit_code)
+    except MemoryError:
+        _fail("The machine ran out of memory. Free some, or use less data.", RetryableError.exit_code)
+    finally:
+        gc.freeze()  # or Python would search them all once more on its way out
+
+
+def _fail(message: str, exit_code: int) -> None:
+    print("error:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+    sys.exit(exit_code)

@@ -1,0 +1,143 @@
+"""Settings, and their form in `recsys.toml`. The defaults serve every data set."""
+
+import re
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, is_dataclass
+from pathlib import Path
+from types import NoneType
+from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+
+from recsys.errors import InputError, suggest
+
+Settings = TypeVar("Settings")
+FeatureType = Literal["number", "date", "category", "list", "text", "ignore"]
+DateOrder = Literal["day-first", "month-first"]
+MAX_CIN_LAYERS = 3  # the folded form has (fields + 1) ** (layers + 1) terms
+
+
+def _within(default: Any, low: float, high: float) -> Any:
+    return field(default=default, metadata={"range": (low, high)})
+
+
+@dataclass(frozen=True)
+class DataConfig:
+    columns: dict[str, str] = field(default_factory=dict)  # role -> column name
+    item_features: dict[str, FeatureType] = field(default_factory=dict)
+    user_features: dict[str, FeatureType] = field(default_factory=dict)
+    event_grades: dict[str, float] = field(default_factory=dict)
+    date_order: DateOrder | None = None
+    repeats: bool | None = None
+
+
+@dataclass(frozen=True)
+class TowerConfig:
+    width: int = _within(64, 8, 1024)
+    layers: int = _within(2, 1, 12)
+    history: int = _within(48, 2, 1024)
+    dropout: float = _within(0.3, 0, 0.9)
+    id_dropout: float = _within(0.1, 0, 1)
+    negatives: int = _within(2048, 16, 65_536)
+    learning_rate: float = _within(0.003, 1e-6, 1)
+    max_epochs: int = _within(100, 1, 10_000)
+
+    def __post_init__(self) -> None:
+        if self.width % 8:
+            raise InputError(f"tower.width must be a multiple of 8, not {self.width}.")
+
+
+@dataclass(frozen=True)
+class IndexConfig:
+    exact_up_to: int = _within(100_000, 0, 1e10)
+    recall: float = _within(0.95, 0.1, 1)
+    engine: Literal["auto", "faiss"] = "auto"
+
+
+@dataclass(frozen=True)
+class RankerConfig:
+    candidates: int = _within(100, 10, 2000)
+    field_width: int = _within(8, 2, 128)
+    cin: tuple[int, ...] = _within((16, 16), 1, 1024)
+    dnn: tuple[int, ...] = _within((96, 48), 1, 4096)
+    can: tuple[int, int, int] = _within((8, 4, 4), 1, 64)
+    can_orders: int = _within(2, 0, 5)
+    can_history: int = _within(12, 1, 1024)
+    learning_rate: float = _within(0.003, 1e-6, 1)
+    max_epochs: int = _within(30, 1, 10_000)
+
+    def __post_init__(self) -> None:
+        if len(self.cin) > MAX_CIN_LAYERS or not self.dnn:
+            raise InputError(f"ranker.cin takes up to {MAX_CIN_LAYERS} widths, and ranker.dnn at least one.")
+
+
+@dataclass(frozen=True)
+class Config:
+    data: DataConfig = field(default_factory=DataConfig)
+    tower: TowerConfig = field(default_factory=TowerConfig)
+    index: IndexConfig = field(default_factory=IndexConfig)
+    ranker: RankerConfig = field(default_factory=RankerConfig)
+    seed: int = _within(0, 0, 2**31 - 1)
+
+
+def read_config(path: Path) -> Config:
+    try:
+        return parse(Config, tomllib.loads(path.read_text("utf-8-sig")))
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot use the settings in {path}: {error}") from error
+
+
+def parse(kind: type[Settings], values: Any, key: str = "") -> Settings:
+    """Build nested dataclasses from TOML or JSON values, checking names, types and ranges."""
+    parsed: Settings = _parse(kind, values, key)
+    return parsed
+
+
+def _parse(kind: Any, value: Any, key: str) -> Any:
+    origin, arguments = get_origin(kind), get_args(kind)
+    if NoneType in arguments:
+        return None if value is None else _parse(arguments[0], value, key)
+    if origin is Literal:
+        if value not in arguments:
+            raise InputError(f"{key} cannot be {value!r}. {suggest(str(value), arguments)}")
+        return value
+    if is_dataclass(kind) and isinstance(value, Mapping):
+        return _parse_section(kind, value, key)
+    if origin is dict and isinstance(value, Mapping):
+        return {name: _parse(arguments[1], entry, f"{key}.{name}") for name, entry in value.items()}
+    if origin is tuple and isinstance(value, list | tuple):
+        if ... not in arguments and len(value) != len(arguments):
+            raise InputError(f"{key} needs {len(arguments)} values, not {len(value)}.")
+        if all(type(entry) is arguments[0] for entry in value):  # a vocabulary may be long
+            return tuple(value)
+        return tuple(_parse(arguments[0], entry, key) for entry in value)
+    if type(value) is kind or (kind is float and type(value) is int):
+        return kind(value)
+    wanted = {int: "a whole number", float: "a number", bool: "true or false", str: "text", tuple: "a list"}
+    raise InputError(f"{key} must be {wanted.get(origin or kind, 'a table')}, not {value!r}.")
+
+
+def _parse_section(kind: Any, values: Mapping[str, Any], key: str) -> Any:
+    hints = get_type_hints(kind)
+    ranges = {entry.name: entry.metadata.get("range") for entry in fields(kind)}
+    parsed = {}
+    for name, value in values.items():
+        full_name = f"{key}.{name}".lstrip(".")
+        if name not in ranges:
+            raise InputError(f'There is no setting "{full_name}". {suggest(name, ranges)}')
+        parsed[name] = _parse(hints[name], value, full_name)
+        if bounds := ranges[name]:
+            numbers = value if isinstance(value, list | tuple) else [value]
+            if not all(bounds[0] <= number <= bounds[1] for number in numbers):
+                raise InputError(
+                    f"{full_name} must lie between {bounds[0]:g} and {bounds[1]:g}, not {value}."
+                )
+    return kind(**parsed)
+
+
+def parse_duration(text: str | float) -> float:
+    """Seconds in "90s", "10m", "1.5h" or "2d". A number is seconds already."""
+    text = text if isinstance(text, str) else f"{text:f}s"
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhd])", text.strip().lower())
+    if not match or float(match[1]) == 0:
+        raise InputError(f'"{text}" is not a length of time. Write it like 90s, 10m or 2h.')
+    return float(match[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86_400}[match[2]]

@@ -1,0 +1,1 @@
+"""Tables, ids, features, histories and splits."""

@@ -1,0 +1,126 @@
+"""Events grouped by user, oldest first. The whole log and a batch of histories have the same form."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from recsys.data.tensors import Tensors, lookup, offsets_of, pair_key, scramble, spans, split_key, true_at
+
+
+@dataclass(frozen=True)
+class EventLog(Tensors):
+    offsets: Tensor  # [users + 1]
+    item: Tensor  # [events]
+    time: Tensor  # [events] microseconds; without timestamps, the event's place in its user's history
+    grade: Tensor  # [events] from 0 (seen, but not liked) to 1
+
+    @classmethod
+    def of(
+        cls, user: Tensor, item: Tensor, time: Tensor | None, grade: Tensor, n_users: int, seed: int
+    ) -> Self:
+        """From events in any order; with no `time`, from each user's events oldest first."""
+        # Events that share a time are a basket. A hash orders them, since the item's id or the file's
+        # order would plant a pattern that serving never sees.
+        ties = (scramble(pair_key(user, item), seed) << 32) | grade.view(torch.int32)
+        order = torch.arange(len(user))
+        for key in [user] if time is None else [ties, time, user]:
+            order = lookup(order, lookup(key, order).argsort(stable=True))
+        offsets = offsets_of(torch.bincount(user, minlength=n_users))
+        ordered_time = torch.arange(len(user)) - offsets[user[order]] if time is None else time[order]
+        return cls(offsets, item[order], ordered_time, grade[order])
+
+    def __len__(self) -> int:
+        return len(self.item)
+
+    @property
+    def n_users(self) -> int:
+        return len(self.offsets) - 1
+
+    @cached_property
+    def lengths(self) -> Tensor:
+        return self.offsets.diff()
+
+    @cached_property
+    def user(self) -> Tensor:
+        return torch.repeat_interleave(self.lengths)
+
+    @cached_property
+    def steps_back(self) -> Tensor:
+        """For each event, how many of its user's events come after it."""
+        return lookup(self.offsets[1:], self.user) - 1 - torch.arange(len(self), device=self.item.device)
+
+    @cached_property
+    def starts_basket(self) -> Tensor:
+        return (self.time != self.time.roll(1)) | (self.steps_back.roll(1) == 0)
+
+    @cached_property
+    def baskets_back(self) -> Tensor:
+        """For each event, how many of its user's baskets come after its own."""
+        basket = self.starts_basket.cumsum(0)
+        return lookup(basket, torch.arange(len(self), device=basket.device) + self.steps_back) - basket
+
+    def histories(self, users: Tensor, start: Tensor | int = 0, stop: Tensor | None = None) -> Self:
+        """One row per given user, cut to places `start:stop`. User -1 has no events."""
+        first = self.offsets[users]
+        if stop is None:
+            stop = torch.where(users < 0, 0, self.offsets[users + 1] - first)
+        lengths = stop - start
+        return self._take(offsets_of(lengths), spans(first + start, lengths)[1])
+
+    def keep(self, wanted: Tensor) -> Self:
+        """The same users, with only the wanted events."""
+        return self._take(lookup(offsets_of(wanted.long()), self.offsets), true_at(wanted))
+
+    def recent(self, count: int) -> Self:
+        lengths = self.lengths.clamp(max=count)
+        return self._take(offsets_of(lengths), spans(self.offsets[1:] - lengths, lengths)[1])
+
+    def _take(self, offsets: Tensor, events: Tensor) -> Self:
+        return type(self)(offsets, *(lookup(column, events) for column in (self.item, self.time, self.grade)))
+
+    def latest(self, values: Tensor, count: int, fill: int) -> Tensor:
+        """[users, count]: the values of each user's last events, newest first."""
+        place = self.offsets[1:, None] - torch.arange(1, count + 1, device=values.device)
+        padded = torch.cat([values, values.new_full((1,), fill)])
+        return lookup(padded, place.masked_fill(place < self.offsets[:-1, None], len(values)))
+
+    def liked_pairs(self) -> Tensor:
+        """The keys of the distinct (user, item) pairs with a liked event, sorted."""
+        keys: Tensor = pair_key(self.user, self.item)[self.grade > 0].unique()
+        return keys
+
+    def audience(self, n_items: int) -> Tensor:
+        """[N]: how many users liked each item."""
+        return torch.bincount(split_key(self.liked_pairs())[1], minlength=n_items)
+
+    def repeat_share(self) -> float:
+        """The share of liked (user, item, time) events that come back to an item."""
+        liked = self.keep(self.grade > 0)
+        visits = pair_key(liked.starts_basket.cumsum(0), liked.item).unique()
+        return 1 - len(self.liked_pairs()) / max(len(visits), 1)
+
+
+@dataclass(frozen=True)
+class Clock:
+    """Turns times into ages. The unit is the horizon, so one set of half-lives fits news and furniture."""
+
+    timed: bool
+    now: int
+    horizon: int  # how far ahead a list should hold: microseconds, or else a number of events
+
+    def ages(self, log: EventLog) -> Tensor:
+        if not self.timed:
+            return log.steps_back / self.horizon
+        return (self.now - log.time).clamp(min=0) / self.horizon
+
+
+def latest_time(times: Tensor) -> int:
+    """The last event's time, passing over a few stragglers dated far beyond the rest."""
+    if not len(times):
+        return 0
+    edge = len(times) // 1000 + 1
+    early, late = (int(times.kthvalue(place).values) for place in (edge, max(len(times) - edge, 1)))
+    return int(times[times <= late + (late - early) // 4].max())

@@ -1,0 +1,76 @@
+"""Label windows: what was known at a cut-off, and what users did next."""
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from recsys.data.log import Clock, EventLog, latest_time
+from recsys.data.tensors import sum_by, true_at
+
+WINDOW_SHARE = 0.05  # of the events, in a log with timestamps
+MAX_WINDOWS = 6
+ENOUGH_QUERIES = 60_000
+MAX_EVENTS_AHEAD = 5
+
+
+@dataclass(frozen=True)
+class Window:
+    """Places in each user's history: events before `start` are known, and those up to `stop` are labels."""
+
+    clock: Clock
+    start: Tensor  # [users]
+    stop: Tensor  # [users]
+
+    def known(self, log: EventLog) -> EventLog:
+        return log.histories(torch.arange(log.n_users, device=self.start.device), stop=self.start)
+
+    def users(self) -> Tensor:
+        return true_at(self.stop > self.start)
+
+    def to(self, device: torch.device) -> Self:
+        return replace(self, start=self.start.to(device), stop=self.stop.to(device))
+
+
+def plan_windows(log: EventLog, timed: bool) -> tuple[Clock, list[Window]]:
+    """The clock of the whole log, and its last windows, oldest first. A tiny log may have none."""
+    clock, windows = _by_time(log) if timed else (None, [])
+    if clock is None or len(windows) < 2:
+        clock, windows = _by_place(log)
+    queries = 0
+    for count, window in enumerate(windows, start=1):
+        queries += len(window.users())
+        if count >= 2 and queries >= ENOUGH_QUERIES:
+            return clock, windows[:count][::-1]
+    return clock, windows[::-1]
+
+
+def _by_time(log: EventLog) -> tuple[Clock, list[Window]]:
+    """One cut-off for everybody, as in production. Newest first."""
+    times = log.time.sort().values
+    places = [int(len(log) * (1 - WINDOW_SHARE * step)) for step in range(1, MAX_WINDOWS + 1)]
+    # A cut-off is the time of the last known event, so it never falls inside a basket.
+    now = latest_time(times)
+    before = (torch.searchsorted(times, times[places]) - 1).tolist()
+    cutoffs = sorted(
+        {int(times[place]) for place in before if place >= len(log) // 4 and times[place] < now}
+    )[::-1]
+    clock = Clock(True, now, max((now - min(cutoffs, default=now)) // max(len(cutoffs), 1), 1))
+    known = [log.lengths, *(sum_by(log.user, (log.time <= cutoff).long(), log.n_users) for cutoff in cutoffs)]
+    return clock, [
+        Window(replace(clock, now=cutoff), start, stop)
+        for cutoff, (stop, start) in zip(cutoffs, pairwise(known), strict=True)
+    ]
+
+
+def _by_place(log: EventLog) -> tuple[Clock, list[Window]]:
+    """Each user's last events, for a log whose times cannot be cut. Newest first."""
+    typical = int(log.lengths[log.lengths > 0].median())
+    clock = Clock(False, 0, min(max(round(typical / 12), 1), MAX_EVENTS_AHEAD))
+    # Users keep the first half of their history, or short histories would vanish from training.
+    floor = (log.lengths + 1) // 2
+    known = [torch.maximum(log.lengths - step * clock.horizon, floor) for step in range(MAX_WINDOWS + 1)]
+    windows = [Window(clock, start, stop) for stop, start in pairwise(known)]
+    return clock, [window for window in windows if len(window.users())]

@@ -1,0 +1,110 @@
+"""Bundles of tensors, and operations on ragged rows."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Tensors:
+    """A dataclass whose tensors, nested or not, move together."""
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> Self:
+        changed: dict[str, Tensor | Tensors] = {}
+        for entry in fields(self):
+            value = getattr(self, entry.name)
+            if isinstance(value, Tensor):
+                changed[entry.name] = change(value)
+            elif isinstance(value, Tensors):
+                changed[entry.name] = value.map(change)
+        return replace(self, **changed)
+
+    def leaves(self) -> Iterator[Tensor]:
+        for entry in fields(self):
+            value = getattr(self, entry.name)
+            yield from value.leaves() if isinstance(value, Tensors) else [value]
+
+    def to(self, device: torch.device) -> Self:
+        return self.map(lambda tensor: tensor.to(device))
+
+
+@dataclass(frozen=True)
+class Rows(Tensors):
+    """Tensors that share their first axis."""
+
+    def take(self, rows: Tensor) -> Self:
+        return self.map(lambda tensor: tensor.index_select(0, rows))
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        joined = {}
+        for entry in fields(cls):
+            values = [getattr(part, entry.name) for part in parts]
+            joined[entry.name] = values[0].join(values) if isinstance(values[0], Rows) else torch.cat(values)
+        return cls(**joined)
+
+
+def lookup(table: Tensor, rows: Tensor) -> Tensor:
+    """`table[rows]`, but faster, and with a gradient that adds up in a fixed order."""
+    return table.index_select(0, rows.reshape(-1)).view(*rows.shape, *table.shape[1:])
+
+
+def true_at(mask: Tensor) -> Tensor:
+    return mask.nonzero().squeeze(1)
+
+
+def offsets_of(lengths: Tensor) -> Tensor:
+    return torch.cat([lengths.new_zeros(1), lengths.cumsum(0)])
+
+
+def spans(starts: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    """For every position in the given spans: which span it is in, and the position."""
+    span = torch.repeat_interleave(lengths)
+    shift = starts - (lengths.cumsum(0) - lengths)
+    return span, torch.arange(len(span), device=span.device) + shift.index_select(0, span)
+
+
+def sum_by(group: Tensor, values: Tensor, n_groups: int) -> Tensor:
+    return values.new_zeros(n_groups, *values.shape[1:]).index_add_(0, group, values)
+
+
+def best_in_groups(group: Tensor, score: Tensor, limit: int) -> tuple[Tensor, Tensor]:
+    """Positions and ranks of each group's highest scores, which may not be negative. Ties keep their order."""
+    # Non-negative floats sort like their bits, so one integer sort orders by group, then score.
+    order = ((group << 32) - score.float().view(torch.int32)).argsort(stable=True)
+    first = offsets_of(torch.bincount(group))
+    rank = torch.arange(len(order), device=order.device) - lookup(first, lookup(group, order))
+    kept = true_at(rank < limit)
+    return lookup(order, kept), lookup(rank, kept)
+
+
+def best_first(scores: Tensor, items: Tensor, count: int) -> Tensor:
+    """[B, count]: the columns of each row's highest scores. Of equal scores, the lower item row wins."""
+    bits = (scores + 0.0).view(torch.int32)  # adding zero turns -0.0 into 0.0
+    sortable = bits ^ ((bits >> 31) & 0x7FFFFFFF)
+    return ((sortable.long() << 32) - items).topk(min(count, scores.shape[1]), dim=1).indices
+
+
+def half_life_weights(ages: Tensor, half_lives: Sequence[float]) -> Tensor:
+    """[..., half-lives]. The floor keeps clear of denormal numbers, which are slow."""
+    return torch.exp2((ages[..., None] / -ages.new_tensor(half_lives, dtype=torch.float32)).clamp(min=-60))
+
+
+def pair_key(user: Tensor, item: Tensor) -> Tensor:
+    """One integer per pair of row numbers, which sorts by the first."""
+    return (user << 32) | item
+
+
+def split_key(key: Tensor) -> tuple[Tensor, Tensor]:
+    return key >> 32, key & 0xFFFFFFFF
+
+
+def scramble(key: Tensor, seed: int) -> Tensor:
+    """A seeded hash of integers to 31 bits."""
+    mixed = key + (seed + 1) * 0x2545F491
+    for multiplier in (0x5851F42D4C957F2D, 0x2127599BF4325C37):
+        mixed = (mixed ^ (mixed >> 31)) * multiplier
+    return (mixed >> 32) & 0x7FFFFFFF

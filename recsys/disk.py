@@ -1,0 +1,35 @@
+"""Putting finished files in place, so that a crash leaves the old one or the new one."""
+
+import ctypes
+import os
+import sys
+from pathlib import Path
+
+_CURRENT_FOLDER, _EXCHANGE = -100, 2  # AT_FDCWD and RENAME_EXCHANGE
+
+
+def flush(path: Path) -> None:
+    if os.name == "nt" and path.is_dir():
+        return
+    handle = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
+    try:
+        os.fsync(handle)
+    finally:
+        os.close(handle)
+
+
+def publish(draft: Path, path: Path) -> Path:
+    flush(draft)
+    draft.replace(path)
+    flush(path.parent)
+    return path
+
+
+def exchange(draft: Path, path: Path) -> None:
+    """Swap two folders: in one step on Linux's local file systems, and otherwise in three."""
+    rename = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
+    if not rename or rename(_CURRENT_FOLDER, bytes(draft), _CURRENT_FOLDER, bytes(path), _EXCHANGE):
+        aside = path.rename(draft.with_name(f"{draft.name}-previous"))
+        draft.rename(path)
+        aside.rename(draft)
+    flush(path.parent)

@@ -1,0 +1,63 @@
+"""The simple recommenders that a model must beat to be worth deploying."""
+
+import torch
+from torch import Tensor
+
+from recsys.data.log import EventLog
+from recsys.data.tensors import best_in_groups, lookup, pair_key, spans, split_key, sum_by, true_at
+from recsys.retrieval.habits import Habits
+from recsys.retrieval.retriever import Audience, Queries, Retriever
+
+KNN_EVENTS = 256
+USERS_AT_ONCE = 512  # item kNN holds [users * KNN_EVENTS, neighbours]
+
+Scored = tuple[Tensor, Tensor]  # (user, item) keys, and positive scores that add up
+
+
+def baseline_lists(retriever: Retriever, queries: Queries, allowed: Tensor, k: int) -> dict[str, Tensor]:
+    """[B, k] items by baseline. Popular items fill any list that would be short."""
+    audience = retriever.audience
+    popular = audience.trending[lookup(allowed, audience.trending)]
+    lists: dict[str, list[Tensor]] = {}
+    for rows in torch.arange(len(queries), device=allowed.device).split(USERS_AT_ONCE):
+        batch = queries.take(rows)
+        scored = {
+            "recent popularity" if retriever.clock.timed else "popularity": [],
+            "item kNN": [_neighbours(audience, batch.liked)],
+        }
+        if retriever.repeats:
+            habits = Habits.of(batch.history, retriever.clock)
+            scored["own habits"] = [(pair_key(habits.user, habits.item), habits.visits)]
+        for name, parts in scored.items():
+            lists.setdefault(name, []).append(
+                _best(parts, popular, batch.history, allowed, retriever.repeats, k)
+            )
+    return {name: torch.cat(parts) for name, parts in lists.items()}
+
+
+def _neighbours(audience: Audience, liked: EventLog) -> Scored:
+    recent, table = liked.recent(KNN_EVENTS), audience.covisitation
+    items = lookup(table.neighbours, recent.item).long()
+    present = items >= 0
+    return pair_key(recent.user[:, None], items)[present], lookup(table.strengths, recent.item)[:, :, 1][
+        present
+    ].double()
+
+
+def _best(
+    parts: list[Scored], popular: Tensor, history: EventLog, allowed: Tensor, repeats: bool, k: int
+) -> Tensor:
+    # Popular items get a small score that also breaks ties. Enough are listed to outlast the seen ones.
+    needed = (k + history.lengths).clamp(max=len(popular))
+    user, place = spans(torch.zeros_like(needed), needed)
+    parts = [*parts, (pair_key(user, lookup(popular, place)), 1e-4 / (1.0 + place))]
+    keys, pair = torch.cat([keys for keys, _ in parts]).unique(return_inverse=True)
+    scores = sum_by(pair, torch.cat([scores.double() for _, scores in parts]), len(keys))
+    usable = lookup(allowed, split_key(keys)[1])
+    if not repeats:
+        usable &= ~torch.isin(keys, pair_key(history.user, history.item))
+    user, item = split_key(keys[usable])
+    kept, rank = best_in_groups(user, scores[true_at(usable)], k)
+    lists = item.new_full((history.n_users, k), -1)
+    lists[user[kept], rank] = item[kept]
+    return lists

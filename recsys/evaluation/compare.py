@@ -1,0 +1,104 @@
+"""Our lists beside the baselines', on the same users and the same later events."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from recsys.data.tensors import lookup, pair_key, split_key, true_at
+from recsys.evaluation import metrics
+from recsys.evaluation.baselines import baseline_lists
+from recsys.evaluation.metrics import Truth
+from recsys.pipeline.record import EVERYBODY, OURS, RETRIEVAL, Evaluation, Result
+from recsys.pipeline.stages import Pipeline
+from recsys.retrieval.retriever import Queries
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Requests as of some moment, and what their users did next."""
+
+    users: Tensor
+    queries: Queries
+    truth: Truth
+    allowed: Tensor  # [N]
+
+
+def trial_lists(pipeline: Pipeline, trial: Trial, k: int, rerank: bool) -> Tensor:
+    """[B, k] items, filled with -1."""
+    items = pipeline.lists(trial.queries, pipeline.retriever.offer(trial.allowed), k, rerank).item
+    return functional.pad(items, (0, k - items.shape[1]), value=-1)
+
+
+def compare(
+    pipeline: Pipeline, trial: Trial, audience: Tensor, k: int, window: str, others: Mapping[str, Tensor]
+) -> Evaluation:
+    """`audience` is each item's number of earlier users. `others` are more lists to judge, by name."""
+    candidates = trial_lists(pipeline, trial, max(pipeline.n_candidates, k), rerank=False)
+    lists = {OURS: candidates[:, :k]}
+    if pipeline.scorer:
+        lists = {OURS: trial_lists(pipeline, trial, k, rerank=True), RETRIEVAL: candidates[:, :k]}
+    lists |= {**baseline_lists(pipeline.retriever, trial.queries, trial.allowed, k), **others}
+    surprise = -((audience + 1) / (audience.sum() + len(audience))).log2()
+    results = []
+    for segment, truth in _segments(trial, audience, pipeline.retriever.repeats):
+        if len(users := true_at(truth.counts > 0)):
+            ours = metrics.ndcg(truth.hits(lists[OURS][users], users), truth.counts[users])
+            for name, items in lists.items():
+                results.append(
+                    _result(name, segment, items[users], users, truth, ours, surprise, trial.allowed)
+                )
+    found = metrics.recall(trial.truth.hits(candidates), trial.truth.counts)
+    return Evaluation(k, window, candidates.shape[1], float(found.mean()), tuple(results))
+
+
+def paired_interval(differences: Tensor) -> tuple[float, float, float]:
+    """The mean, and its 95% interval by Student's t. With one user, any difference in NDCG is possible."""
+    from scipy.special import stdtrit
+
+    mean, n_users = float(differences.double().mean()), len(differences)
+    if n_users < 2:
+        return mean, -1.0, 1.0
+    margin = float(stdtrit(n_users - 1, 0.975)) * float(differences.double().std()) / n_users**0.5
+    return mean, mean - margin, mean + margin
+
+
+def _segments(trial: Trial, audience: Tensor, repeats: bool) -> Iterator[tuple[str, Truth]]:
+    """Each segment keeps part of the truth. The lists stay the ones that users would get."""
+    truth, history = trial.truth, trial.queries.history
+    user, item = split_key(truth.keys)
+    known_item = (item < len(audience)) & (lookup(audience, item.clamp(max=len(audience) - 1)) > 0)
+    splits = {
+        ("known users", "new users"): lookup(history.lengths, user) > 0,
+        ("known items", "new items"): known_item,
+    }
+    if repeats:
+        splits["repeat items", "first-time items"] = torch.isin(
+            truth.keys, pair_key(history.user, history.item)
+        )
+    yield EVERYBODY, truth
+    for (inside, outside), wanted in splits.items():
+        yield inside, truth.where(wanted)
+        yield outside, truth.where(~wanted)
+
+
+def _result(
+    name: str,
+    segment: str,
+    items: Tensor,
+    users: Tensor,
+    truth: Truth,
+    ours: Tensor,
+    surprise: Tensor,
+    allowed: Tensor,
+) -> Result:
+    hits, counts = truth.hits(items, users), truth.counts[users]
+    measures = (metrics.ndcg, metrics.recall, metrics.hit_rate, metrics.average_precision)
+    ndcg, recall, hit_rate, precision = (float(measure(hits, counts).double().mean()) for measure in measures)
+    shown = items[(items >= 0) & (items < len(allowed))]
+    coverage = float(allowed[shown.unique()].sum() / allowed.sum().clamp(min=1))
+    novelty = float(surprise[shown].sum() / max(len(shown), 1))
+    lead = paired_interval(ours - metrics.ndcg(hits, counts))
+    return Result(name, segment, len(users), ndcg, recall, hit_rate, precision, coverage, novelty, *lead)

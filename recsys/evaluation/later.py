@@ -1,0 +1,129 @@
+"""Judging a saved model on events that came after its training."""
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from recsys.data.events import read_events
+from recsys.data.ids import IdMap, id_text
+from recsys.data.log import EventLog
+from recsys.data.roles import ITEM, TIME, USER, event_columns, id_column
+from recsys.data.tables import Table
+from recsys.data.tensors import best_in_groups, lookup, pair_key, true_at
+from recsys.data.values import format_time, strict_numbers
+from recsys.errors import InputError, RefusedError
+from recsys.evaluation.compare import Trial, compare
+from recsys.evaluation.metrics import Truth
+from recsys.pipeline.engine import Engine, People, Request
+from recsys.pipeline.model import Model
+from recsys.pipeline.record import Evaluation
+
+SUPPLIED = "supplied lists"
+LEAST_SHARED_EVENTS = 3  # a user who repeats may match a shorter history by chance
+
+
+def evaluate(engine: Engine, table: Table, request: Request, supplied: Table | None) -> Evaluation:
+    """The model holds no event after the window's start, so its histories and signals are as of then."""
+    model, schema = engine.model, engine.model.schema
+    columns = event_columns(
+        table, {role: name for role, name in schema.columns.items() if name in table.names}
+    )
+    events = read_events(table, columns, schema.grading, schema.date_order)
+    # Liked items that the model never heard of get rows too: they count as missed.
+    users, items = IdMap.of(events.user, "string"), model.items.ids.extended(events.item, "string")
+    time = events.time if schema.timed else None
+    later = EventLog.of(
+        users.rows(events.user), items.rows(events.item), time, events.grade, len(users), model.config.seed
+    )
+    ids = users.text(torch.arange(len(users)))
+    rows = model.users.ids.rows(ids)
+    _refuse_training_events(model, table, later, model.log.histories(rows), timed=time is not None)
+
+    if not len(active := true_at(Truth.of(later).counts > 0)):
+        raise InputError(
+            f"No event in {table.name} counts as a like: {'; '.join(schema.grading.describe())}."
+        )
+    ids, device = ids.take(active.numpy()), engine.device
+    queries = engine.queries(People(ids, rows[active])).to(device)
+    trial = Trial(
+        rows[active], queries, Truth.of(later.histories(active).to(device)), request.offer.scope.allowed
+    )
+    others = {} if supplied is None else {SUPPLIED: _read_lists(supplied, ids, items, request.k).to(device)}
+    window = f"the {len(later):,} events in {table.name}"
+    if time is not None:
+        window += f", from {format_time(int(time.min()))} to {format_time(int(time.max()))}"
+    return compare(
+        engine.pipeline, trial, model.log.audience(len(model.items)).to(device), request.k, window, others
+    )
+
+
+def _refuse_training_events(
+    model: Model, table: Table, later: EventLog, known: EventLog, timed: bool
+) -> None:
+    """`known` holds the same users as `later`."""
+    known_pairs, later_pairs = pair_key(known.user, known.item), pair_key(later.user, later.item)
+    if timed:
+        now = model.clock.now
+        # Events beyond the clock, or exactly on it, are old only if the model has them.
+        at_the_edge = torch.isin(later_pairs, known_pairs[known.time >= now]) & torch.isin(
+            later.time, known.time[known.time >= now]
+        )
+        n_old = int(((later.time < now) | at_the_edge).sum())
+        problem = (
+            f"{n_old:,} events from the time that the model was trained on, which ends at {format_time(now)}"
+        )
+    else:
+        n_old = _count_known(model, later, known, torch.isin(later_pairs, known_pairs))
+        problem = f"{n_old:,} events that the model was trained on"
+    if n_old:
+        remedy = (
+            "Pass later events only"
+            if timed or not model.schema.timed
+            else f"Pass later events, with their {TIME}"
+        )
+        raise RefusedError(
+            f"{table.name} holds {problem}.\nThe model would be graded on answers it has seen. {remedy}."
+        )
+
+
+def _count_known(model: Model, later: EventLog, known: EventLog, repeated: Tensor) -> int:
+    """With no times to go by, old events show as far more repeats than this log's users make."""
+    usual = model.data.findings.repeat_share
+    if not model.schema.repeats:
+        return int(repeated.sum()) if repeated.float().mean() > 2 * usual + 0.01 else 0
+    # Where users repeat, the mark of an old export is that it holds each of a user's events again.
+    covered = torch.isin(pair_key(known.user, known.item), pair_key(later.user, later.item))
+    whole = torch.bincount(known.user[covered], minlength=known.n_users) == known.lengths
+    telling = known.lengths >= LEAST_SHARED_EVENTS
+    whole &= telling & (later.lengths >= known.lengths)
+    return int(known.lengths[whole].sum()) if whole.sum() > telling.sum() / 2 else 0
+
+
+def _read_lists(table: Table, users: pa.Array, items: IdMap, k: int) -> Tensor:
+    """[users, k] from someone else's recommendations, by rank, else by score, else in the file's order."""
+    user_ids, item_ids = (
+        id_text(table.column(name), table.where(name))
+        for name in (id_column(table, USER), id_column(table, ITEM))
+    )
+    user = IdMap.of(users, "string").rows(user_ids)
+    if not (user >= 0).any():
+        raise InputError(
+            f'{table.name} has no list for any user of the events, such as "{users[0]}". Check its ids.'
+        )
+    item = items.extended(item_ids, "string").rows(item_ids)
+    order = np.arange(len(table))
+    for column, sign in (("score", -1), ("rank", 1)):
+        if column in table.names:
+            order = order[
+                np.argsort(
+                    sign * strict_numbers(table.column(column), table.where(column))[order], kind="stable"
+                )
+            ]
+    user, item = user[order], item[order]
+    first = np.sort(np.unique(pair_key(user, item), return_index=True)[1])  # an item counts once per list
+    user, item = user[first][user[first] >= 0], item[first][user[first] >= 0]
+    kept, rank = best_in_groups(user, torch.zeros(len(user)), k)
+    lists = torch.full((len(users), k), -1)
+    lists[lookup(user, kept), rank] = lookup(item, kept)
+    return lists

@@ -1,0 +1,62 @@
+"""Ranking metrics, one value per user."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from recsys.data.log import EventLog
+from recsys.data.tensors import lookup, pair_key, split_key
+
+
+@dataclass(frozen=True)
+class Truth:
+    """The distinct items that each user went on to like."""
+
+    keys: Tensor  # sorted (user, item) pairs
+    counts: Tensor  # [users]
+
+    @classmethod
+    def of(cls, later: EventLog) -> Self:
+        keys = later.liked_pairs()
+        return cls(keys, torch.bincount(split_key(keys)[0], minlength=later.n_users))
+
+    def where(self, wanted: Tensor) -> Self:
+        keys = self.keys[wanted]
+        return type(self)(keys, torch.bincount(split_key(keys)[0], minlength=len(self.counts)))
+
+    def hits(self, items: Tensor, users: Tensor | None = None) -> Tensor:
+        """[B, k]: which listed items were liked. The lists are those of `users`, or else of everybody."""
+        if users is None:
+            users = torch.arange(len(items), device=items.device)
+        if not len(self.keys):
+            return torch.zeros_like(items, dtype=torch.bool)
+        asked = pair_key(users[:, None], items)
+        return lookup(self.keys, torch.searchsorted(self.keys[:-1], asked)) == asked
+
+
+def discounts(k: int, device: torch.device) -> Tensor:
+    return 1 / torch.arange(2, k + 2, device=device).log2()
+
+
+def ideal_gain(counts: Tensor, k: int) -> Tensor:
+    return discounts(k, counts.device).cumsum(0)[counts.clamp(1, k) - 1]
+
+
+def ndcg(hits: Tensor, counts: Tensor) -> Tensor:
+    k = hits.shape[1]
+    return (hits * discounts(k, hits.device)).sum(dim=1) / ideal_gain(counts, k)
+
+
+def recall(hits: Tensor, counts: Tensor) -> Tensor:
+    return hits.sum(dim=1) / counts.clamp(min=1)
+
+
+def hit_rate(hits: Tensor, counts: Tensor) -> Tensor:
+    return hits.any(dim=1).float()
+
+
+def average_precision(hits: Tensor, counts: Tensor) -> Tensor:
+    ranks = torch.arange(1, hits.shape[1] + 1, device=hits.device)
+    return (hits * hits.cumsum(dim=1) / ranks).sum(dim=1) / counts.clamp(min=1)

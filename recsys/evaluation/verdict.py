@@ -1,0 +1,34 @@
+"""An evaluation in plain words."""
+
+from recsys.pipeline.record import OURS, RERANKED, RETRIEVAL, Evaluation, Result
+
+
+def baselines(evaluation: Evaluation) -> list[Result]:
+    return [result for result in evaluation.overall if result.recommender not in (OURS, RETRIEVAL, RERANKED)]
+
+
+def standing(result: Result) -> str:
+    """Where we stand against this recommender. Only an interval that excludes zero settles it."""
+    if result.recommender == OURS:
+        return ""
+    return "ahead" if result.lead_low > 0 else "behind" if result.lead_high < 0 else "no clear difference"
+
+
+def conclusion(evaluation: Evaluation | None) -> str:
+    if evaluation is None:
+        return "The log is too small to hold events out, so there is no verdict."
+    ours, rivals = evaluation.overall[0], baselines(evaluation)
+    strongest = max(rivals, key=lambda result: result.ndcg)
+    if lost := [result.recommender for result in rivals if standing(result) == "behind"]:
+        sentence = f"Not worth deploying: recsys loses to {' and '.join(lost)}."
+    elif level := [result.recommender for result in rivals if standing(result) != "ahead"]:
+        sentence = (
+            f"Not proven: nothing beats the baselines. The gap to {' and '.join(level)} could be chance, "
+            f"with {ours.users:,} users to judge by."
+        )
+    else:
+        margin = f", by {ours.ndcg / strongest.ndcg - 1:.0%}" if strongest.ndcg else ""
+        sentence = f"Worth deploying: recsys beats every baseline, even {strongest.recommender}{margin}."
+    if any(result.recommender == RERANKED for result in evaluation.overall):
+        sentence += " Re-ranking did not help here, so lists keep retrieval's order."
+    return sentence

@@ -1,0 +1,1 @@
+"""Nearest-item search over the item tower's vectors."""

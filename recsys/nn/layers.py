@@ -1,0 +1,42 @@
+"""Small layers that the towers and the ranker share."""
+
+import torch
+from torch import Tensor, nn
+
+from recsys.data.features import Features, FeatureSet
+
+SPARSE_ABOVE_ROWS = 40_000
+
+
+class Dropout(nn.Module):
+    """Draws eight mask bytes from each random number, as `nn.Dropout` spends most of a CPU step on its draws."""
+
+    def __init__(self, rate: float) -> None:
+        super().__init__()
+        self.levels = round(rate * 256)
+
+    def forward(self, values: Tensor) -> Tensor:
+        if not self.training or not self.levels:
+            return values
+        words = torch.empty((values.numel() + 7) // 8, dtype=torch.int64, device=values.device)
+        noise = words.random_(-(2**63), None).view(torch.uint8)[: values.numel()].view(values.shape)
+        kept = noise.to(values.dtype).sub_(self.levels - 1).clamp_(0, 1)
+        return values * kept.mul_(256 / (256 - self.levels))
+
+
+def id_table(n_rows: int, width: int, scale: float) -> nn.Embedding:
+    """Row 0 is shared by ids that have none of their own. A large table gets sparse gradients."""
+    weight = torch.empty(n_rows, width).normal_(std=scale)
+    return nn.Embedding(n_rows, width, sparse=n_rows > SPARSE_ABOVE_ROWS, _weight=weight)
+
+
+class FieldEmbedding(nn.Module):
+    """[rows, fields, width]: one vector for each field of a table's features."""
+
+    def __init__(self, features: FeatureSet, width: int, scale: float) -> None:
+        super().__init__()
+        self.field_starts = features.field_starts
+        self.table = id_table(features.first_tokens[-1], width, scale)
+
+    def forward(self, features: Features) -> Tensor:
+        return features.pooled(self.table.weight, self.field_starts, self.table.sparse)

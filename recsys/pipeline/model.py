@@ -1,0 +1,75 @@
+"""A trained model: everything that the model folder holds, on the CPU."""
+
+from copy import deepcopy
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from recsys.config import Config
+from recsys.data.dataset import Dataset, Schema
+from recsys.data.entities import Items, Users
+from recsys.data.log import Clock, EventLog
+from recsys.data.tensors import Tensors
+from recsys.index.item_index import ItemIndex
+from recsys.pipeline.record import TrainingRecord
+from recsys.pipeline.stages import Pipeline
+from recsys.ranking.ranker import ItemInputs, Ranker
+from recsys.ranking.serving import Scorer
+from recsys.ranking.signals import Signals
+from recsys.retrieval.blend import Blend
+from recsys.retrieval.retriever import Audience, Retriever
+from recsys.retrieval.towers import UserTower
+
+
+@dataclass(frozen=True)
+class ItemState(Tensors):
+    """What training and the log say of each item."""
+
+    learnt: Tensor  # [N]: the item tower trained its id
+    ranker_row: Tensor  # [N]: its row in the ranker's id tables
+    factors: Tensor
+    audience: Audience
+
+
+@dataclass(frozen=True)
+class Model:
+    config: Config
+    data: Dataset
+    record: TrainingRecord
+    clock: Clock
+    state: ItemState
+    index: ItemIndex
+    item_tower: dict[str, Tensor]  # weights only: its id table is large, and serving never needs it
+    user_tower: UserTower
+    blend: Blend
+    ranker: Ranker | None  # None where re-ranking did not help, or the log was too small to learn it
+
+    @property
+    def schema(self) -> Schema:
+        return self.data.schema
+
+    @property
+    def users(self) -> Users:
+        return self.data.users
+
+    @property
+    def items(self) -> Items:
+        return self.data.items
+
+    @property
+    def log(self) -> EventLog:
+        return self.data.log
+
+    def pipeline(self, device: torch.device) -> Pipeline:
+        networks = (self.user_tower, self.blend, self.ranker)
+        tower, blend, ranker = networks if device.type == "cpu" else deepcopy(networks)
+        state, features = self.state.to(device), self.items.features.to(device)
+        index = replace(self.index, vectors=self.index.vectors.to(device))
+        retriever = Retriever(
+            tower.to(device), index, state.audience, blend.to(device), self.clock, self.schema.repeats
+        )
+        settings = self.config.ranker
+        signals = Signals(retriever, state.factors, self.schema.item_features, features, settings.can_history)
+        scorer = ranker and Scorer(ranker.to(device), ItemInputs(state.ranker_row, features, index.vectors))
+        return Pipeline(retriever, signals, settings.candidates, scorer)

@@ -1,0 +1,45 @@
+"""What a model remembers of its training. Plain data, saved in the manifest."""
+
+from dataclasses import dataclass
+
+OURS, RETRIEVAL, RERANKED = "recsys", "retrieval alone", "with re-ranking"
+EVERYBODY = "all"
+
+
+@dataclass(frozen=True)
+class Result:
+    """One recommender's figures on one segment of the users or items."""
+
+    recommender: str
+    segment: str
+    users: int
+    ndcg: float
+    recall: float
+    hit_rate: float
+    map: float
+    coverage: float
+    novelty: float
+    # Our NDCG minus this one's, user by user, with its 95% interval.
+    lead: float
+    lead_low: float
+    lead_high: float
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    k: int
+    window: str  # in words
+    n_candidates: int
+    candidate_recall: float
+    results: tuple[Result, ...]
+
+    @property
+    def overall(self) -> list[Result]:
+        return [result for result in self.results if result.segment == EVERYBODY]
+
+
+@dataclass(frozen=True)
+class TrainingRecord:
+    tower_curve: tuple[float, ...]  # validation NDCG, check by check
+    ranker_curve: tuple[float, ...]  # validation loss, from before the first epoch
+    verdict: Evaluation | None  # None where the log was too small to hold a window out

@@ -1,0 +1,1 @@
+"""The xDeepFM + CAN ranker and its signals."""

@@ -1,0 +1,47 @@
+"""CAN's co-action unit: the candidate supplies the weights of a small network, which reads the history."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class CoAction:
+    """The network is inputs -> hidden (tanh) -> outputs, summed over the history and its powers."""
+
+    inputs: int
+    hidden: int
+    outputs: int
+    orders: int
+
+    @property
+    def n_weights(self) -> int:
+        return self.hidden * (self.inputs + self.outputs)
+
+    def per_pair(self, weights: Tensor, history: Tensor, present: Tensor) -> Tensor:
+        """The reference: [R, outputs] from weights [R, n_weights], history [R, H, inputs] and present [R, H]."""
+        first, second = self._layers(weights)
+        total = weights.new_zeros(len(weights), self.outputs)
+        for order in range(1, self.orders + 1):
+            hidden = torch.tanh(history**order @ first.transpose(1, 2))
+            total = total + ((hidden @ second) * present[:, :, None]).sum(dim=1)
+        return total
+
+    def powers(self, history: Tensor, present: Tensor) -> Tensor:
+        """[B, orders * H, inputs], once per user. An absent item is zero, and so is its tanh: no mask is needed."""
+        history = history * present[:, :, None]
+        return torch.cat([history**order for order in range(1, self.orders + 1)], dim=1)
+
+    def per_user(self, weights: Tensor, powers: Tensor) -> Tensor:
+        """[B, C, outputs] from weights [B, C, n_weights], with one matrix product for all of a user's candidates."""
+        first, second = self._layers(weights)
+        hidden = (powers @ first.flatten(1, 2).transpose(1, 2)).tanh_()  # [B, orders * H, C * hidden]
+        # The second layer is linear, so it comes after the sum over the history.
+        return (hidden.sum(dim=1).view(first.shape[:3])[..., None] * second).sum(dim=2)
+
+    def _layers(self, weights: Tensor) -> tuple[Tensor, Tensor]:
+        first, second = weights.split([self.hidden * self.inputs, self.hidden * self.outputs], dim=-1)
+        return first.unflatten(-1, (self.hidden, self.inputs)), second.unflatten(
+            -1, (self.hidden, self.outputs)
+        )

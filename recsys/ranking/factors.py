@@ -1,0 +1,35 @@
+"""A low-rank linear item model. It sees whole histories, where the tower and co-visitation see recent events."""
+
+import warnings
+
+import torch
+from torch import Tensor
+
+from recsys.data.log import EventLog
+from recsys.data.tensors import lookup, offsets_of, split_key
+from recsys.retrieval.towers import X
+
+RANK = X("RANK", 64)
+POWER_STEPS = 3
+
+
+def item_factors(log: EventLog, n_items: int, seed: int) -> Tensor:
+    """[N, RANK]: the leading right singular vectors of the degree-normalised user-item matrix, strongest first."""
+    user, item = split_key(log.liked_pairs())
+    per_user, per_item = torch.bincount(user, minlength=log.n_users), torch.bincount(item, minlength=n_items)
+    values = (lookup(per_user, user) + 5.0).rsqrt() * (lookup(per_item, item) + 10.0).rsqrt()
+    order = item.argsort(stable=True)
+    with warnings.catch_warnings(action="ignore"):  # that sparse tensors are in beta
+        matrix = torch.sparse_csr_tensor(offsets_of(per_user), item, values, (log.n_users, n_items))
+        flipped = torch.sparse_csr_tensor(
+            offsets_of(per_item), user[order], values[order], (n_items, log.n_users)
+        )
+    basis = torch.randn(n_items, RANK, generator=torch.Generator().manual_seed(seed)).to(values.device)
+    for _ in range(POWER_STEPS + 1):
+        basis = flipped @ (matrix @ basis)
+        # Whitening through the small Gram matrix costs far less than a QR of a million rows.
+        strengths, directions = torch.linalg.eigh((basis.T @ basis).double())
+        usable = strengths > 1e-6 * strengths[-1]
+        basis = basis @ (directions * usable / strengths.clamp(min=1e-30).sqrt()).flip(1).float()
+    # Scaled so that dot products are about 1 whatever the catalogue's size.
+    return (basis * ((per_item > 0).sum() / RANK) ** 0.5).half()

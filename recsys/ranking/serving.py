@@ -1,0 +1,41 @@
+"""Scoring with a trained ranker: the CIN is folded once, and each item's part is computed when first needed."""
+
+import threading
+
+import torch
+from torch import Tensor
+
+from recsys.data.tensors import lookup, true_at
+from recsys.ranking.ranker import ItemInputs, ItemParts, Ranker, Requests
+
+
+class Scorer:
+    @torch.inference_mode()
+    def __init__(self, ranker: Ranker, items: ItemInputs) -> None:
+        self.ranker, self.items = ranker.eval(), items
+        self.folded = ranker.xdeepfm.fold()
+        first = torch.zeros(1, dtype=torch.long, device=items.id_row.device)
+        n_items = len(items.id_row)
+        # Untouched pages cost nothing, so one user's list never pays for a million items.
+        self.parts: ItemParts = self._compute(first).map(
+            lambda part: part.new_empty(n_items, *part.shape[1:])
+        )
+        self.ready = torch.zeros(n_items, dtype=torch.bool, device=first.device)
+        self.lock = threading.Lock()
+
+    @torch.inference_mode()
+    def __call__(self, requests: Requests) -> Tensor:
+        needed = torch.cat([requests.candidates.flatten(), requests.history.flatten()]).clamp_(min=0)
+        if len(missing := true_at(~lookup(self.ready, needed))):
+            with self.lock:
+                for rows in lookup(needed, missing).unique().split(4096):
+                    for stored, computed in zip(
+                        self.parts.leaves(), self._compute(rows).leaves(), strict=True
+                    ):
+                        stored.index_copy_(0, rows, computed)
+                    self.ready[rows] = True
+        scores: Tensor = self.ranker(self.folded, requests, self.parts)
+        return scores.masked_fill_(requests.candidates < 0, -torch.inf)
+
+    def _compute(self, rows: Tensor) -> ItemParts:
+        return self.ranker.item_parts(self.folded, self.items.take(rows))

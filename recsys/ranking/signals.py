@@ -1,0 +1,112 @@
+"""What the ranker knows of a user and a candidate, as of the request. Training and serving both call this."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from recsys.data.features import Features, FeatureSet
+from recsys.data.log import EventLog
+from recsys.data.tensors import half_life_weights, lookup, sum_by
+from recsys.ranking.ranker import Requests
+from recsys.retrieval.habits import N_BLENDED_HABITS
+from recsys.retrieval.popularity import LIFETIME, N_BLENDED_ITEM_SIGNALS, TRENDING
+from recsys.retrieval.retriever import Queries, Retrieved, Retriever
+from recsys.retrieval.slots import Slots
+from recsys.retrieval.towers import X
+
+TASTE_EVENTS = X("TE", 256)
+TASTE_HALF_LIVES = (0.3, 4.0, 100.0)  # in events
+TOKEN_BUCKETS = 8192  # a user's profile is dense over these, so larger vocabularies share them
+
+
+@dataclass(frozen=True)
+class Signals:
+    retriever: Retriever
+    factors: Tensor  # [N, rank]
+    feature_set: FeatureSet
+    features: Features  # of the items
+    history_length: int
+
+    def requests(self, queries: Queries, retrieved: Retrieved) -> Requests:
+        # B users, C candidates, E recent events, T half-lives
+        candidates = retrieved.candidates
+        item, empty = candidates.item.clamp(min=0), candidates.item < 0
+        recent = queries.liked.recent(TASTE_EVENTS)
+        history = recent.latest(recent.item, self.history_length, -1)
+        weights = half_life_weights(recent.steps_back, TASTE_HALF_LIVES) * recent.grade[:, None]
+        weights /= lookup(sum_by(recent.user, weights, len(queries)), recent.user)  # [E, T]
+
+        scores = candidates.score.masked_fill(empty, 0)
+        leading = torch.stack([scores, candidates.signals[:, :, 0]], dim=2)
+        pair = [
+            candidates.signals,
+            leading - leading.masked_fill(empty[:, :, None], -1e4).amax(dim=1, keepdim=True),
+            lookup(self.retriever.audience.signals, item)[:, :, N_BLENDED_ITEM_SIGNALS:],
+            _closeness(self.retriever.index.vectors, recent, weights, history, item),
+            _closeness(self.factors, recent, weights, history, item),
+            self._shared_attributes(recent, weights, item),
+        ]
+        if retrieved.habits:
+            habits, values = retrieved.habits
+            slots = Slots(candidates.item, len(self.factors))
+            pair.append(slots.spread(habits.user, habits.item, values[:, N_BLENDED_HABITS:]))
+        pair_signals = torch.cat(pair, dim=2).masked_fill_(empty[:, :, None], 0)
+        user_signals = self._activity(queries.history, recent, weights, retrieved)
+        return Requests(
+            queries.features,
+            retrieved.user_vectors,
+            history,
+            user_signals,
+            candidates.item,
+            scores,
+            pair_signals,
+        )
+
+    def _shared_attributes(self, recent: EventLog, weights: Tensor, item: Tensor) -> Tensor:
+        """[B, C, fields * T]: how much of the user's history shares each of the candidate's fields."""
+        n_users, buckets = len(item), min(self.feature_set.first_tokens[-1], TOKEN_BUCKETS)
+        if not buckets:
+            return weights.new_zeros(*item.shape, 0)
+        had, offered = self.features.take(recent.item), self.features.take(item.flatten())
+        cells = had.tokens % buckets + (recent.user * buckets)[:, None]
+        amounts = had.weights[:, :, None] * weights[:, None, :]
+        profiles = sum_by(cells.flatten(), amounts.flatten(0, 1), n_users * buckets)
+        owner = torch.arange(n_users, dtype=torch.int32, device=item.device).repeat_interleave(item.shape[1])
+        offered = Features(offered.tokens % buckets + (owner * buckets)[:, None], offered.weights)
+        return offered.pooled(profiles, self.feature_set.field_starts).view(*item.shape, -1).sqrt_()
+
+    def _activity(self, history: EventLog, recent: EventLog, weights: Tensor, retrieved: Retrieved) -> Tensor:
+        """[B, U]: how active the user is, and how mainstream."""
+        ages = self.retriever.clock.ages(history)
+        lately = half_life_weights(ages, (0.25, 2.0, 1e9))
+        counts = torch.cat([lately, lately * history.starts_basket[:, None]], dim=1)
+        popularity = lookup(self.retriever.audience.signals, recent.item)[:, [TRENDING, LIFETIME]]
+        parts = [
+            sum_by(history.user, counts, history.n_users).log1p(),
+            history.latest(ages, 1, 0).log1p(),
+            history.lengths[:, None] == 0,
+            sum_by(recent.user, (popularity[:, :, None] * weights[:, None]).flatten(1), history.n_users),
+        ]
+        if retrieved.habits:
+            habits = retrieved.habits[0]
+            repeated = sum_by(habits.user, habits.visits - 1, history.n_users)
+            parts.append((repeated / (history.lengths + 3))[:, None])
+        return torch.cat(parts, dim=1)
+
+
+def _closeness(vectors: Tensor, recent: EventLog, weights: Tensor, history: Tensor, item: Tensor) -> Tensor:
+    """[B, C, T + 2]: each candidate's dot product with the user's tastes, and with their closest latest item."""
+    had = lookup(vectors, recent.item).float()
+    rows = torch.arange(len(had), device=had.device)
+    tastes = [
+        functional.embedding_bag(rows, had, recent.offsets[:-1], mode="sum", per_sample_weights=column)
+        for column in weights.T.contiguous()
+    ]
+    latest = lookup(vectors, history.clamp(min=0)).float() * (history >= 0)[:, :, None]
+    probes = torch.cat([torch.stack(tastes, dim=1), latest], dim=1)
+    products = probes @ lookup(vectors, item).float().transpose(1, 2)  # [B, T + H, C]
+    to_tastes, to_latest = products.split([len(tastes), history.shape[1]], dim=1)
+    closest = [to_latest.amax(dim=1, keepdim=True), to_latest[:, :2].amin(dim=1, keepdim=True)]
+    return torch.cat([to_tastes, *closest], dim=1).asinh_().transpose(1, 2)

@@ -1,0 +1,85 @@
+"""xDeepFM: a linear part, a CIN and a DNN, split so that the user's and the item's work is done once each."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from recsys.data.tensors import Rows, lookup
+from recsys.nn.gather import gather_dot
+from recsys.ranking import cin
+from recsys.ranking.cin import CompressedInteractions
+
+
+@dataclass(frozen=True)
+class Sizes:
+    user_fields: int
+    item_fields: int
+    field_width: int
+    user_signals: int
+    pair_signals: int
+
+
+@dataclass(frozen=True)
+class Side(Rows):
+    """All that a user, or an item, contributes to its pairs."""
+
+    crossed: Tensor  # [rows, K]; a user's dot product with an item's is the CIN plus their linear terms
+    hidden: Tensor  # [rows, first DNN width]
+
+
+class XDeepFM(nn.Module):
+    def __init__(self, sizes: Sizes, cin_widths: Sequence[int], dnn_widths: Sequence[int]) -> None:
+        super().__init__()
+        n_user = sizes.user_fields * sizes.field_width + sizes.user_signals
+        self.splits = [n_user, sizes.item_fields * sizes.field_width, sizes.pair_signals]
+        self.cin = (
+            CompressedInteractions(sizes.user_fields, sizes.item_fields, cin_widths) if cin_widths else None
+        )
+        self.first = nn.Linear(sum(self.splits), dnn_widths[0])
+        self.deeper = nn.ModuleList(nn.Linear(n_in, n_out) for n_in, n_out in pairwise(dnn_widths))
+        # The read-outs start at zero, so training starts from retrieval's order.
+        self.readout = nn.Parameter(torch.zeros(dnn_widths[-1]))
+        self.linear = nn.Parameter(torch.zeros(sum(self.splits)))
+
+    def reference(
+        self, user_fields: Tensor, user_signals: Tensor, item_fields: Tensor, pair: Tensor
+    ) -> Tensor:
+        """[R]: the paper's form, with one row per pair."""
+        inputs = torch.cat([user_fields.flatten(1), user_signals, item_fields.flatten(1), pair], dim=1)
+        crossed = self.cin(torch.cat([user_fields, item_fields], dim=1)) if self.cin else 0
+        return inputs @ self.linear + crossed + self._finish(self.first(inputs))
+
+    def fold(self) -> list[Tensor]:
+        return self.cin.fold() if self.cin else []
+
+    def users(self, folded: Sequence[Tensor], fields: Tensor, signals: Tensor) -> Side:
+        linear, hidden = self._first_layer(torch.cat([fields.flatten(1), signals], dim=1), 0)
+        crossed = [cin.user_vectors(folded, fields)] if folded else []
+        return Side(torch.cat([linear, torch.ones_like(linear), *crossed], dim=1), hidden + self.first.bias)
+
+    def items(self, folded: Sequence[Tensor], fields: Tensor) -> Side:
+        linear, hidden = self._first_layer(fields.flatten(1), 1)
+        crossed = [cin.item_vectors(folded, fields)] if folded else []
+        return Side(torch.cat([torch.ones_like(linear), linear, *crossed], dim=1), hidden)
+
+    def forward(self, users: Side, items: Side, candidates: Tensor, pair: Tensor) -> Tensor:
+        """[B, C] for `candidates` [B, C], which are rows of `items`, and their signals `pair` [B, C, S]."""
+        linear, hidden = self._first_layer(pair, 2)
+        hidden = hidden.add_(lookup(items.hidden, candidates)).add_(users.hidden[:, None])
+        return linear.squeeze(2) + gather_dot(users.crossed, items.crossed, candidates) + self._finish(hidden)
+
+    def _first_layer(self, inputs: Tensor, part: int) -> tuple[Tensor, Tensor]:
+        linear, weight = (
+            self.linear.split(self.splits)[part],
+            self.first.weight.split(self.splits, dim=1)[part],
+        )
+        return inputs @ linear[:, None], functional.linear(inputs, weight)
+
+    def _finish(self, hidden: Tensor) -> Tensor:
+        for layer in self.deeper:
+            hidden = layer(hidden.relu_())
+        return hidden.relu_() @ self.readout

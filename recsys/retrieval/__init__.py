@@ -1,0 +1,1 @@
+"""The towers and the other sources of candidates."""

@@ -1,0 +1,28 @@
+"""Retrieval's own order: a weighted sum of what each source thinks of a candidate."""
+
+import torch
+from torch import Tensor, nn
+
+from recsys.retrieval.covisitation import N_COVISITATION_SIGNALS
+from recsys.retrieval.habits import N_BLENDED_HABITS
+from recsys.retrieval.popularity import N_BLENDED_ITEM_SIGNALS, TRENDING
+
+
+def n_source_signals(repeats: bool) -> int:
+    return 1 + N_BLENDED_ITEM_SIGNALS + N_COVISITATION_SIGNALS + N_BLENDED_HABITS * repeats
+
+
+class Blend(nn.Module):
+    """The weights move with the length of the history, as popularity matters most to new users."""
+
+    def __init__(self, repeats: bool) -> None:
+        super().__init__()
+        # A log too small to fit the blend keeps these: the tower's score, and a little of what is trending.
+        weights = torch.zeros(2, n_source_signals(repeats))
+        weights[0, 0], weights[:, 1 + TRENDING] = 1, 0.3
+        self.weights = nn.Parameter(weights)
+
+    def forward(self, signals: Tensor, history_lengths: Tensor) -> Tensor:
+        """[B, C] from [B, C, S]."""
+        weights = self.weights[0] + self.weights[1] / (1 + history_lengths[:, None])
+        return (signals * weights[:, None, :]).sum(dim=2)

@@ -1,0 +1,149 @@
+"""The first stage: every source proposes items, and the blend keeps the best."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from recsys.data.features import Features
+from recsys.data.log import Clock, EventLog
+from recsys.data.tensors import Rows, Tensors, best_first, lookup, true_at
+from recsys.index.item_index import ItemIndex
+from recsys.index.scope import Scope
+from recsys.nn.gather import gather_dot
+from recsys.retrieval.blend import Blend
+from recsys.retrieval.covisitation import Covisitation
+from recsys.retrieval.habits import N_BLENDED_HABITS, Habits
+from recsys.retrieval.popularity import N_BLENDED_ITEM_SIGNALS, TRENDING, item_signals
+from recsys.retrieval.slots import Slots
+from recsys.retrieval.towers import UserTower, X
+
+SOURCES = ("trending", "covisitation", "tower", "repeat")  # of two that propose an item, the later is named
+N_TRENDING = X("NT", 48)
+
+
+@dataclass(frozen=True)
+class Audience(Tensors):
+    """What the log says about each item at one moment."""
+
+    signals: Tensor  # [N, N_ITEM_SIGNALS]
+    trending: Tensor  # [N] items, most first
+    covisitation: Covisitation
+
+    @classmethod
+    def of(cls, log: EventLog, clock: Clock, n_items: int) -> Self:
+        signals = item_signals(Habits.of(log, clock), n_items)
+        trending = signals[:, TRENDING].argsort(descending=True, stable=True)
+        return cls(signals, trending, Covisitation.of(log, n_items))
+
+
+@dataclass(frozen=True)
+class Queries(Tensors):
+    history: EventLog
+    features: Features
+
+    def __len__(self) -> int:
+        return self.history.n_users
+
+    def take(self, rows: Tensor) -> Self:
+        return type(self)(self.history.histories(rows), self.features.take(rows))
+
+    @cached_property
+    def liked(self) -> EventLog:
+        liked = self.history.grade > 0
+        return self.history if liked.all() else self.history.keep(liked)
+
+
+@dataclass(frozen=True)
+class Candidates(Rows):
+    # B users, C candidates
+    item: Tensor  # [B, C], -1 in an empty slot
+    source: Tensor  # [B, C], a place in SOURCES
+    score: Tensor  # [B, C], -inf in an empty slot
+    signals: Tensor  # [B, C, S], what the blend read
+
+    def best(self, count: int) -> Self:
+        columns = best_first(self.score, self.item, count)
+        cells = columns + torch.arange(len(columns), device=columns.device)[:, None] * self.item.shape[1]
+        return self.map(lambda values: lookup(values.flatten(0, 1), cells))
+
+
+@dataclass(frozen=True)
+class Retrieved:
+    candidates: Candidates
+    user_vectors: Tensor  # [B, D]
+    habits: tuple[Habits, Tensor] | None  # with their signals, where users repeat
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A filter, prepared for every source."""
+
+    scope: Scope
+    trending: Tensor
+
+
+@dataclass(frozen=True)
+class Retriever:
+    tower: UserTower
+    index: ItemIndex
+    audience: Audience
+    blend: Blend
+    clock: Clock
+    repeats: bool
+
+    def offer(self, allowed: Tensor) -> Offer:
+        trending = self.audience.trending
+        return Offer(
+            Scope(allowed, self.index.vectors), trending[true_at(lookup(allowed, trending))[:N_TRENDING]]
+        )
+
+    def retrieve(self, queries: Queries, offer: Offer, breadth: int, count: int) -> Retrieved:
+        """The best `count` of the pool, in order."""
+        pool = self.pool(queries, offer, breadth)
+        return replace(pool, candidates=pool.candidates.best(count))
+
+    def pool(self, queries: Queries, offer: Offer, breadth: int) -> Retrieved:
+        """Every source's proposals, scored. The tower proposes `breadth`, so at least that many are there."""
+        history, allowed, vectors = queries.history, offer.scope.allowed, self.index.vectors
+        users = self.tower.embed(history, queries.features, vectors, self.clock)
+        proposals = [
+            offer.trending.expand(len(queries), -1),
+            self.audience.covisitation.propose(queries.liked),
+            self.index.search(users, breadth, offer.scope, None if self.repeats else history),
+        ]
+        habits = None
+        if self.repeats:
+            own = Habits.of(history, self.clock)
+            habits = own, own.signals()
+            proposals.append(own.favourites(habits[1], allowed, breadth))
+
+        proposed = torch.cat(proposals, dim=1)
+        slots, item = Slots(proposed, len(allowed)), proposed.clamp(min=0)
+        usable = slots.occupied & lookup(allowed, item)
+        if not self.repeats:
+            usable.view(-1).index_fill_(0, slots.find(history.user, history.item[:, None])[1], False)
+        parts = [
+            gather_dot(users, vectors, item)[:, :, None],
+            lookup(self.audience.signals, item)[:, :, :N_BLENDED_ITEM_SIGNALS],
+            self.audience.covisitation.signals(queries.liked, slots),
+        ]
+        if habits:
+            parts.append(slots.spread(habits[0].user, habits[0].item, habits[1][:, :N_BLENDED_HABITS]))
+        signals = torch.cat(parts, dim=2)
+        score = self.blend(signals, history.lengths).masked_fill_(~usable, -torch.inf)
+        source = _sources(proposals, slots, history.lengths == 0)
+        return Retrieved(
+            Candidates(proposed.masked_fill_(~usable, -1), source, score, signals), users, habits
+        )
+
+
+def _sources(proposals: list[Tensor], slots: Slots, is_new: Tensor) -> Tensor:
+    widths = proposals[0].new_tensor([part.shape[1] for part in proposals])
+    source = torch.repeat_interleave(widths).byte().repeat(len(is_new), 1)
+    if len(new := true_at(is_new)) and proposals[0].shape[1]:
+        # With no history, a trending item is there because it is trending, even if the tower agrees.
+        source.view(-1).index_fill_(0, slots.find(new, proposals[0][new])[1], SOURCES.index("trending"))
+    return source

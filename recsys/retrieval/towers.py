@@ -1,0 +1,129 @@
+"""The two towers. Neither knows a user's id, so a new event changes a list without training."""
+
+import math
+import os
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from recsys.config import TowerConfig
+from recsys.data.features import Features, FeatureSet
+from recsys.data.log import Clock, EventLog
+from recsys.data.tensors import Rows, lookup
+from recsys.nn.layers import Dropout, FieldEmbedding, id_table
+
+X = lambda k, d: type(d)(os.environ.get(k, d))
+HEADS = X("HEADS", 2)
+GAP_LEVELS, GRADE_LEVELS = 12, 4
+START = -1  # the item of the step that opens every history
+
+
+@dataclass(frozen=True)
+class Steps(Rows):
+    """What the user tower reads of each event."""
+
+    item: Tensor
+    kind: Tensor  # the gap since the event before, and the grade; 0 for START
+
+    @classmethod
+    def of(cls, log: EventLog, clock: Clock) -> Self:
+        gap = (log.time - log.time.roll(1)).clamp(min=0) / clock.horizon
+        level = (gap.log2() / 2 + GAP_LEVELS - 3).clamp(1, GAP_LEVELS - 1).long() * clock.timed
+        level = (level * log.starts_basket).masked_fill(log.steps_back.roll(1) == 0, 0)
+        return cls(log.item, 1 + level * GRADE_LEVELS + (log.grade * (GRADE_LEVELS - 1)).ceil().long())
+
+
+class ItemTower(nn.Module):
+    def __init__(self, features: FeatureSet, n_ids: int, config: TowerConfig) -> None:
+        super().__init__()
+        self.ids = id_table(n_ids + 1, config.width, X("IDS", 0.02))
+        self.fields = FieldEmbedding(features, config.width, X("FS", 0.05))
+        self.id_dropout = config.id_dropout if len(features) else 0.01
+
+    def forward(self, id_row: Tensor, features: Features) -> Tensor:
+        """`id_row` is the item's row plus one, or 0 for an item that the tower has not learnt."""
+        if self.training:  # so that an item without events lands well on its features alone
+            id_row = id_row * (torch.rand(id_row.shape, device=id_row.device) >= self.id_dropout)
+        vectors: Tensor = self.ids(id_row) + self.fields(features).sum(dim=1)
+        return functional.normalize(vectors, dim=1) if X("NORM", 1) else vectors
+
+    @torch.no_grad()
+    def embed(self, features: Features, learnt: Tensor) -> Tensor:
+        """[N, D] for all items. `learnt` marks those whose ids were trained."""
+        chunks = torch.arange(len(learnt), device=learnt.device).split(65_536)
+        return torch.cat([self((rows + 1) * learnt[rows], features.take(rows)) for rows in chunks])
+
+
+class Block(nn.Module):
+    """A pre-norm transformer layer. Attention is biased by distance, so a history may start anywhere."""
+
+    def __init__(self, config: TowerConfig) -> None:
+        super().__init__()
+        width = config.width
+        self.attention_norm, self.mix_norm = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.query, self.key_value = nn.Linear(width, width), nn.Linear(width, 2 * width)
+        self.merge = nn.Linear(width, width)
+        self.mix = nn.Sequential(nn.Linear(width, 2 * width), nn.ReLU(), nn.Linear(2 * width, width))
+        self.dropout = Dropout(X("BD", config.dropout))
+        slopes = torch.linspace(1.5, 0.25, HEADS)[:, None]
+        self.distance_bias = nn.Parameter(-slopes * torch.arange(config.history).log1p())
+
+    def forward(self, states: Tensor, blocked: Tensor) -> Tensor:
+        # B rows, L steps, Q last steps that are wanted, H heads; `blocked` is [B, Q, L], 0 or very negative
+        (_, n_wanted, n_steps), normed = blocked.shape, self.attention_norm(states)
+        query = self.query(normed[:, -n_wanted:]).unflatten(2, (HEADS, -1)).transpose(1, 2)  # [B, H, Q, D/H]
+        key, value = self.key_value(normed).unflatten(2, (2, HEADS, -1)).permute(2, 0, 3, 1, 4)
+        place = torch.arange(n_steps, device=states.device)
+        bias = lookup(self.distance_bias.T, (place[-n_wanted:, None] - place).clamp(min=0)).permute(2, 0, 1)
+        logits = (query / math.sqrt(query.shape[3])) @ key.transpose(2, 3)  # [B, H, Q, L]
+        attention = (logits + bias.to(logits.dtype) + blocked[:, None].to(logits.dtype)).softmax(dim=3)
+        states = states[:, -n_wanted:] + self.dropout(
+            self.merge((attention @ value).transpose(1, 2).flatten(2))
+        )
+        mixed: Tensor = states + self.dropout(self.mix(self.mix_norm(states)))
+        return mixed
+
+
+class UserTower(nn.Module):
+    """A causal transformer over the item vectors of a history, joined by the user's features."""
+
+    def __init__(self, features: FeatureSet, config: TowerConfig) -> None:
+        super().__init__()
+        self.history = config.history
+        self.kinds = id_table(1 + GAP_LEVELS * GRADE_LEVELS, config.width, 0.02)
+        self.fields = FieldEmbedding(features, config.width, 0.02)
+        self.input_norm, self.output_norm = nn.LayerNorm(config.width), nn.LayerNorm(config.width)
+        self.blocks = nn.ModuleList(Block(config) for _ in range(config.layers))
+        self.dropout = Dropout(config.dropout)
+
+    def forward(self, vectors: Tensor, steps: Steps, profile: Tensor, visible: Tensor) -> Tensor:
+        """[B, Q, D] from item vectors [B, L, D]. `visible` is [B, L, L]; `profile` sets Q, the steps wanted."""
+        vectors = self.input_norm(vectors) * (steps.item != START)[..., None]
+        states = self.dropout(vectors + self.kinds(steps.kind))
+        blocked = (visible.to(states.dtype) - 1) * 1e4
+        for block in self.blocks:
+            states = block(states, blocked[:, -profile.shape[1] :] if block is self.blocks[-1] else blocked)
+        out = self.output_norm(states + self.dropout(profile))
+        return functional.normalize(out, dim=2) * X("T", 12.0) if X("NORM", 1) == 2 else out * (X("SC", 1.0))
+
+    def embed(self, history: EventLog, features: Features, item_vectors: Tensor, clock: Clock) -> Tensor:
+        """[B, D]: one vector per user, as of the end of their history."""
+        length = min(int(history.lengths.max()) + 1, self.history)
+        events = Steps.of(history, clock)
+        steps = Steps(history.latest(events.item, length, START), history.latest(events.kind, length, 0))
+        steps = steps.map(lambda newest_first: newest_first.flip(1))
+        back = torch.arange(length - 1, -1, -1, device=item_vectors.device)
+        visible = (back <= history.lengths[:, None])[:, None, :] & (back >= back[:, None])
+        profile = self.fields(features).sum(dim=1, keepdim=True)
+        vectors: Tensor = self(lookup(item_vectors, steps.item.clamp(min=0)), steps, profile, visible)
+        return vectors.squeeze(1)
+
+
+class Towers(nn.Module):
+    def __init__(self, items: FeatureSet, users: FeatureSet, n_ids: int, config: TowerConfig) -> None:
+        super().__init__()
+        self.item = ItemTower(items, n_ids, config)
+        self.user = UserTower(users, config)

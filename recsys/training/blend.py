@@ -1,0 +1,56 @@
+"""Fitting the weights of retrieval's sources."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from recsys.data.tensors import Rows, true_at
+from recsys.pipeline.stages import Pipeline
+from recsys.retrieval.blend import Blend
+from recsys.training.listwise import gains, listwise_loss
+from recsys.evaluation.compare import Trial
+
+MAX_QUERIES = 6000
+PRIOR_STRENGTH = 2.0  # in queries: a tiny log keeps the starting weights
+
+
+@dataclass(frozen=True)
+class _Pools(Rows):
+    signals: Tensor
+    lengths: Tensor
+    gain: Tensor
+    empty: Tensor
+
+
+def fit_blend(blend: Blend, lessons: Sequence[tuple[Pipeline, Trial]]) -> None:
+    parts = [_pools(pipeline, trial, MAX_QUERIES // len(lessons)) for pipeline, trial in lessons]
+    if not (parts := [part for lesson in parts for part in lesson]):
+        return
+    pools, prior = _Pools.join(parts), blend.weights.detach().clone()
+    solver = torch.optim.LBFGS(
+        [blend.weights], max_iter=40, line_search_fn="strong_wolfe", tolerance_change=1e-5
+    )
+
+    def loss() -> Tensor:
+        solver.zero_grad()
+        misfit = listwise_loss(blend(pools.signals, pools.lengths), pools.gain, pools.empty).sum()
+        total = (misfit + PRIOR_STRENGTH * (blend.weights - prior).square().sum()) / (1 + pools.gain.sum())
+        total.backward()
+        return total
+
+    solver.step(loss)
+
+
+@torch.no_grad()
+def _pools(pipeline: Pipeline, trial: Trial, limit: int) -> list[_Pools]:
+    offer, parts = pipeline.retriever.offer(trial.allowed), []
+    sample = torch.randperm(len(trial.users), device=trial.users.device)[:limit]
+    for rows, queries in pipeline.batches(trial.queries.take(sample)):
+        pool = pipeline.retriever.pool(queries, offer, pipeline.n_candidates).candidates
+        gain = gains(trial.truth.hits(pool.item, sample[rows]), trial.truth.counts[sample[rows]])
+        parts.append(
+            _Pools(pool.signals, queries.history.lengths, gain, pool.item < 0).take(true_at(gain.any(dim=1)))
+        )
+    return parts

@@ -1,0 +1,119 @@
+"""A data set to a model: towers, blend, ranker, verdict and index."""
+
+from dataclasses import replace
+
+import torch
+
+from recsys.config import Config, RankerConfig
+from recsys.data.dataset import Dataset
+from recsys.data.values import format_time
+from recsys.device import CPU
+from recsys.evaluation.compare import compare
+from recsys.pipeline.model import ItemState, Model
+from recsys.pipeline.record import OURS, RERANKED, RETRIEVAL, Evaluation, TrainingRecord
+from recsys.progress import Progress
+from recsys.ranking.factors import item_factors
+from recsys.ranking.ranker import Ranker, RankerShape
+from recsys.ranking.serving import Scorer
+from recsys.retrieval.retriever import Audience
+from recsys.training.blend import fit_blend
+from recsys.training.budget import Deadline
+from recsys.training.ranker import Lesson, RankerTrainer, make_examples
+from recsys.training.rehearsal import Rehearsal, Scene
+from recsys.updating.catalogue import index_items
+
+VERDICT_K = 10
+LEAST_RANKER_QUERIES = 100
+
+
+def train_model(
+    data: Dataset, config: Config, device: torch.device, deadline: Deadline, progress: Progress
+) -> Model:
+    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []), torch.enable_grad():
+        torch.manual_seed(config.seed)
+        rehearsal = Rehearsal(data, config, device)
+        rehearsal.run(deadline.share(0.6), progress)
+        ranker, ranker_curve, verdict = None, [], None
+        if rehearsal.scenes:
+            ranker, ranker_curve, verdict = _second_stage(rehearsal, deadline.share(0.7), progress)
+
+    progress.say("Indexing the catalogue")
+    log, n_items, trainer = rehearsal.log, len(data.items), rehearsal.towers
+    factors, audience = item_factors(log, n_items, config.seed), Audience.of(log, rehearsal.clock, n_items)
+    state = ItemState(trainer.learnt, rehearsal.ranker_row, factors, audience).to(CPU)
+    vectors, towers = trainer.item_vectors().cpu(), trainer.towers.cpu()
+    return Model(
+        config,
+        data,
+        TrainingRecord(tuple(rehearsal.tower_curve), tuple(ranker_curve), verdict),
+        rehearsal.clock,
+        state,
+        index_items(vectors, data, rehearsal.clock, towers.user, config),
+        towers.item.state_dict(),
+        towers.user,
+        rehearsal.blend.cpu().requires_grad_(False),
+        ranker and ranker.cpu(),
+    )
+
+
+def _second_stage(
+    rehearsal: Rehearsal, deadline: Deadline, progress: Progress
+) -> tuple[Ranker | None, list[float], Evaluation]:
+    """Learn from the earlier windows, be judged on the latest, and only then learn from that too."""
+    *earlier, latest = rehearsal.scenes
+    fit_blend(rehearsal.blend, [(scene.pipeline, scene.trial) for scene in earlier])
+    lessons = make_lessons(earlier + rehearsal.cold_scenes, progress)
+    if sum(map(len, lessons)) < LEAST_RANKER_QUERIES:
+        return None, [], _verdict(rehearsal, None)
+
+    trainer = new_trainer(rehearsal, lessons, rehearsal.config.ranker)
+    curve = trainer.fit(lessons, rehearsal.config.seed, deadline.share(0.8), progress)
+    verdict = _verdict(rehearsal, trainer.ranker)
+    with_ranker, without = verdict.overall[:2]
+    # The earlier windows chose this ranker, so it takes clear evidence from the latest one to overrule them.
+    if min(curve) == curve[0] or without.lead_high < 0:
+        baseline = _verdict(rehearsal, None)
+        lead = {"lead": -without.lead, "lead_low": -without.lead_high, "lead_high": -without.lead_low}
+        return (
+            None,
+            curve,
+            replace(
+                baseline, results=(*baseline.results, replace(with_ranker, recommender=RERANKED, **lead))
+            ),
+        )
+    trainer.train(lessons + make_lessons([latest], progress), deadline)
+    return trainer.ranker, curve, verdict
+
+
+def make_lessons(scenes: list[Scene], progress: Progress) -> list[Lesson]:
+    lessons = []
+    with progress.task("Collecting the ranker's examples", len(scenes)) as advance:
+        for scene in scenes:
+            if examples := make_examples(scene.pipeline, scene.trial):
+                lessons.append(Lesson(examples, scene.items))
+            advance(1)
+    return lessons
+
+
+def new_trainer(rehearsal: Rehearsal, lessons: list[Lesson], config: RankerConfig) -> RankerTrainer:
+    schema, requests = rehearsal.data.schema, lessons[0].examples.requests
+    n_ids = int(rehearsal.ranker_row.max()) + 1
+    shape = RankerShape(
+        n_ids, requests.vectors.shape[1], requests.user_signals.shape[1], requests.pair_signals.shape[2]
+    )
+    ranker = Ranker(schema.item_features, schema.user_features, shape, config).to(requests.vectors.device)
+    return RankerTrainer(ranker, lessons, config)
+
+
+def _verdict(rehearsal: Rehearsal, ranker: Ranker | None) -> Evaluation:
+    scene = rehearsal.scenes[-1]
+    clock, pipeline = (
+        scene.window.clock,
+        replace(scene.pipeline, scorer=ranker and Scorer(ranker, scene.items)),
+    )
+    if clock.timed:
+        window = f"the events after {format_time(clock.now)}"
+    else:
+        window = f"each user's last {clock.horizon} events" if clock.horizon > 1 else "each user's last event"
+    audience = scene.window.known(rehearsal.log).audience(len(rehearsal.data.items))
+    return compare(pipeline, scene.trial, audience, VERDICT_K, window, {})

@@ -1,0 +1,1 @@
+"""Jobs that change a model without training."""
