@@ -63,7 +63,7 @@ class RankerConfig:
     can_orders: int = _within(2, 0, 5)
     can_history: int = _within(12, 1, 1024)
     learning_rate: float = _within(0.003, 1e-6, 1)
-    max_epochs: int = _within(30, 1, 10_000)
+    max_epochs: int = _within(12, 1, 10_000)
 
     def __post_init__(self) -> None:
         if len(self.cin) > MAX_CIN_LAYERS or not self.dnn:
@@ -128,9 +128,7 @@ def _parse_section(kind: Any, values: Mapping[str, Any], key: str) -> Any:
         if bounds := ranges[name]:
             numbers = value if isinstance(value, list | tuple) else [value]
             if not all(bounds[0] <= number <= bounds[1] for number in numbers):
-                raise InputError(
-                    f"{full_name} must lie between {bounds[0]:g} and {bounds[1]:g}, not {value}."
-                )
+                raise InputError(f"{full_name} must lie between {bounds[0]:g} and {bounds[1]:g}, not {value}.")
     return kind(**parsed)
 
 

@@ -50,18 +50,12 @@ def people(model: Model, users: Ids) -> People:
     if not names or not len(strangers):
         return People(given, rows)
     places = pc.index_in(ids.take(strangers.numpy()), text)
-    return People(
-        given, rows, features={name: table.column(name).take(places) for name in names}, described=strangers
-    )
+    return People(given, rows, features={name: table.column(name).take(places) for name in names}, described=strangers)
 
 
-def one_person(
-    model: Model, user: "Ids | None", history: "Ids | None", features: Mapping[str, Any]
-) -> People:
+def one_person(model: Model, user: "Ids | None", history: "Ids | None", features: Mapping[str, Any]) -> People:
     """A user or a visitor, with more history or other features than the model holds."""
-    person = (
-        People(pa.nulls(1, model.users.ids.type), torch.tensor([-1])) if user is None else people(model, user)
-    )
+    person = People(pa.nulls(1, model.users.ids.type), torch.tensor([-1])) if user is None else people(model, user)
     if len(person.rows) != 1:
         raise InputError(f"A history or features describe one user, but {len(person.rows):,} were given.")
     known = {feature.name: feature for feature in model.schema.user_features.features}
@@ -70,9 +64,7 @@ def one_person(
         if name not in known:
             raise InputError(f'The model has no user feature "{name}". {suggest(name, known)}')
         columns[name] = _feature_value(known[name], value)
-    return People(
-        person.ids, person.rows, item_ids(model, history), columns, torch.tensor([0]) if columns else None
-    )
+    return People(person.ids, person.rows, item_ids(model, history), columns, torch.tensor([0]) if columns else None)
 
 
 def _feature_value(feature: Feature, value: Any) -> pa.Array:

@@ -117,9 +117,7 @@ class Recommender:
         """
         model, change = self.model, CatalogueChange()
         if items is not None:
-            model, change = replace_catalogue(
-                model, KeyedTable.read(items, ITEM, model.schema.columns[ITEM]), force
-            )
+            model, change = replace_catalogue(model, KeyedTable.read(items, ITEM, model.schema.columns[ITEM]), force)
         self.model = reindex(model, self.device)
         self.__dict__.pop("engine", None)
         if self._origin:
@@ -130,9 +128,7 @@ class Recommender:
         """Make this the folder's current model, and return its id. The previous one is kept."""
         path = Path(folder).resolve()
         # A new index must not undo a training that finished in the meantime.
-        based_on = (
-            self._origin[1] if self._origin and self._origin[0] == path and self._made_by != "train" else None
-        )
+        based_on = self._origin[1] if self._origin and self._origin[0] == path and self._made_by != "train" else None
         generation = save_model(self.model, ModelFolder(folder), self._made_by, based_on)
         self._origin = (path, generation.id)
         return generation.id
@@ -168,28 +164,20 @@ def train(
     from recsys.training.job import train_model
 
     deadline = Deadline.after(None if time_limit is None else parse_duration(time_limit))
-    settings, progress, target = (
-        _settings(config, columns, repeats, seed),
-        Progress(verbose),
-        pick_device(device),
-    )
+    settings, progress, target = (_settings(config, columns, repeats, seed), Progress(verbose), pick_device(device))
     data = read_dataset(events, items, users, settings.data, settings.seed)
     progress.say(aligned(what_was_read(data)))
     return Recommender(train_model(data, settings, target, deadline, progress), device)
 
 
-def load(
-    folder: str | os.PathLike[str] = "model", *, device: str = "auto", verify: bool = True
-) -> Recommender:
+def load(folder: str | os.PathLike[str] = "model", *, device: str = "auto", verify: bool = True) -> Recommender:
     """Open a saved model. Without `verify`, large files are checked by size alone, which is quicker."""
     models = ModelFolder(folder)
     generation = models.current()
     return Recommender(load_model(models, generation, verify), device, (models.path.resolve(), generation.id))
 
 
-def _settings(
-    config: Any, columns: Mapping[str, str] | None, repeats: bool | None, seed: int | None
-) -> Config:
+def _settings(config: Any, columns: Mapping[str, str] | None, repeats: bool | None, seed: int | None) -> Config:
     if isinstance(config, str | os.PathLike):
         config = read_config(Path(config))
     elif not isinstance(config, Config):

@@ -23,17 +23,11 @@ def what_was_read(data: Dataset) -> Iterator[Line]:
     if schema.timed:
         span = f"from {format_time(int(log.time.min()))} to {format_time(int(log.time.max()))}"
     yield "events", f"{len(log):,}, {span}"
-    yield (
-        "columns",
-        ", ".join(role if role == name else f"{role} = {name}" for role, name in schema.columns.items()),
-    )
+    yield ("columns", ", ".join(role if role == name else f"{role} = {name}" for role, name in schema.columns.items()))
     for line in schema.grading.describe():
         yield "grading", line
     if findings.dropped_rows:
-        yield (
-            "dropped",
-            ", ".join(f"{count:,} rows ({reason})" for reason, count in findings.dropped_rows.items()),
-        )
+        yield ("dropped", ", ".join(f"{count:,} rows ({reason})" for reason, count in findings.dropped_rows.items()))
     yield "users", f"{len(data.users.ids):,}; features: {_features(schema.user_features)}"
     without_events = int(catalogue.clone().index_fill_(0, log.item, False).sum())
     yield (
@@ -51,17 +45,13 @@ def what_was_read(data: Dataset) -> Iterator[Line]:
 def what_was_learnt(model: Model) -> Iterator[Line]:
     tower, ranker = model.config.tower, model.config.ranker
     sources = (
-        f"co-visitation, {'trending' if model.clock.timed else 'popular'} items"
-        + ", own items" * model.schema.repeats
+        f"co-visitation, {'trending' if model.clock.timed else 'popular'} items" + ", own items" * model.schema.repeats
     )
     yield "retrieval", f"two towers ({tower.width} wide, over the last {tower.history} events), {sources}"
     yield "index", describe_index(model.index.facts)
     parts = "xDeepFM + CAN" if ranker.can_orders else "xDeepFM"
     reason = "re-ranking did not help" if model.record.ranker_curve else "the log is too small to learn one"
-    yield (
-        "ranker",
-        f"{parts} over the best {ranker.candidates} candidates" if model.ranker else f"none: {reason}",
-    )
+    yield ("ranker", f"{parts} over the best {ranker.candidates} candidates" if model.ranker else f"none: {reason}")
 
 
 def describe_index(facts: IndexFacts) -> str:

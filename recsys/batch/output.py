@@ -1,7 +1,6 @@
 """Where nightly scores go. Everything is written beside its place, then swapped in whole."""
 
 import json
-import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -31,9 +30,7 @@ def check_output(path: Path, inputs: Iterable[Path]) -> None:
     place = path.resolve()
     for source in inputs:
         if place.is_relative_to(source.resolve()) or source.resolve().is_relative_to(place):
-            raise RefusedError(
-                f"The output {path} would overwrite the input {source}. Choose another --output."
-            )
+            raise RefusedError(f"The output {path} would overwrite the input {source}. Choose another --output.")
     if place.exists() and not _is_earlier_output(place):
         raise RefusedError(
             f"{path} holds something that `recsys score` did not write. Move it, or choose another --output."
@@ -54,9 +51,7 @@ def write_output(path: Path, batches: Iterator[pa.Table], record: Callable[[], M
             parts.append(draft / f"part-{number:05}.parquet")
             _write_file(parts[-1], ".parquet", _up_to(ROWS_PER_PART, chain([first], batches)))
             flush(parts[-1])
-        (draft / SUCCESS).write_text(
-            json.dumps({**record(), "parts": [part.name for part in parts]}, indent=2)
-        )
+        (draft / SUCCESS).write_text(json.dumps({**record(), "parts": [part.name for part in parts]}, indent=2))
         flush(draft / SUCCESS)
         check_output(place, [])  # someone may have put a file there during the run
         if place.exists():
@@ -81,9 +76,7 @@ def _draft_for(place: Path) -> Iterator[Path]:
     except (PermissionError, NotADirectoryError, FileExistsError) as error:
         raise InputError(f"Cannot write {place}: {error}. Choose another --output.") from error
     except OSError as error:
-        raise RetryableError(
-            f"Cannot write {place}: {error}.\nThe previous output, if any, is unchanged."
-        ) from error
+        raise RetryableError(f"Cannot write {place}: {error}.\nThe previous output, if any, is unchanged.") from error
 
 
 def _remove(draft: Path) -> None:
@@ -110,16 +103,14 @@ def _write_file(path: Path, suffix: str, batches: Iterator[pa.Table]) -> None:
     with path.open("wb") as file:
         for batch in chain([first], batches):
             file.write(
-                csv_bytes(batch, header=batch is first)
-                if suffix == ".csv"
-                else json_text(batch, lines=True).encode()
+                csv_bytes(batch, header=batch is first) if suffix == ".csv" else json_text(batch, lines=True).encode()
             )
 
 
 def _is_earlier_output(path: Path) -> bool:
     try:
         if path.is_dir():
-            names = set(os.listdir(path))
+            names = {entry.name for entry in path.iterdir()}
             return not path.suffix and (
                 not names or names <= {SUCCESS, *json.loads((path / SUCCESS).read_text())["parts"]}
             )
@@ -131,9 +122,7 @@ def _is_earlier_output(path: Path) -> bool:
             return bool(parquet.read_schema(path).names == OUTPUT_COLUMNS)
         with path.open() as file:
             line = file.readline(10_000)
-        columns = (
-            json.loads(line) if path.suffix.lower() == ".jsonl" else line.strip().replace('"', "").split(",")
-        )
+        columns = json.loads(line) if path.suffix.lower() == ".jsonl" else line.strip().replace('"', "").split(",")
         return list(columns) == OUTPUT_COLUMNS
     except (OSError, ValueError, KeyError, TypeError):
         return False

@@ -26,9 +26,7 @@ class Run:
     users_per_second: float = 0
 
 
-def score(
-    recommender: Recommender, people: People, request: Request, output: Path, progress: Progress
-) -> Run:
+def score(recommender: Recommender, people: People, request: Request, output: Path, progress: Progress) -> Run:
     n_users, started = len(people.rows), time.perf_counter()
     reranked = request.rerank and recommender.model.ranker is not None
     run = Run(recommender.id, request.k, reranked, n_users, int((people.rows < 0).sum()))

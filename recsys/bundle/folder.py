@@ -101,9 +101,7 @@ class ModelFolder:
         except _NewerFormatError:
             raise
         except PermissionError as error:
-            raise InputError(
-                f"Cannot read {path}: a model is private to the account that saved it."
-            ) from error
+            raise InputError(f"Cannot read {path}: a model is private to the account that saved it.") from error
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise InputError(
                 f"{path} is damaged: {error}.\nRestore the folder from a copy, or train into a new one."
@@ -115,21 +113,13 @@ class ModelFolder:
             raise InputError(f"{self.path} is a file. Name a folder with --model.")
         if (self.path / POINTER).exists():
             self.generations()
-        elif self.path.is_dir() and any(
-            not path.name.startswith((_LOCK, _DRAFT)) for path in self.path.iterdir()
-        ):
-            raise RefusedError(
-                f"{self.path} holds files but no model.\nName a new or empty folder with --model."
-            )
-        nearest = next(
-            folder for folder in (self.path.absolute(), *self.path.absolute().parents) if folder.exists()
-        )
+        elif self.path.is_dir() and any(not path.name.startswith((_LOCK, _DRAFT)) for path in self.path.iterdir()):
+            raise RefusedError(f"{self.path} holds files but no model.\nName a new or empty folder with --model.")
+        nearest = next(folder for folder in (self.path.absolute(), *self.path.absolute().parents) if folder.exists())
         if not nearest.is_dir() or not os.access(nearest, os.W_OK):
             raise InputError(f"Cannot write a model into {nearest}. Name another folder with --model.")
 
-    def commit(
-        self, facts: Any, files: Mapping[str, Writer], made_by: str, based_on: str | None
-    ) -> Generation:
+    def commit(self, facts: Any, files: Mapping[str, Writer], made_by: str, based_on: str | None) -> Generation:
         """Add a generation and make it current. Until the last step, readers see the previous one.
 
         `based_on` is the generation that this one was made from, which must still be current.
@@ -141,13 +131,9 @@ class ModelFolder:
             with FileLock(self.path / _LOCK, timeout=WAIT_FOR_WRITER_SECONDS, mode=0o600):
                 older = self.generations()
                 if based_on and older and older[0].id != based_on:
-                    raise RetryableError(
-                        f"The model in {self.path} changed while this one was made. Run again."
-                    )
+                    raise RetryableError(f"The model in {self.path} changed while this one was made. Run again.")
                 if not older:
-                    self._point_to(
-                        []
-                    )  # claims the folder, so that a first save that is killed can be run again
+                    self._point_to([])  # claims the folder, so that a first save that is killed can be run again
                 for name in ("files", "generations"):
                     (self.path / name).mkdir(mode=0o700, exist_ok=True)
                 try:
@@ -155,24 +141,18 @@ class ModelFolder:
                 finally:
                     self._sweep()
         except Timeout as error:
-            raise RetryableError(
-                f"Another process is writing to {self.path}. Run again when it is done."
-            ) from error
+            raise RetryableError(f"Another process is writing to {self.path}. Run again when it is done.") from error
         except OSError as error:
             raise RetryableError(
                 f"Cannot save to {self.path}: {error}.\nThe previous model, if any, is unchanged."
             ) from error
 
-    def _commit(
-        self, facts: Any, files: Mapping[str, Writer], made_by: str, older: list[Generation]
-    ) -> Generation:
+    def _commit(self, facts: Any, files: Mapping[str, Writer], made_by: str, older: list[Generation]) -> Generation:
         stored = {part: asdict(self._store(part, write)) for part, write in files.items()}
         content = json.dumps({"format": FORMAT, "facts": facts, "files": stored}, sort_keys=True).encode()
         new = Generation(_generation_id(content), made_by, datetime.now(UTC).isoformat(timespec="seconds"))
         self._place(lambda draft: draft.write_bytes(content), lambda _: Path("generations", f"{new.id}.json"))
-        self._point_to(
-            _worth_keeping([new, *(generation for generation in older if generation.id != new.id)])
-        )
+        self._point_to(_worth_keeping([new, *(generation for generation in older if generation.id != new.id)]))
         return new
 
     def _point_to(self, kept: list[Generation]) -> None:

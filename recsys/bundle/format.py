@@ -92,14 +92,11 @@ def load_model(folder: ModelFolder, generation: Generation, verify: bool) -> Mod
         torch.from_numpy(_read_array(paths, f"items.{name}")) for name in ("in_catalogue", "vectors")
     )
     with torch.random.fork_rng(devices=[]):  # building a network must not move the caller's random numbers
-        ranker = facts.ranker and Ranker(
-            schema.item_features, schema.user_features, facts.ranker, config.ranker
-        )
+        shape = facts.ranker
+        ranker = Ranker(schema.item_features, schema.user_features, shape, config.ranker) if shape else None
         user_tower = UserTower(schema.user_features, config.tower)
     users = Users(ids("users", facts.user_id_type), _gather(Features, paths, "users.features"))
-    items = Items(
-        ids("items", facts.item_id_type), _gather(Features, paths, "items.features"), in_catalogue, titles
-    )
+    items = Items(ids("items", facts.item_id_type), _gather(Features, paths, "items.features"), in_catalogue, titles)
     return Model(
         config,
         Dataset(schema, facts.findings, users, items, _gather(EventLog, paths, "log")),
@@ -110,12 +107,12 @@ def load_model(folder: ModelFolder, generation: Generation, verify: bool) -> Mod
         load_file(paths["item_tower.safetensors"]),
         trained("user_tower", user_tower),
         trained("blend", Blend(schema.repeats)),
-        ranker and trained("ranker", ranker),
+        trained("ranker", ranker) if ranker else None,
     )
 
 
 def _flatten(prefix: str, group: Tensors) -> dict[str, Tensor]:
-    flat = {}
+    flat: dict[str, Tensor] = {}
     for entry in fields(group):
         name, value = f"{prefix}.{entry.name}", getattr(group, entry.name)
         flat |= _flatten(name, value) if isinstance(value, Tensors) else {name: value}
@@ -139,11 +136,7 @@ def _read_array(paths: Mapping[str, Path], name: str) -> Any:
 
 def _write_array(array: Any, path: Path) -> None:
     with path.open("wb") as file:
-        np.save(
-            file,
-            np.ascontiguousarray(array.numpy() if isinstance(array, Tensor) else array),
-            allow_pickle=False,
-        )
+        np.save(file, np.ascontiguousarray(array.numpy() if isinstance(array, Tensor) else array), allow_pickle=False)
 
 
 def _write_weights(tensors: dict[str, Tensor], path: Path) -> None:

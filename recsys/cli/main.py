@@ -11,9 +11,7 @@ from recsys.cli import making, using
 from recsys.errors import RecsysError, RecsysWarning, RetryableError
 from recsys.progress import printable
 
-app = typer.Typer(
-    no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False
-)
+app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 for command in (
     making.demo,
     making.train,
@@ -36,9 +34,7 @@ def _show_version(wanted: bool) -> None:
 
 @app.callback()
 def _root(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
-    ] = False,
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
     """From an event log to a two-stage recommender. Start with `recsys demo`."""
 

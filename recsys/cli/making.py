@@ -29,18 +29,13 @@ say = Progress().say
 
 def train(
     events: Annotated[Path, Argument(help="The event log: user_id, item_id and, if you have it, timestamp.")],
-    items: Annotated[
-        Path | None, Option(metavar="FILE", help="The catalogue: item_id and any features.")
-    ] = None,
+    items: Annotated[Path | None, Option(metavar="FILE", help="The catalogue: item_id and any features.")] = None,
     users: Annotated[Path | None, Option(metavar="FILE", help="user_id and any features.")] = None,
     model: ModelOption = DEFAULT_MODEL,
     config: Annotated[Path | None, Option(metavar="FILE", help="Settings, such as recsys.toml.")] = None,
-    column: Annotated[
-        list[str] | None, Option(metavar="ROLE=NAME", help="Name a column's role. Repeatable.")
-    ] = None,
+    column: Annotated[list[str] | None, Option(metavar="ROLE=NAME", help="Name a column's role. Repeatable.")] = None,
     repeats: Annotated[
-        bool | None,
-        Option("--repeats/--no-repeats", help="Recommend seen items again. Default: read from the log."),
+        bool | None, Option("--repeats/--no-repeats", help="Recommend seen items again. Default: read from the log.")
     ] = None,
     seed: Annotated[int | None, Option(help="The same data, seed and CPU give the same model.")] = None,
     time_limit: Annotated[
@@ -100,9 +95,7 @@ def demo(model: ModelOption = Path("recsys-demo"), device: DeviceOption = Device
 
 def build_index(
     items: Annotated[Path | None, Option(metavar="FILE", help="A table that replaces the catalogue.")] = None,
-    force: Annotated[
-        bool, Option("--force", help="Accept a catalogue that loses over a fifth of the items.")
-    ] = False,
+    force: Annotated[bool, Option("--force", help="Accept a catalogue that loses over a fifth of the items.")] = False,
     model: ModelOption = DEFAULT_MODEL,
     device: DeviceOption = Device.auto,
 ) -> None:
@@ -123,10 +116,7 @@ def _conclude(recommender: "Recommender", folder: Path) -> None:
     say(aligned(what_was_learnt(recommender.model)) + "\n")
     print_verdict(recommender.verdict, sys.stderr)
     where = [] if folder == DEFAULT_MODEL else ["--model", str(folder)]
-    commands = (
-        ["recommend", "--user", _example_user(recommender)],
-        ["score", "--output", "recommendations.parquet"],
-    )
+    commands = (["recommend", "--user", _example_user(recommender)], ["score", "--output", "recommendations.parquet"])
     say(f"\nSaved to {folder}. Next:")
     for words in commands:
         say("  " + printable(shlex.join(["recsys", *words, *where])))

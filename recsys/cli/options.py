@@ -27,23 +27,14 @@ ModelOption = Annotated[Path, Option("--model", metavar="DIR", help="The model f
 DeviceOption = Annotated[Device, Option("--device", help="auto takes a CUDA GPU if there is one.")]
 FormatOption = Annotated[Format, Option("--format", help="How to print the results.")]
 KOption = Annotated[int, Option("-k", help="Items per list.")]
-OnlyOption = Annotated[
-    Path | None, Option("--only-items", metavar="FILE", help="A table of the only items to show.")
-]
+OnlyOption = Annotated[Path | None, Option("--only-items", metavar="FILE", help="A table of the only items to show.")]
 ExcludeOption = Annotated[
     Path | None, Option("--exclude-items", metavar="FILE", help="A table of items never to show.")
 ]
-RerankOption = Annotated[
-    bool, Option("--rerank/--no-rerank", help="Without the ranker, lists keep retrieval's order.")
-]
-ReportOption = Annotated[
-    Path | None, Option("--report", metavar="FILE.html", help="Also write a page with charts.")
-]
+RerankOption = Annotated[bool, Option("--rerank/--no-rerank", help="Without the ranker, lists keep retrieval's order.")]
+ReportOption = Annotated[Path | None, Option("--report", metavar="FILE.html", help="Also write a page with charts.")]
 ExamplesOption = Annotated[
-    int,
-    Option(
-        "--report-examples", min=0, max=50, help="Put this many users' histories and lists in the report."
-    ),
+    int, Option("--report-examples", min=0, max=50, help="Put this many users' histories and lists in the report.")
 ]
 
 

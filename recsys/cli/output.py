@@ -28,9 +28,7 @@ def print_verdict(verdict: Evaluation | None, file: TextIO) -> None:
     if verdict is None:
         print(conclusion(verdict), file=file)
         return
-    print(
-        f"Verdict on {printable(verdict.window)}, held out ({verdict.overall[0].users:,} users):", file=file
-    )
+    print(f"Verdict on {printable(verdict.window)}, held out ({verdict.overall[0].users:,} users):", file=file)
     rows = [
         [
             result.recommender,
@@ -55,9 +53,7 @@ def print_evaluation(evaluation: Evaluation, format: Format) -> None:
         )
         print_verdict(evaluation, sys.stdout)
     else:
-        print_rows(
-            rows.append_column("candidate_recall", pa.repeat(evaluation.candidate_recall, len(rows))), format
-        )
+        print_rows(rows.append_column("candidate_recall", pa.repeat(evaluation.candidate_recall, len(rows))), format)
 
 
 def _cell(value: object) -> str:
@@ -67,6 +63,4 @@ def _cell(value: object) -> str:
 def _print_table(header: Sequence[str], rows: Sequence[Sequence[str]], file: TextIO) -> None:
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     for row in (header, *rows):
-        print(
-            "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip(), file=file
-        )
+        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip(), file=file)

@@ -31,12 +31,8 @@ say = Progress().say
 
 def recommend(
     user: Annotated[str | None, Option(metavar="ID", help="Leave it out for a visitor.")] = None,
-    history: Annotated[
-        str | None, Option(metavar="A,B,C", help="More items for the history, oldest first.")
-    ] = None,
-    feature: Annotated[
-        list[str] | None, Option(metavar="NAME=VALUE", help="A user feature. Repeatable.")
-    ] = None,
+    history: Annotated[str | None, Option(metavar="A,B,C", help="More items for the history, oldest first.")] = None,
+    feature: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="A user feature. Repeatable.")] = None,
     k: KOption = 10,
     only_items: OnlyOption = None,
     exclude_items: ExcludeOption = None,
@@ -51,18 +47,14 @@ def recommend(
 
     recommender = recsys.load(model, device=device, verify=False)
     items = (
-        None
-        if history is None
-        else [item for row in csv.reader(history.splitlines()) for item in row if item.strip()]
+        None if history is None else [item for row in csv.reader(history.splitlines()) for item in row if item.strip()]
     )
     person = inputs.one_person(recommender.model, user, items, pairs(feature, "--feature"))
     if user is not None and person.rows[0] < 0:
         basis = "the history and features that you gave" if items or feature else "what is popular now"
         say(f'note: The model does not know user "{printable(user)}", so this list comes from {basis}.')
     elif user is not None:
-        person = replace(
-            person, ids=recommender.model.users.ids.ids(person.rows)
-        )  # a command line has only text
+        person = replace(person, ids=recommender.model.users.ids.ids(person.rows))  # a command line has only text
     request = recommender.request(k, rerank, only_items, exclude_items)
     rows = recommender.engine.recommend(person, request, titles=True)
     if len(rows) < k:
@@ -74,9 +66,7 @@ def score(
     output: Annotated[
         Path, Option(metavar="PATH", help="A .parquet, .csv or .jsonl file, or a folder of Parquet parts.")
     ],
-    users: Annotated[
-        Path | None, Option(metavar="FILE", help="A table of the users to score. Default: all.")
-    ] = None,
+    users: Annotated[Path | None, Option(metavar="FILE", help="A table of the users to score. Default: all.")] = None,
     k: KOption = 10,
     only_items: OnlyOption = None,
     exclude_items: ExcludeOption = None,
@@ -99,9 +89,7 @@ def score(
         say(
             f"note: The model does not know {run.unknown_users:,} of the users. Their rows have new_user in the source."
         )
-    say(
-        f"Wrote {run.rows:,} rows for {run.users:,} users to {output}, at {run.users_per_second:,.0f} users/s."
-    )
+    say(f"Wrote {run.rows:,} rows for {run.users:,} users to {output}, at {run.users_per_second:,.0f} users/s.")
 
 
 def evaluate(

@@ -54,11 +54,7 @@ class Dataset:
 
 
 def read_dataset(
-    events: TableSource,
-    items: "TableSource | None",
-    users: "TableSource | None",
-    config: DataConfig,
-    seed: int,
+    events: TableSource, items: "TableSource | None", users: "TableSource | None", config: DataConfig, seed: int
 ) -> Dataset:
     check_roles(config.columns)
     table = read_table(events, "events")
@@ -76,16 +72,12 @@ def read_dataset(
     user_ids = IdMap.of(rows.user, id_type(table.column(columns.get(USER) or columns["session_id"])))
     if item_table:
         _check_join(table, rows.item, item_table, MIN_CATALOGUE_MATCH)
-        item_features, skipped = fit_features(
-            item_table.table, item_table.key, config.item_features, rows.date_order
-        )
+        item_features, skipped = fit_features(item_table.table, item_table.key, config.item_features, rows.date_order)
         title = _title_column(item_table, config.columns.get("title"))
         unused |= {name: reason for name, reason in skipped.items() if name != title}
     if user_table:
         _check_join(table, rows.user, user_table, 0)
-        user_features, skipped = fit_features(
-            user_table.table, user_table.key, config.user_features, rows.date_order
-        )
+        user_features, skipped = fit_features(user_table.table, user_table.key, config.user_features, rows.date_order)
         unused |= skipped
         user_ids = user_ids.extended(user_table.ids, user_ids.type)
     if not can_hold(user_ids.type, pa.array(user_ids.keys).cast(pa.string())):
@@ -94,9 +86,7 @@ def read_dataset(
     all_items = Items.of(item_ids, item_features)
     if item_table:
         all_items = all_items.with_catalogue(item_table, item_features, title)
-    log = EventLog.of(
-        user_ids.rows(rows.user), item_ids.rows(rows.item), rows.time, rows.grade, len(user_ids), seed
-    )
+    log = EventLog.of(user_ids.rows(rows.user), item_ids.rows(rows.item), rows.time, rows.grade, len(user_ids), seed)
     # Viewing an item and then buying it is one decision, so only the strongest events show a habit.
     decisive = log.keep(log.grade > 0.7 * log.grade.max()) if grading.event_types else log
     repeat_share = decisive.repeat_share()

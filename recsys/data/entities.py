@@ -62,9 +62,7 @@ class Users:
     @classmethod
     def of(cls, ids: IdMap, features: FeatureSet, table: KeyedTable | None) -> Self:
         blank = features.blank(len(ids))
-        return cls(
-            ids, features.overlay(blank, ids.rows(table.ids), table.columns(features)) if table else blank
-        )
+        return cls(ids, features.overlay(blank, ids.rows(table.ids), table.columns(features)) if table else blank)
 
 
 @dataclass(frozen=True)

@@ -27,9 +27,7 @@ class Events:
     dropped: dict[str, int]  # rows, by reason
 
 
-def read_events(
-    table: Table, columns: Mapping[str, str], grading: Grading, order: DateOrder | None
-) -> Events:
+def read_events(table: Table, columns: Mapping[str, str], grading: Grading, order: DateOrder | None) -> Events:
     if not len(table):
         raise InputError(f"{table.name} has no rows. Export the events again.")
 
@@ -55,9 +53,7 @@ def read_events(
             usable = pc.and_(usable, passed)
     if not usable.true_count:
         reasons = ", ".join(f"{count:,} with {reason}" for reason, count in dropped.items())
-        raise InputError(
-            f"{table.name} has no usable rows: {reasons}.\nCheck the columns, or set them with --column."
-        )
+        raise InputError(f"{table.name} has no usable rows: {reasons}.\nCheck the columns, or set them with --column.")
     rows = {name: values.filter(usable) for name, values in rows.items()}
     time = torch.tensor(rows[TIME].to_numpy()) if TIME in rows else None
     return Events(rows[USER], rows[ITEM], time, torch.tensor(rows["grade"].to_numpy()), order, dropped)

@@ -64,24 +64,18 @@ class Feature:
         if type in ("number", "date"):
             numbers, order = _magnitudes(name, type, values, order)
             known = numbers[~np.isnan(numbers)]
-            points = (
-                np.quantile(known, np.linspace(0, 1, QUANTILES), method="nearest") if len(known) else known
-            )
+            points = np.quantile(known, np.linspace(0, 1, QUANTILES), method="nearest") if len(known) else known
             return cls(name, type, 2, quantiles=tuple(np.unique(points).tolist()), date_order=order)
-        row, words = _words(type, values)
+        rows, words = _words(type, values)
         coded = pc.dictionary_encode(words)
-        row, word = _distinct(row, coded.indices)
-        counts = pa.table(
-            {"word": coded.dictionary, "rows": np.bincount(word, minlength=len(coded.dictionary))}
-        )
+        row, word = _distinct(rows, coded.indices)
+        counts = pa.table({"word": coded.dictionary, "rows": np.bincount(word, minlength=len(coded.dictionary))})
         # A word that only one row has says nothing about any other row.
         shared = counts.filter(pc.field("rows") > 1).sort_by([("rows", "descending"), ("word", "ascending")])
         shared = shared.slice(0, MAX_VOCABULARY)
         rarity = np.log1p(len(values) / shared["rows"].to_numpy()).round(3)
         slots = min(int(np.bincount(row, minlength=1).max()), MAX_TOKENS_PER_VALUE)
-        return cls(
-            name, type, slots, vocabulary=tuple(shared["word"].to_pylist()), rarity=tuple(rarity.tolist())
-        )
+        return cls(name, type, slots, vocabulary=tuple(shared["word"].to_pylist()), rarity=tuple(rarity.tolist()))
 
     @property
     def n_tokens(self) -> int:
@@ -102,9 +96,9 @@ class Feature:
         return Features(torch.from_numpy(tokens), torch.from_numpy(weights).float())
 
     def _weigh_words(self, values: pa.Array) -> Features:
-        row, words = _words(self.type, values)
+        rows, words = _words(self.type, values)
         code = pc.index_in(words, pa.array(self.vocabulary, words.type))
-        row, word = _distinct(row[code.is_valid().to_numpy(zero_copy_only=False)], code.drop_null())
+        row, word = _distinct(rows[code.is_valid().to_numpy(zero_copy_only=False)], code.drop_null())
         rarity = torch.tensor(self.rarity)[word]
         kept, slot = best_in_groups(row, rarity, self.slots)
         tokens = torch.zeros(len(values), self.slots, dtype=torch.int32)

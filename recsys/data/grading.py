@@ -69,9 +69,7 @@ class Grading:
             limit = low + DISLIKED_SHARE_OF_SCALE * (high - low)
             lines.append(f"a rating up to {limit:.3g} is not a like; higher ratings count more")
         if self.full_weight:
-            lines.append(
-                f"a weight of 0 or less is not a like; {self.full_weight:.3g} or more counts in full"
-            )
+            lines.append(f"a weight of 0 or less is not a like; {self.full_weight:.3g} or more counts in full")
         if self.event_types:
             lines.append(", ".join(f"{name} counts {grade:g}" for name, grade in self.event_types.items()))
         return lines

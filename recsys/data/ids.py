@@ -39,9 +39,7 @@ def _whole_numbers(values: pa.Array, where: str) -> pa.Array:
     """pandas turns integers beside a blank into floats. They are safe while a float holds them exactly."""
     numbers = values.to_numpy(zero_copy_only=False)
     blank = np.isnan(numbers)
-    unsafe = ~blank & (
-        (numbers != np.round(numbers)) | (abs(numbers) >= 2 ** (np.finfo(numbers.dtype).nmant + 1))
-    )
+    unsafe = ~blank & ((numbers != np.round(numbers)) | (abs(numbers) >= 2 ** (np.finfo(numbers.dtype).nmant + 1)))
     if unsafe.any():
         raise InputError(
             f"In {where}, the id {numbers[unsafe][0]} is a floating-point number, which may have lost digits.\n"

@@ -25,9 +25,7 @@ def fit_features(
     """The table's features, and why each other column is not one."""
     for name in chosen:
         if name not in table.names:
-            raise InputError(
-                f'{table.name} has no column "{name}" to give a type. {suggest(name, table.names)}'
-            )
+            raise InputError(f'{table.name} has no column "{name}" to give a type. {suggest(name, table.names)}')
     features, unused = [], {}
     for name in sorted(set(table.names) - {key}):
         values = table.column(name)
@@ -40,9 +38,7 @@ def fit_features(
         else:
             unused[name] = "it never varies" if feature.quantiles else "no two rows share a value"
     if len(features) > MAX_FEATURES:
-        raise InputError(
-            f"{table.name} has {len(features)} features; the limit is {MAX_FEATURES}. Drop some."
-        )
+        raise InputError(f"{table.name} has {len(features)} features; the limit is {MAX_FEATURES}. Drop some.")
     return FeatureSet(tuple(features)), unused
 
 

@@ -18,9 +18,7 @@ class EventLog(Tensors):
     grade: Tensor  # [events] from 0 (seen, but not liked) to 1
 
     @classmethod
-    def of(
-        cls, user: Tensor, item: Tensor, time: Tensor | None, grade: Tensor, n_users: int, seed: int
-    ) -> Self:
+    def of(cls, user: Tensor, item: Tensor, time: Tensor | None, grade: Tensor, n_users: int, seed: int) -> Self:
         """From events in any order; with no `time`, from each user's events oldest first."""
         # Events that share a time are a basket. A hash orders them, since the item's id or the file's
         # order would plant a pattern that serving never sees.

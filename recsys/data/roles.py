@@ -27,11 +27,7 @@ SPELLINGS: dict[str, Sequence[Sequence[str]]] = {
     "label": [["label"], ["clicked", "isclick"]],
     "session_id": [["sessionid"], ["session"]],
     "event_id": [["eventid"]],
-    "title": [
-        ["title"],
-        ["name", *(word + end for word in _ITEMS for end in ("title", "name"))],
-        ["description"],
-    ],
+    "title": [["title"], ["name", *(word + end for word in _ITEMS for end in ("title", "name"))], ["description"]],
 }
 EVENT_ROLES = tuple(role for role in SPELLINGS if role != "title")
 
@@ -87,6 +83,4 @@ def event_columns(table: Table, named: Mapping[str, str]) -> dict[str, str]:
 
 
 def _missing(table: Table, role: str, remedy: str) -> InputError:
-    return InputError(
-        f"{table.name} has no {role} column. Its columns are: {', '.join(table.names)}.\n{remedy}"
-    )
+    return InputError(f"{table.name} has no {role} column. Its columns are: {', '.join(table.names)}.\n{remedy}")

@@ -54,9 +54,7 @@ def _by_time(log: EventLog) -> tuple[Clock, list[Window]]:
     # A cut-off is the time of the last known event, so it never falls inside a basket.
     now = latest_time(times)
     before = (torch.searchsorted(times, times[places]) - 1).tolist()
-    cutoffs = sorted(
-        {int(times[place]) for place in before if place >= len(log) // 4 and times[place] < now}
-    )[::-1]
+    cutoffs = sorted({int(times[place]) for place in before if place >= len(log) // 4 and times[place] < now})[::-1]
     clock = Clock(True, now, max((now - min(cutoffs, default=now)) // max(len(cutoffs), 1), 1))
     known = [log.lengths, *(sum_by(log.user, (log.time <= cutoff).long(), log.n_users) for cutoff in cutoffs)]
     return clock, [

@@ -30,9 +30,7 @@ def make_shop(n_users: int = 2000, n_items: int = 600, n_events: int = 40_000, s
     random = np.random.default_rng(seed)
     n_shelves = max(n_items // SHELF_SIZE, 1)
     shelf, style = np.arange(n_items) % n_shelves, random.integers(len(STYLES), size=n_items)
-    kinds = np.array(
-        [(department, product) for department, products in DEPARTMENTS.items() for product in products]
-    )
+    kinds = np.array([(department, product) for department, products in DEPARTMENTS.items() for product in products])
     department, product = kinds[shelf % len(kinds)].T
     item_ids = "P" + pd.Series(np.arange(n_items)).astype(str).str.zfill(len(str(n_items)))
     items = pd.DataFrame(
@@ -59,9 +57,7 @@ def make_shop(n_users: int = 2000, n_items: int = 600, n_events: int = 40_000, s
     user = random.choice(n_users, n_events, p=activity / activity.sum())
     chosen_shelf = favourites[user, (3 * random.random(n_events) ** 1.5).astype(int)]
     # Of two items from the shelf, the user takes the second only if it is in their style.
-    offered = chosen_shelf + n_shelves * (n_items // n_shelves * random.random((2, n_events)) ** 1.5).astype(
-        int
-    )
+    offered = chosen_shelf + n_shelves * (n_items // n_shelves * random.random((2, n_events)) ** 1.5).astype(int)
     item = np.where(style[offered[1]] == taste[user], offered[1], offered[0])
     second = random.integers(DAYS * 86_400, size=n_events)
     follows = np.flatnonzero(random.random(n_events // 2) < 0.4) * 2 + 1

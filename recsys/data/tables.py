@@ -59,11 +59,7 @@ def read_table(source: TableSource, purpose: str) -> Table:
 def _from_frame(frame: pd.DataFrame) -> pa.Table:
     if any(name is not None and name not in frame.columns for name in frame.index.names):
         frame = frame.reset_index()
-    mixed = [
-        name
-        for name, values in frame.select_dtypes(include="object", exclude="str").items()
-        if pd.api.types.infer_dtype(values) == "mixed-integer"
-    ]
+    mixed = [name for name, values in frame.items() if pd.api.types.infer_dtype(values) == "mixed-integer"]
     return pa.Table.from_pandas(frame.astype(dict.fromkeys(mixed, "str")), preserve_index=False)
 
 

@@ -87,9 +87,7 @@ def _from_iso(iso: pa.Array, original: pa.Array, where: str) -> pa.Array:
 
 def _date_order(text: pa.Array, where: str) -> DateOrder:
     parts = pc.extract_regex(text, LOCAL_DATE).drop_null()
-    day_first, month_first = (
-        pc.max(parts.field(at).cast(pa.int8())).as_py() > 12 for at in ("first", "second")
-    )
+    day_first, month_first = (pc.max(parts.field(at).cast(pa.int8())).as_py() > 12 for at in ("first", "second"))
     if day_first == month_first:
         raise InputError(
             f'In {where}, dates such as "{text[0]}" do not settle whether the day or the month comes first.\n'
@@ -110,9 +108,7 @@ def _from_epoch(numbers: NDArray[np.float64], where: str) -> pa.Array:
     per_second = 1000 ** int(np.searchsorted([1e11, 1e14, 1e17], typical))
     times = np.round(np.where(blank, 0, numbers) * (SECOND / per_second))
     if (absurd := abs(times) > 2.5e17).any():
-        raise InputError(
-            f"In {where}, {numbers[absurd][0]:.0f} is not in the unit of the other times. Correct it."
-        )
+        raise InputError(f"In {where}, {numbers[absurd][0]:.0f} is not in the unit of the other times. Correct it.")
     return pa.array(times.astype(np.int64), mask=blank)
 
 

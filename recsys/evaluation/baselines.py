@@ -29,9 +29,7 @@ def baseline_lists(retriever: Retriever, queries: Queries, allowed: Tensor, k: i
             habits = Habits.of(batch.history, retriever.clock)
             scored["own habits"] = [(pair_key(habits.user, habits.item), habits.visits)]
         for name, parts in scored.items():
-            lists.setdefault(name, []).append(
-                _best(parts, popular, batch.history, allowed, retriever.repeats, k)
-            )
+            lists.setdefault(name, []).append(_best(parts, popular, batch.history, allowed, retriever.repeats, k))
     return {name: torch.cat(parts) for name, parts in lists.items()}
 
 
@@ -44,9 +42,7 @@ def _neighbours(audience: Audience, liked: EventLog) -> Scored:
     ].double()
 
 
-def _best(
-    parts: list[Scored], popular: Tensor, history: EventLog, allowed: Tensor, repeats: bool, k: int
-) -> Tensor:
+def _best(parts: list[Scored], popular: Tensor, history: EventLog, allowed: Tensor, repeats: bool, k: int) -> Tensor:
     # Popular items get a small score that also breaks ties. Enough are listed to outlast the seen ones.
     needed = (k + history.lengths).clamp(max=len(popular))
     user, place = spans(torch.zeros_like(needed), needed)

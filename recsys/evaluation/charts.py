@@ -20,10 +20,7 @@ def bars(results: Sequence[Result]) -> str:
 
 def intervals(results: Sequence[Result]) -> str:
     """Our lead over each recommender, with its interval, around a line at zero."""
-    low, high = (
-        min(0, *(result.lead_low for result in results)),
-        max(0, *(result.lead_high for result in results)),
-    )
+    low, high = (min(0, *(result.lead_low for result in results)), max(0, *(result.lead_high for result in results)))
 
     def place(value: float) -> str:
         return f"{0.03 + 0.94 * (value - low) / (high - low or 1):.1%}"

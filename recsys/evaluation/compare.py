@@ -7,29 +7,49 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from recsys.data.tensors import lookup, pair_key, split_key, true_at
+from recsys.data.log import Clock
+from recsys.data.tensors import best_first, lookup, pair_key, split_key, true_at
 from recsys.evaluation import metrics
 from recsys.evaluation.baselines import baseline_lists
 from recsys.evaluation.metrics import Truth
+from recsys.index.exact import exact_search
+from recsys.index.scope import Scope
+from recsys.nn.gather import gather_dot
 from recsys.pipeline.record import EVERYBODY, OURS, RETRIEVAL, Evaluation, Result
 from recsys.pipeline.stages import Pipeline
 from recsys.retrieval.retriever import Queries
+from recsys.retrieval.towers import UserTower
 
 
 @dataclass(frozen=True)
 class Trial:
     """Requests as of some moment, and what their users did next."""
 
-    users: Tensor
     queries: Queries
     truth: Truth
     allowed: Tensor  # [N]
+
+    def __len__(self) -> int:
+        return len(self.queries)
 
 
 def trial_lists(pipeline: Pipeline, trial: Trial, k: int, rerank: bool) -> Tensor:
     """[B, k] items, filled with -1."""
     items = pipeline.lists(trial.queries, pipeline.retriever.offer(trial.allowed), k, rerank).item
     return functional.pad(items, (0, k - items.shape[1]), value=-1)
+
+
+@torch.no_grad()
+def tower_lists(tower: UserTower, vectors: Tensor, trial: Trial, clock: Clock, repeats: bool, k: int) -> Tensor:
+    """[B, k] items by the towers alone: no other source, and no ranker."""
+    scope, order, lists = Scope(trial.allowed, vectors), trial.queries.history.lengths.argsort(stable=True), []
+    for rows in order.split(256):
+        batch = trial.queries.take(rows)
+        users = tower.embed(batch.history, batch.features, vectors, clock)
+        found = exact_search(users, k, scope, None if repeats else batch.history)
+        scores = gather_dot(users, vectors, found.clamp(min=0)).masked_fill(found < 0, -torch.inf)
+        lists.append(found.gather(1, best_first(scores, found, k)))
+    return torch.cat(lists)[order.argsort()]
 
 
 def compare(
@@ -47,9 +67,7 @@ def compare(
         if len(users := true_at(truth.counts > 0)):
             ours = metrics.ndcg(truth.hits(lists[OURS][users], users), truth.counts[users])
             for name, items in lists.items():
-                results.append(
-                    _result(name, segment, items[users], users, truth, ours, surprise, trial.allowed)
-                )
+                results.append(_result(name, segment, items[users], users, truth, ours, surprise, trial.allowed))
     found = metrics.recall(trial.truth.hits(candidates), trial.truth.counts)
     return Evaluation(k, window, candidates.shape[1], float(found.mean()), tuple(results))
 
@@ -70,14 +88,9 @@ def _segments(trial: Trial, audience: Tensor, repeats: bool) -> Iterator[tuple[s
     truth, history = trial.truth, trial.queries.history
     user, item = split_key(truth.keys)
     known_item = (item < len(audience)) & (lookup(audience, item.clamp(max=len(audience) - 1)) > 0)
-    splits = {
-        ("known users", "new users"): lookup(history.lengths, user) > 0,
-        ("known items", "new items"): known_item,
-    }
+    splits = {("known users", "new users"): lookup(history.lengths, user) > 0, ("known items", "new items"): known_item}
     if repeats:
-        splits["repeat items", "first-time items"] = torch.isin(
-            truth.keys, pair_key(history.user, history.item)
-        )
+        splits["repeat items", "first-time items"] = torch.isin(truth.keys, pair_key(history.user, history.item))
     yield EVERYBODY, truth
     for (inside, outside), wanted in splits.items():
         yield inside, truth.where(wanted)
@@ -85,14 +98,7 @@ def _segments(trial: Trial, audience: Tensor, repeats: bool) -> Iterator[tuple[s
 
 
 def _result(
-    name: str,
-    segment: str,
-    items: Tensor,
-    users: Tensor,
-    truth: Truth,
-    ours: Tensor,
-    surprise: Tensor,
-    allowed: Tensor,
+    name: str, segment: str, items: Tensor, users: Tensor, truth: Truth, ours: Tensor, surprise: Tensor, allowed: Tensor
 ) -> Result:
     hits, counts = truth.hits(items, users), truth.counts[users]
     measures = (metrics.ndcg, metrics.recall, metrics.hit_rate, metrics.average_precision)

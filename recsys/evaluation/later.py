@@ -26,9 +26,7 @@ LEAST_SHARED_EVENTS = 3  # a user who repeats may match a shorter history by cha
 def evaluate(engine: Engine, table: Table, request: Request, supplied: Table | None) -> Evaluation:
     """The model holds no event after the window's start, so its histories and signals are as of then."""
     model, schema = engine.model, engine.model.schema
-    columns = event_columns(
-        table, {role: name for role, name in schema.columns.items() if name in table.names}
-    )
+    columns = event_columns(table, {role: name for role, name in schema.columns.items() if name in table.names})
     events = read_events(table, columns, schema.grading, schema.date_order)
     # Liked items that the model never heard of get rows too: they count as missed.
     users, items = IdMap.of(events.user, "string"), model.items.ids.extended(events.item, "string")
@@ -41,26 +39,18 @@ def evaluate(engine: Engine, table: Table, request: Request, supplied: Table | N
     _refuse_training_events(model, table, later, model.log.histories(rows), timed=time is not None)
 
     if not len(active := true_at(Truth.of(later).counts > 0)):
-        raise InputError(
-            f"No event in {table.name} counts as a like: {'; '.join(schema.grading.describe())}."
-        )
+        raise InputError(f"No event in {table.name} counts as a like: {'; '.join(schema.grading.describe())}.")
     ids, device = ids.take(active.numpy()), engine.device
     queries = engine.queries(People(ids, rows[active])).to(device)
-    trial = Trial(
-        rows[active], queries, Truth.of(later.histories(active).to(device)), request.offer.scope.allowed
-    )
+    trial = Trial(queries, Truth.of(later.histories(active).to(device)), request.offer.scope.allowed)
     others = {} if supplied is None else {SUPPLIED: _read_lists(supplied, ids, items, request.k).to(device)}
     window = f"the {len(later):,} events in {table.name}"
     if time is not None:
         window += f", from {format_time(int(time.min()))} to {format_time(int(time.max()))}"
-    return compare(
-        engine.pipeline, trial, model.log.audience(len(model.items)).to(device), request.k, window, others
-    )
+    return compare(engine.pipeline, trial, model.log.audience(len(model.items)).to(device), request.k, window, others)
 
 
-def _refuse_training_events(
-    model: Model, table: Table, later: EventLog, known: EventLog, timed: bool
-) -> None:
+def _refuse_training_events(model: Model, table: Table, later: EventLog, known: EventLog, timed: bool) -> None:
     """`known` holds the same users as `later`."""
     known_pairs, later_pairs = pair_key(known.user, known.item), pair_key(later.user, later.item)
     if timed:
@@ -70,17 +60,13 @@ def _refuse_training_events(
             later.time, known.time[known.time >= now]
         )
         n_old = int(((later.time < now) | at_the_edge).sum())
-        problem = (
-            f"{n_old:,} events from the time that the model was trained on, which ends at {format_time(now)}"
-        )
+        problem = f"{n_old:,} events from the time that the model was trained on, which ends at {format_time(now)}"
     else:
         n_old = _count_known(model, later, known, torch.isin(later_pairs, known_pairs))
         problem = f"{n_old:,} events that the model was trained on"
     if n_old:
         remedy = (
-            "Pass later events only"
-            if timed or not model.schema.timed
-            else f"Pass later events, with their {TIME}"
+            "Pass later events only" if timed or not model.schema.timed else f"Pass later events, with their {TIME}"
         )
         raise RefusedError(
             f"{table.name} holds {problem}.\nThe model would be graded on answers it has seen. {remedy}."
@@ -103,22 +89,17 @@ def _count_known(model: Model, later: EventLog, known: EventLog, repeated: Tenso
 def _read_lists(table: Table, users: pa.Array, items: IdMap, k: int) -> Tensor:
     """[users, k] from someone else's recommendations, by rank, else by score, else in the file's order."""
     user_ids, item_ids = (
-        id_text(table.column(name), table.where(name))
-        for name in (id_column(table, USER), id_column(table, ITEM))
+        id_text(table.column(name), table.where(name)) for name in (id_column(table, USER), id_column(table, ITEM))
     )
     user = IdMap.of(users, "string").rows(user_ids)
     if not (user >= 0).any():
-        raise InputError(
-            f'{table.name} has no list for any user of the events, such as "{users[0]}". Check its ids.'
-        )
+        raise InputError(f'{table.name} has no list for any user of the events, such as "{users[0]}". Check its ids.')
     item = items.extended(item_ids, "string").rows(item_ids)
     order = np.arange(len(table))
     for column, sign in (("score", -1), ("rank", 1)):
         if column in table.names:
             order = order[
-                np.argsort(
-                    sign * strict_numbers(table.column(column), table.where(column))[order], kind="stable"
-                )
+                np.argsort(sign * strict_numbers(table.column(column), table.where(column))[order], kind="stable")
             ]
     user, item = user[order], item[order]
     first = np.sort(np.unique(pair_key(user, item), return_index=True)[1])  # an item counts once per list

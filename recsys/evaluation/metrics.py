@@ -35,6 +35,9 @@ class Truth:
         asked = pair_key(users[:, None], items)
         return lookup(self.keys, torch.searchsorted(self.keys[:-1], asked)) == asked
 
+    def ndcg(self, items: Tensor) -> Tensor:
+        return ndcg(self.hits(items), self.counts)
+
 
 def discounts(k: int, device: torch.device) -> Tensor:
     return 1 / torch.arange(2, k + 2, device=device).log2()

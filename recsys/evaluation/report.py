@@ -39,9 +39,7 @@ def write_report(
         _table([], facts),
         *(_examples(engine, examples) if examples else []),
     ]
-    page = Template(files(__package__).joinpath("report.html").read_text("utf-8")).substitute(
-        body="\n".join(parts)
-    )
+    page = Template(files(__package__).joinpath("report.html").read_text("utf-8")).substitute(body="\n".join(parts))
     try:
         path.write_text(page, "utf-8")
     except OSError as error:
@@ -55,9 +53,7 @@ def _verdict(evaluation: Evaluation) -> Iterator[str]:
         f"{ndcg} is 1 when the items that a user went on to like head their list, and 0 when none is on it. "
         "A lead whose interval crosses the line could be chance.</p>"
     )
-    yield _cards(
-        {ndcg: charts.bars(overall), "Our lead, with its 95% interval": charts.intervals(overall[1:])}
-    )
+    yield _cards({ndcg: charts.bars(overall), "Our lead, with its 95% interval": charts.intervals(overall[1:])})
     header = ["", ndcg, "Recall", "Hit rate", "MAP", "Coverage", "Novelty (bits)", "We are"]
     rows = (
         [
@@ -71,9 +67,7 @@ def _verdict(evaluation: Evaluation) -> Iterator[str]:
     )
     yield _table(header, rows)
     yield f"<p>The {evaluation.n_candidates} candidates held {evaluation.candidate_recall:.1%} of a user's next items.</p>"
-    segments = {
-        name: list(results) for name, results in groupby(evaluation.results, lambda result: result.segment)
-    }
+    segments = {name: list(results) for name, results in groupby(evaluation.results, lambda result: result.segment)}
     del segments[EVERYBODY]
     yield f"<h2>{ndcg} by segment</h2><p>The same lists, judged on only part of what users did next.</p>"
     yield _cards(
@@ -87,11 +81,9 @@ def _verdict(evaluation: Evaluation) -> Iterator[str]:
 def _curves(record: TrainingRecord) -> Iterator[str]:
     cards = {}
     if towers := record.tower_curve:
-        cards["Towers: validation NDCG@100 (higher is better)"] = charts.curve(
-            towers, max(towers), 1, "check"
-        )
+        cards["Towers: validation NDCG@100 (higher is better)"] = charts.curve(towers, max(towers), 1, "check")
     if ranker := record.ranker_curve:
-        cards["Ranker: validation loss (lower is better)"] = charts.curve(ranker, min(ranker), 0, "epoch")
+        cards["Ranker: held-out loss (lower is better)"] = charts.curve(ranker, ranker[-1], 0, "epoch")
     if cards:
         yield "<h2>Learning curves</h2><p>The dot marks the point that was kept.</p>" + _cards(cards)
 
@@ -108,9 +100,7 @@ def _examples(engine: Engine, count: int) -> Iterator[str]:
             entry.get("title") or entry["item_id"]
             for entry in engine.recommend(person, request, titles=True).to_pylist()
         ]
-        yield _table(
-            [f"User {person.ids[0]}: latest items", "Recommended"], zip_longest(history, listed, fillvalue="")
-        )
+        yield _table([f"User {person.ids[0]}: latest items", "Recommended"], zip_longest(history, listed, fillvalue=""))
 
 
 def _cards(cards: dict[str, str]) -> str:

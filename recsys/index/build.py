@@ -22,9 +22,7 @@ def exact_index(vectors: Tensor) -> ItemIndex:
     return ItemIndex(vectors, IndexFacts("exact", len(vectors)), IndexConfig(), np.empty(0, np.uint8))
 
 
-def build_index(
-    vectors: Tensor, in_catalogue: Tensor, users: Tensor, config: IndexConfig, seed: int
-) -> ItemIndex:
+def build_index(vectors: Tensor, in_catalogue: Tensor, users: Tensor, config: IndexConfig, seed: int) -> ItemIndex:
     """`users` are real user vectors, on which an approximate index is tuned. All tensors are on the CPU."""
     import faiss
 

@@ -50,19 +50,13 @@ class ItemIndex:
             usable &= ~torch.isin(pair_key(rows[:, None], items), pair_key(seen.user, seen.item))
         items = items.gather(1, (~usable).byte().argsort(dim=1, stable=True)[:, :k])
         if len(short := true_at(usable.sum(dim=1) < k)):
-            items[short] = exact_search(
-                users[short], k, scope, None if seen is None else seen.histories(short)
-            )
+            items[short] = exact_search(users[short], k, scope, None if seen is None else seen.histories(short))
         return items
 
     def _uses_faiss(self, k: int, scope: Scope) -> bool:
-        if len(scope.items) < NARROW_FILTER * self.facts.n_items or (
-            self.vectors.is_cuda and 2 * k > GPU_LIMIT
-        ):
+        if len(scope.items) < NARROW_FILTER * self.facts.n_items or (self.vectors.is_cuda and 2 * k > GPU_LIMIT):
             return False
-        return self.config.engine == "faiss" or (
-            self.facts.kind == "approximate" and not self.vectors.is_cuda
-        )
+        return self.config.engine == "faiss" or (self.facts.kind == "approximate" and not self.vectors.is_cuda)
 
     def _ask_faiss(self, users: Tensor, k: int, scope: Scope) -> Tensor:
         import faiss
@@ -92,9 +86,7 @@ class ItemIndex:
         import faiss
 
         if not faiss.get_num_gpus():
-            raise InputError(
-                'index.engine = "faiss" on a GPU needs faiss-gpu. Install it, or use --device cpu.'
-            )
+            raise InputError('index.engine = "faiss" on a GPU needs faiss-gpu. Install it, or use --device cpu.')
         index = faiss.index_cpu_to_gpus_list(self.index, gpus=[self.vectors.device.index or 0])
         if self.facts.kind == "approximate":
             index.nprobe = min(self.facts.probes, GPU_LIMIT)

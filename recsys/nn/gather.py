@@ -18,13 +18,7 @@ def plain_gather_dot(users: Tensor, items: Tensor, candidates: Tensor) -> Tensor
 def gather_dot(users: Tensor, items: Tensor, candidates: Tensor) -> Tensor:
     """`plain_gather_dot`, without the [B, C, D] copy where a CPU serves a batch."""
     small = candidates.numel() * users.shape[1] < WORTH_A_SPARSE_CALL
-    if (
-        small
-        or users.is_cuda
-        or users.requires_grad
-        or items.requires_grad
-        or candidates.shape[1] > len(items)
-    ):
+    if small or users.is_cuda or users.requires_grad or items.requires_grad or candidates.shape[1] > len(items):
         return plain_gather_dot(users, items, candidates)
     starts = torch.arange(len(users) + 1) * candidates.shape[1]
     with warnings.catch_warnings(action="ignore"):  # that sparse tensors are in beta

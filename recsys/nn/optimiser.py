@@ -15,9 +15,7 @@ AVERAGED_WEIGHTS_PER_STEP = 1_000_000
 class Optimiser(Generic[Network]):
     """`average` is the network to use: it is smoother than any one step's, so no schedule is needed."""
 
-    def __init__(
-        self, network: Network, learning_rate: float, decay: Mapping[str, float], memory: float
-    ) -> None:
+    def __init__(self, network: Network, learning_rate: float, decay: Mapping[str, float], memory: float) -> None:
         """`decay` is weight decay by the start of a parameter's name. `memory` is the average's span, in steps."""
         self.network, self.learning_rate, self.memory = network, learning_rate, memory
         self.average = deepcopy(network).eval().requires_grad_(False)
@@ -33,9 +31,7 @@ class Optimiser(Generic[Network]):
         if tables:
             self.solvers.append(torch.optim.SparseAdam(tables, betas=(0.9, 0.98)))
         # Averaging reads every weight, so large networks do it less often.
-        self.interval = (
-            1 + sum(weight.numel() for weight in network.parameters()) // AVERAGED_WEIGHTS_PER_STEP
-        )
+        self.interval = 1 + sum(weight.numel() for weight in network.parameters()) // AVERAGED_WEIGHTS_PER_STEP
 
     def step(self, loss: Tensor) -> None:
         loss.backward()

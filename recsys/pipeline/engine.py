@@ -57,9 +57,7 @@ class Engine:
         marks = ("", "+new_user", "+new_item", "+new_user+new_item")
         self.source_names = pa.array([name + mark for mark in marks for name in names])
 
-    def request(
-        self, k: int, rerank: bool, only: pa.Array | None = None, exclude: pa.Array | None = None
-    ) -> Request:
+    def request(self, k: int, rerank: bool, only: pa.Array | None = None, exclude: pa.Array | None = None) -> Request:
         """`only` and `exclude` are item ids as text."""
         if isinstance(k, bool) or not hasattr(k, "__index__") or not 1 <= k <= MAX_K:
             raise InputError(f"k must be a whole number from 1 to {MAX_K:,}, not {k!r}.")
@@ -67,9 +65,7 @@ class Engine:
             return Request(k, rerank, self._whole_catalogue)
         allowed = self.model.items.in_catalogue.clone()
         if only is not None:
-            allowed &= torch.zeros_like(allowed).index_fill_(
-                0, _known(self.model.items.ids, only, "to keep"), True
-            )
+            allowed &= torch.zeros_like(allowed).index_fill_(0, _known(self.model.items.ids, only, "to keep"), True)
         if exclude is not None:
             allowed.index_fill_(0, _known(self.model.items.ids, exclude, "to exclude"), False)
         return Request(k, rerank, self.pipeline.retriever.offer(allowed.to(self.device)))
@@ -93,13 +89,9 @@ class Engine:
 
     def _extended(self, history: EventLog, items: Tensor) -> EventLog:
         """One person's history, then these items, one by one, as of the model's latest event."""
-        times = torch.arange(len(items)) + (
-            self.model.clock.now + 1 if self.model.schema.timed else len(history)
-        )
+        times = torch.arange(len(items)) + (self.model.clock.now + 1 if self.model.schema.timed else len(history))
         item, time = torch.cat([history.item, items]), torch.cat([history.time, times])
-        return EventLog(
-            torch.tensor([0, len(item)]), item, time, torch.cat([history.grade, torch.ones(len(items))])
-        )
+        return EventLog(torch.tensor([0, len(item)]), item, time, torch.cat([history.grade, torch.ones(len(items))]))
 
     def recommend(self, people: People, request: Request, titles: bool = False) -> pa.Table:
         k = min(request.k, len(request.offer.scope.items))
@@ -107,9 +99,7 @@ class Engine:
             queries = self.queries(people).to(self.device)
             lists = self.pipeline.lists(queries, request.offer, k, request.rerank).to(CPU)
         else:
-            lists = Lists(
-                *(torch.empty(0, 1, dtype=kind) for kind in (torch.long, torch.float32, torch.uint8))
-            )
+            lists = Lists(*(torch.empty(0, 1, dtype=kind) for kind in (torch.long, torch.float32, torch.uint8)))
 
         cells, width = true_at(lists.item.flatten() >= 0), lists.item.shape[1]
         item, score, source = (lookup(column.flatten(), cells) for column in lists.leaves())

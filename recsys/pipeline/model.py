@@ -71,5 +71,5 @@ class Model:
         )
         settings = self.config.ranker
         signals = Signals(retriever, state.factors, self.schema.item_features, features, settings.can_history)
-        scorer = ranker and Scorer(ranker.to(device), ItemInputs(state.ranker_row, features, index.vectors))
+        scorer = Scorer(ranker.to(device), ItemInputs(state.ranker_row, features, index.vectors)) if ranker else None
         return Pipeline(retriever, signals, settings.candidates, scorer)

@@ -42,6 +42,4 @@ class CoAction:
 
     def _layers(self, weights: Tensor) -> tuple[Tensor, Tensor]:
         first, second = weights.split([self.hidden * self.inputs, self.hidden * self.outputs], dim=-1)
-        return first.unflatten(-1, (self.hidden, self.inputs)), second.unflatten(
-            -1, (self.hidden, self.outputs)
-        )
+        return first.unflatten(-1, (self.hidden, self.inputs)), second.unflatten(-1, (self.hidden, self.outputs))

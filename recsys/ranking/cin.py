@@ -39,9 +39,7 @@ class CompressedInteractions(nn.Module):
         # From the top down, `form` is [maps of the layer below, (1 + F) ** layers so far]. Factor 0 is a constant 1.
         form = self.readouts[-1][:, None]
         for depth in reversed(range(len(self.mixers))):
-            form = functional.pad(
-                torch.einsum("hij,hr->ijr", self.mixers[depth], form), (0, 0, 1, 0)
-            ).flatten(1)
+            form = functional.pad(torch.einsum("hij,hr->ijr", self.mixers[depth], form), (0, 0, 1, 0)).flatten(1)
             if depth:
                 form = form + functional.pad(self.readouts[depth - 1][:, None], (0, form.shape[1] - 1))
         terms = functional.pad(form, (0, 0, 1, 0)).flatten()
@@ -95,9 +93,7 @@ def _extensions(n_fields: int, size: int, device: torch.device) -> tuple[Tensor,
 
 @cache
 @torch.inference_mode(False)
-def _cells(
-    n_user: int, n_item: int, degree: int, device: torch.device
-) -> tuple[Tensor, list[tuple[int, int]]]:
+def _cells(n_user: int, n_item: int, degree: int, device: torch.device) -> tuple[Tensor, list[tuple[int, int]]]:
     """For each ordered choice of factors, the cell of the coefficient matrices that it adds to."""
     base = 1 + n_user + n_item
     powers = base ** torch.arange(degree - 1, -1, -1)

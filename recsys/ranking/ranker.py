@@ -87,9 +87,7 @@ class RankerShape:
 
 
 class Ranker(nn.Module):
-    def __init__(
-        self, items: FeatureSet, users: FeatureSet, shape: RankerShape, config: RankerConfig
-    ) -> None:
+    def __init__(self, items: FeatureSet, users: FeatureSet, shape: RankerShape, config: RankerConfig) -> None:
         super().__init__()
         self.shape, self.width = shape, config.field_width
         self.can = CoAction(*config.can, config.can_orders)
@@ -106,10 +104,7 @@ class Ranker(nn.Module):
         )
         self.item_project = nn.Parameter(torch.randn(shape.vector_width, VECTOR_FIELDS * self.width) * 0.2)
         self.user_project = nn.Parameter(torch.randn(shape.vector_width, VECTOR_FIELDS * self.width) * 0.2)
-        self.user_scaling, self.pair_scaling = (
-            Standardise(shape.user_signals),
-            Standardise(shape.pair_signals),
-        )
+        self.user_scaling, self.pair_scaling = (Standardise(shape.user_signals), Standardise(shape.pair_signals))
         sizes = Sizes(
             user_fields=len(users.field_starts) + VECTOR_FIELDS + 2,
             item_fields=len(items.field_starts) + VECTOR_FIELDS + 1,
@@ -160,11 +155,7 @@ class Ranker(nn.Module):
         units = _own_and_features(self.tables["can"](items))[:, : self.n_units]
         inputs, weights = units.split([self.can.inputs, self.can.n_weights], dim=2)
         as_history = torch.cat([_own_and_features(own).flatten(1), inputs.flatten(1)], dim=1)
-        return (
-            self.dropout(torch.cat([own, projected], dim=1)) * X("FM", 1.0),
-            as_history,
-            weights.contiguous(),
-        )
+        return (self.dropout(torch.cat([own, projected], dim=1)) * X("FM", 1.0), as_history, weights.contiguous())
 
     def _encode_users(self, requests: Requests, as_history: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
         present = (requests.history >= 0)[:, :, None]
@@ -174,9 +165,7 @@ class Ranker(nn.Module):
         projected = nn.functional.normalize(requests.vectors, dim=1) @ self.user_project
         derived = torch.cat([projected, pooled], dim=1).unflatten(1, (-1, self.width))
         fields = torch.cat([self.tables["user"](requests.features), derived], dim=1)
-        return self.dropout(fields) * X("UM", 1.0), inputs.unflatten(
-            2, (self.n_units, self.can.inputs)
-        ).unbind(2)
+        return self.dropout(fields) * X("UM", 1.0), inputs.unflatten(2, (self.n_units, self.can.inputs)).unbind(2)
 
     @staticmethod
     def _can_scale(present: Tensor) -> Tensor:

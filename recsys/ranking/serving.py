@@ -17,9 +17,7 @@ class Scorer:
         first = torch.zeros(1, dtype=torch.long, device=items.id_row.device)
         n_items = len(items.id_row)
         # Untouched pages cost nothing, so one user's list never pays for a million items.
-        self.parts: ItemParts = self._compute(first).map(
-            lambda part: part.new_empty(n_items, *part.shape[1:])
-        )
+        self.parts: ItemParts = self._compute(first).map(lambda part: part.new_empty(n_items, *part.shape[1:]))
         self.ready = torch.zeros(n_items, dtype=torch.bool, device=first.device)
         self.lock = threading.Lock()
 
@@ -29,9 +27,7 @@ class Scorer:
         if len(missing := true_at(~lookup(self.ready, needed))):
             with self.lock:
                 for rows in lookup(needed, missing).unique().split(4096):
-                    for stored, computed in zip(
-                        self.parts.leaves(), self._compute(rows).leaves(), strict=True
-                    ):
+                    for stored, computed in zip(self.parts.leaves(), self._compute(rows).leaves(), strict=True):
                         stored.index_copy_(0, rows, computed)
                     self.ready[rows] = True
         scores: Tensor = self.ranker(self.folded, requests, self.parts)

@@ -55,13 +55,7 @@ class Signals:
         pair_signals = torch.cat(pair, dim=2).masked_fill_(empty[:, :, None], 0)
         user_signals = self._activity(queries.history, recent, weights, retrieved)
         return Requests(
-            queries.features,
-            retrieved.user_vectors,
-            history,
-            user_signals,
-            candidates.item,
-            scores,
-            pair_signals,
+            queries.features, retrieved.user_vectors, history, user_signals, candidates.item, scores, pair_signals
         )
 
     def _shared_attributes(self, recent: EventLog, weights: Tensor, item: Tensor) -> Tensor:

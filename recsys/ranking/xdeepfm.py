@@ -36,18 +36,14 @@ class XDeepFM(nn.Module):
         super().__init__()
         n_user = sizes.user_fields * sizes.field_width + sizes.user_signals
         self.splits = [n_user, sizes.item_fields * sizes.field_width, sizes.pair_signals]
-        self.cin = (
-            CompressedInteractions(sizes.user_fields, sizes.item_fields, cin_widths) if cin_widths else None
-        )
+        self.cin = CompressedInteractions(sizes.user_fields, sizes.item_fields, cin_widths) if cin_widths else None
         self.first = nn.Linear(sum(self.splits), dnn_widths[0])
         self.deeper = nn.ModuleList(nn.Linear(n_in, n_out) for n_in, n_out in pairwise(dnn_widths))
         # The read-outs start at zero, so training starts from retrieval's order.
         self.readout = nn.Parameter(torch.zeros(dnn_widths[-1]))
         self.linear = nn.Parameter(torch.zeros(sum(self.splits)))
 
-    def reference(
-        self, user_fields: Tensor, user_signals: Tensor, item_fields: Tensor, pair: Tensor
-    ) -> Tensor:
+    def reference(self, user_fields: Tensor, user_signals: Tensor, item_fields: Tensor, pair: Tensor) -> Tensor:
         """[R]: the paper's form, with one row per pair."""
         inputs = torch.cat([user_fields.flatten(1), user_signals, item_fields.flatten(1), pair], dim=1)
         crossed = self.cin(torch.cat([user_fields, item_fields], dim=1)) if self.cin else 0
@@ -73,10 +69,7 @@ class XDeepFM(nn.Module):
         return linear.squeeze(2) + gather_dot(users.crossed, items.crossed, candidates) + self._finish(hidden)
 
     def _first_layer(self, inputs: Tensor, part: int) -> tuple[Tensor, Tensor]:
-        linear, weight = (
-            self.linear.split(self.splits)[part],
-            self.first.weight.split(self.splits, dim=1)[part],
-        )
+        linear, weight = (self.linear.split(self.splits)[part], self.first.weight.split(self.splits, dim=1)[part])
         return inputs @ linear[:, None], functional.linear(inputs, weight)
 
     def _finish(self, hidden: Tensor) -> Tensor:

@@ -7,15 +7,7 @@ import torch
 from torch import Tensor
 
 from recsys.data.log import EventLog
-from recsys.data.tensors import (
-    Tensors,
-    best_in_groups,
-    half_life_weights,
-    lookup,
-    pair_key,
-    split_key,
-    sum_by,
-)
+from recsys.data.tensors import Tensors, best_in_groups, half_life_weights, lookup, pair_key, split_key, sum_by
 from recsys.retrieval.slots import Slots
 from recsys.retrieval.towers import X
 

@@ -58,9 +58,7 @@ class Habits:
         overdue = ((self.last_age + 0.5) / (interval + 0.1)).log() * (self.visits > 1)
         blended = [torch.ones_like(interval), counts[:, 1], counts[:, 2], shares[:, 1], counts[:, 0]]
         spans = [self.visits, self.last_age, self.first_age, interval, skipped]
-        return torch.stack(
-            [*blended, shares[:, 0], shares[:, 2], overdue, *(span.log1p() for span in spans)], dim=1
-        )
+        return torch.stack([*blended, shares[:, 0], shares[:, 2], overdue, *(span.log1p() for span in spans)], dim=1)
 
     def favourites(self, signals: Tensor, allowed: Tensor, count: int) -> Tensor:
         """[B, count]: each user's strongest allowed habits, filled with -1."""

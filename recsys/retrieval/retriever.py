@@ -96,9 +96,7 @@ class Retriever:
 
     def offer(self, allowed: Tensor) -> Offer:
         trending = self.audience.trending
-        return Offer(
-            Scope(allowed, self.index.vectors), trending[true_at(lookup(allowed, trending))[:N_TRENDING]]
-        )
+        return Offer(Scope(allowed, self.index.vectors), trending[true_at(lookup(allowed, trending))[:N_TRENDING]])
 
     def retrieve(self, queries: Queries, offer: Offer, breadth: int, count: int) -> Retrieved:
         """The best `count` of the pool, in order."""
@@ -135,9 +133,7 @@ class Retriever:
         signals = torch.cat(parts, dim=2)
         score = self.blend(signals, history.lengths).masked_fill_(~usable, -torch.inf)
         source = _sources(proposals, slots, history.lengths == 0)
-        return Retrieved(
-            Candidates(proposed.masked_fill_(~usable, -1), source, score, signals), users, habits
-        )
+        return Retrieved(Candidates(proposed.masked_fill_(~usable, -1), source, score, signals), users, habits)
 
 
 def _sources(proposals: list[Tensor], slots: Slots, is_new: Tensor) -> Tensor:

@@ -16,14 +16,10 @@ class Slots:
         self.width = min(n_items, candidates.numel()) + 1
         if n_items > candidates.numel():
             self.column = torch.zeros(n_items + 1, dtype=torch.int32, device=device)
-            self.column[candidates.flatten() + 1] = torch.arange(
-                1, self.width, dtype=torch.int32, device=device
-            )
+            self.column[candidates.flatten() + 1] = torch.arange(1, self.width, dtype=torch.int32, device=device)
             self.column[0] = 0
         small = self.n_slots < 2**15 - 1
-        numbers = torch.arange(
-            1, self.n_slots + 1, dtype=torch.int16 if small else torch.int32, device=device
-        )
+        numbers = torch.arange(1, self.n_slots + 1, dtype=torch.int16 if small else torch.int32, device=device)
         columns = self._columns(candidates).long()
         self.table = numbers.new_zeros(self.n_users, self.width)
         self.table.scatter_reduce_(1, columns, numbers.expand_as(columns), "amax")

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from recsys.data.tensors import true_at
+from recsys.data.tensors import lookup, true_at
 
 IMPOSSIBLE = -1e4
 COLUMN_MULTIPLE = 256  # few distinct shapes, so that the matrix library reuses its kernels
@@ -30,6 +30,11 @@ class NegativeSampler:
             items, correction = self.items[drawn], -self.log_inclusion[drawn]
         padding = COLUMN_MULTIPLE - len(items) % COLUMN_MULTIPLE
         return items, functional.pad(correction, (0, padding), value=IMPOSSIBLE)
+
+    def columns(self, items: Tensor, drawn: Tensor, absent: int) -> Tensor:
+        """Each item's place among the drawn ones, or `absent`."""
+        place = torch.searchsorted(drawn[:-1], items)
+        return place.masked_fill_(lookup(drawn, place) != items, absent)
 
 
 def plain_log_partition(users: Tensor, items: Tensor, correction: Tensor, masked: Tensor) -> Tensor:
@@ -59,5 +64,5 @@ class _LogPartition(torch.autograd.Function):
 
 
 def log_partition(users: Tensor, items: Tensor, correction: Tensor, masked: Tensor) -> Tensor:
-    result: Tensor = _LogPartition.apply(users, items, correction, masked)
+    result: Tensor = _LogPartition.apply(users, items, correction, masked)  # type: ignore[no-untyped-call]
     return result

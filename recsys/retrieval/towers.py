@@ -16,7 +16,7 @@ from recsys.data.tensors import Rows, lookup
 from recsys.nn.layers import Dropout, FieldEmbedding, id_table
 
 X = lambda k, d: type(d)(os.environ.get(k, d))
-HEADS = X("HEADS", 2)
+HEADS = 2
 GAP_LEVELS, GRADE_LEVELS = 12, 4
 START = -1  # the item of the step that opens every history
 
@@ -39,8 +39,8 @@ class Steps(Rows):
 class ItemTower(nn.Module):
     def __init__(self, features: FeatureSet, n_ids: int, config: TowerConfig) -> None:
         super().__init__()
-        self.ids = id_table(n_ids + 1, config.width, X("IDS", 0.02))
-        self.fields = FieldEmbedding(features, config.width, X("FS", 0.05))
+        self.ids = id_table(n_ids + 1, config.width, 0.02)
+        self.fields = FieldEmbedding(features, config.width, 0.05)
         self.id_dropout = config.id_dropout if len(features) else 0.01
 
     def forward(self, id_row: Tensor, features: Features) -> Tensor:
@@ -48,7 +48,7 @@ class ItemTower(nn.Module):
         if self.training:  # so that an item without events lands well on its features alone
             id_row = id_row * (torch.rand(id_row.shape, device=id_row.device) >= self.id_dropout)
         vectors: Tensor = self.ids(id_row) + self.fields(features).sum(dim=1)
-        return functional.normalize(vectors, dim=1) if X("NORM", 1) else vectors
+        return functional.normalize(vectors, dim=1)
 
     @torch.no_grad()
     def embed(self, features: Features, learnt: Tensor) -> Tensor:
@@ -67,7 +67,7 @@ class Block(nn.Module):
         self.query, self.key_value = nn.Linear(width, width), nn.Linear(width, 2 * width)
         self.merge = nn.Linear(width, width)
         self.mix = nn.Sequential(nn.Linear(width, 2 * width), nn.ReLU(), nn.Linear(2 * width, width))
-        self.dropout = Dropout(X("BD", config.dropout))
+        self.dropout = Dropout(config.dropout)
         slopes = torch.linspace(1.5, 0.25, HEADS)[:, None]
         self.distance_bias = nn.Parameter(-slopes * torch.arange(config.history).log1p())
 
@@ -80,9 +80,7 @@ class Block(nn.Module):
         bias = lookup(self.distance_bias.T, (place[-n_wanted:, None] - place).clamp(min=0)).permute(2, 0, 1)
         logits = (query / math.sqrt(query.shape[3])) @ key.transpose(2, 3)  # [B, H, Q, L]
         attention = (logits + bias.to(logits.dtype) + blocked[:, None].to(logits.dtype)).softmax(dim=3)
-        states = states[:, -n_wanted:] + self.dropout(
-            self.merge((attention @ value).transpose(1, 2).flatten(2))
-        )
+        states = states[:, -n_wanted:] + self.dropout(self.merge((attention @ value).transpose(1, 2).flatten(2)))
         mixed: Tensor = states + self.dropout(self.mix(self.mix_norm(states)))
         return mixed
 
@@ -106,8 +104,8 @@ class UserTower(nn.Module):
         blocked = (visible.to(states.dtype) - 1) * 1e4
         for block in self.blocks:
             states = block(states, blocked[:, -profile.shape[1] :] if block is self.blocks[-1] else blocked)
-        out = self.output_norm(states + self.dropout(profile))
-        return functional.normalize(out, dim=2) * X("T", 12.0) if X("NORM", 1) == 2 else out * (X("SC", 1.0))
+        users: Tensor = self.output_norm(states + self.dropout(profile))
+        return users
 
     def embed(self, history: EventLog, features: Features, item_vectors: Tensor, clock: Clock) -> Tensor:
         """[B, D]: one vector per user, as of the end of their history."""

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from recsys.data.tensors import Rows, true_at
+from recsys.evaluation.compare import Trial
 from recsys.pipeline.stages import Pipeline
 from recsys.retrieval.blend import Blend
 from recsys.training.listwise import gains, listwise_loss
-from recsys.evaluation.compare import Trial
 
 MAX_QUERIES = 6000
 PRIOR_STRENGTH = 2.0  # in queries: a tiny log keeps the starting weights
@@ -25,13 +25,11 @@ class _Pools(Rows):
 
 
 def fit_blend(blend: Blend, lessons: Sequence[tuple[Pipeline, Trial]]) -> None:
-    parts = [_pools(pipeline, trial, MAX_QUERIES // len(lessons)) for pipeline, trial in lessons]
-    if not (parts := [part for lesson in parts for part in lesson]):
+    parts = [part for pipeline, trial in lessons for part in _pools(pipeline, trial, MAX_QUERIES // len(lessons))]
+    if not any(len(part.gain) for part in parts):
         return
     pools, prior = _Pools.join(parts), blend.weights.detach().clone()
-    solver = torch.optim.LBFGS(
-        [blend.weights], max_iter=40, line_search_fn="strong_wolfe", tolerance_change=1e-5
-    )
+    solver = torch.optim.LBFGS([blend.weights], max_iter=40, line_search_fn="strong_wolfe", tolerance_change=1e-5)
 
     def loss() -> Tensor:
         solver.zero_grad()
@@ -46,11 +44,9 @@ def fit_blend(blend: Blend, lessons: Sequence[tuple[Pipeline, Trial]]) -> None:
 @torch.no_grad()
 def _pools(pipeline: Pipeline, trial: Trial, limit: int) -> list[_Pools]:
     offer, parts = pipeline.retriever.offer(trial.allowed), []
-    sample = torch.randperm(len(trial.users), device=trial.users.device)[:limit]
+    sample = torch.randperm(len(trial), device=trial.allowed.device)[:limit]
     for rows, queries in pipeline.batches(trial.queries.take(sample)):
         pool = pipeline.retriever.pool(queries, offer, pipeline.n_candidates).candidates
         gain = gains(trial.truth.hits(pool.item, sample[rows]), trial.truth.counts[sample[rows]])
-        parts.append(
-            _Pools(pool.signals, queries.history.lengths, gain, pool.item < 0).take(true_at(gain.any(dim=1)))
-        )
+        parts.append(_Pools(pool.signals, queries.history.lengths, gain, pool.item < 0).take(true_at(gain.any(dim=1))))
     return parts

@@ -10,7 +10,7 @@ from recsys.data.values import format_time
 from recsys.device import CPU
 from recsys.evaluation.compare import compare
 from recsys.pipeline.model import ItemState, Model
-from recsys.pipeline.record import OURS, RERANKED, RETRIEVAL, Evaluation, TrainingRecord
+from recsys.pipeline.record import RERANKED, Evaluation, TrainingRecord
 from recsys.progress import Progress
 from recsys.ranking.factors import item_factors
 from recsys.ranking.ranker import Ranker, RankerShape
@@ -26,16 +26,12 @@ VERDICT_K = 10
 LEAST_RANKER_QUERIES = 100
 
 
-def train_model(
-    data: Dataset, config: Config, device: torch.device, deadline: Deadline, progress: Progress
-) -> Model:
+def train_model(data: Dataset, config: Config, device: torch.device, deadline: Deadline, progress: Progress) -> Model:
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []), torch.enable_grad():
         torch.manual_seed(config.seed)
         rehearsal = Rehearsal(data, config, device)
         rehearsal.run(deadline.share(0.6), progress)
-        ranker, ranker_curve, verdict = None, [], None
-        if rehearsal.scenes:
-            ranker, ranker_curve, verdict = _second_stage(rehearsal, deadline.share(0.7), progress)
+        ranker, ranker_curve, verdict = _second_stage(rehearsal, deadline.share(0.7), progress)
 
     progress.say("Indexing the catalogue")
     log, n_items, trainer = rehearsal.log, len(data.items), rehearsal.towers
@@ -52,36 +48,37 @@ def train_model(
         towers.item.state_dict(),
         towers.user,
         rehearsal.blend.cpu().requires_grad_(False),
-        ranker and ranker.cpu(),
+        ranker.cpu() if ranker else None,
     )
 
 
 def _second_stage(
     rehearsal: Rehearsal, deadline: Deadline, progress: Progress
-) -> tuple[Ranker | None, list[float], Evaluation]:
+) -> tuple[Ranker | None, list[float], Evaluation | None]:
     """Learn from the earlier windows, be judged on the latest, and only then learn from that too."""
+    if not rehearsal.scenes:
+        return None, [], None
     *earlier, latest = rehearsal.scenes
     fit_blend(rehearsal.blend, [(scene.pipeline, scene.trial) for scene in earlier])
     lessons = make_lessons(earlier + rehearsal.cold_scenes, progress)
     if sum(map(len, lessons)) < LEAST_RANKER_QUERIES:
         return None, [], _verdict(rehearsal, None)
 
-    trainer = new_trainer(rehearsal, lessons, rehearsal.config.ranker)
-    curve = trainer.fit(lessons, rehearsal.config.seed, deadline.share(0.8), progress)
+    trainer, held_out = new_trainer(rehearsal, lessons, rehearsal.config.ranker), make_lessons([latest], progress)
+    curve = trainer.fit(lessons, held_out, deadline.share(0.8), progress)
     verdict = _verdict(rehearsal, trainer.ranker)
-    with_ranker, without = verdict.overall[:2]
-    # The earlier windows chose this ranker, so it takes clear evidence from the latest one to overrule them.
-    if min(curve) == curve[0] or without.lead_high < 0:
-        baseline = _verdict(rehearsal, None)
-        lead = {"lead": -without.lead, "lead_low": -without.lead_high, "lead_high": -without.lead_low}
+    reranked, retrieval = verdict.overall[:2]
+    # NDCG is noisy, so a small loss in it counts only if the far steadier held-out loss agrees.
+    if retrieval.lead_high < 0 or (retrieval.lead <= 0 and curve[-1] >= curve[0]):
+        lead, low, high = -retrieval.lead, -retrieval.lead_high, -retrieval.lead_low
+        unused = replace(reranked, recommender=RERANKED, lead=lead, lead_low=low, lead_high=high)
+        verdict = _verdict(rehearsal, None)
         return (
             None,
             curve,
-            replace(
-                baseline, results=(*baseline.results, replace(with_ranker, recommender=RERANKED, **lead))
-            ),
+            replace(verdict, results=(*verdict.overall, unused, *verdict.results[len(verdict.overall) :])),
         )
-    trainer.train(lessons + make_lessons([latest], progress), deadline)
+    trainer.train(lessons + held_out, deadline)
     return trainer.ranker, curve, verdict
 
 
@@ -109,7 +106,7 @@ def _verdict(rehearsal: Rehearsal, ranker: Ranker | None) -> Evaluation:
     scene = rehearsal.scenes[-1]
     clock, pipeline = (
         scene.window.clock,
-        replace(scene.pipeline, scorer=ranker and Scorer(ranker, scene.items)),
+        replace(scene.pipeline, scorer=Scorer(ranker, scene.items) if ranker else None),
     )
     if clock.timed:
         window = f"the events after {format_time(clock.now)}"

@@ -1,14 +1,14 @@
 """Training the ranker on retrieval's own candidates."""
 
 from collections.abc import Iterator, Sequence
-from copy import deepcopy
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from recsys.config import RankerConfig
-from recsys.data.tensors import Rows, scramble, true_at
+from recsys.data.tensors import Rows, true_at
+from recsys.evaluation.compare import Trial
 from recsys.nn.optimiser import Optimiser
 from recsys.pipeline.stages import Pipeline
 from recsys.progress import Progress
@@ -16,15 +16,12 @@ from recsys.ranking.ranker import ItemInputs, Ranker, Requests
 from recsys.retrieval.towers import X
 from recsys.training.budget import Deadline
 from recsys.training.listwise import gains, listwise_loss
-from recsys.evaluation.compare import Trial
 
-VALIDATION_ONE_IN = 7  # users
-PATIENCE = 2  # epochs
+STEP_BUDGET = 700
 
 
 @dataclass(frozen=True)
 class Examples(Rows):
-    user: Tensor
     requests: Requests
     gain: Tensor  # [B, C]
 
@@ -40,7 +37,7 @@ class Lesson:
         return replace(self, examples=self.examples.take(rows))
 
     def __len__(self) -> int:
-        return len(self.examples.user)
+        return len(self.examples.gain)
 
 
 @torch.no_grad()
@@ -50,9 +47,9 @@ def make_examples(pipeline: Pipeline, trial: Trial) -> Examples | None:
     for rows, queries in pipeline.batches(trial.queries):
         retrieved = pipeline.retrieve(queries, offer, 0, pipeline.n_candidates)
         gain = gains(trial.truth.hits(retrieved.candidates.item, rows), trial.truth.counts[rows])
-        examples = Examples(trial.users[rows], pipeline.signals.requests(queries, retrieved), gain)
+        examples = Examples(pipeline.signals.requests(queries, retrieved), gain)
         parts.append(examples.take(true_at(gain.any(dim=1))))
-    return Examples.join(parts) if any(len(part.user) for part in parts) else None
+    return Examples.join(parts) if any(len(part.gain) for part in parts) else None
 
 
 class RankerTrainer:
@@ -62,7 +59,7 @@ class RankerTrainer:
         ranker.user_scaling.fit(sample.user_signals)
         ranker.pair_scaling.fit(sample.pair_signals[sample.candidates >= 0])
         self.batch_size = min(max(sum(map(len, lessons)) // 60, 16), X("BS", 96))
-        decay = {"tables": X("RWT", 1.0), "xdeepfm.cin": X("RWC", 0.1), "": X("RWD", 0.1)}
+        decay = {"tables": X("RWT", 20.0), "xdeepfm.cin": X("RWC", 0.1), "": X("RWD", 1.0)}
         self.optimiser = Optimiser(ranker, config.learning_rate, decay, X("RMEM", 150))
         self.config = config
 
@@ -71,23 +68,20 @@ class RankerTrainer:
         return self.optimiser.average
 
     def fit(
-        self, lessons: Sequence[Lesson], seed: int, deadline: Deadline, progress: Progress
+        self, lessons: Sequence[Lesson], held_out: Sequence[Lesson], deadline: Deadline, progress: Progress
     ) -> list[float]:
-        """Train until the loss of some users set aside stops falling. Returns that loss, from before training."""
-        aside = [scramble(lesson.examples.user, seed) % VALIDATION_ONE_IN == 0 for lesson in lessons]
-        training = [lesson.take(true_at(~mask)) for lesson, mask in zip(lessons, aside, strict=True)]
-        validation = [lesson.take(true_at(mask)) for lesson, mask in zip(lessons, aside, strict=True)]
-        curve, best = [self.validate(validation)], deepcopy(self.optimiser)
-        with progress.task("Training the ranker (may stop early)", self.config.max_epochs) as advance:
-            for _ in range(self.config.max_epochs):
-                self.train(training, deadline)
-                curve.append(self.validate(validation))
+        """Returns the held-out loss before training and after each epoch. It steers nothing.
+
+        Strong weight decay makes the loss level off instead of turning up, so no examples are spent on stopping.
+        """
+        steps_per_epoch = sum(map(len, lessons)) / self.batch_size
+        epochs = min(max(round(STEP_BUDGET / steps_per_epoch), 2), self.config.max_epochs)
+        curve = [self.loss(held_out)]
+        with progress.task("Training the ranker", epochs) as advance:
+            while len(curve) <= epochs and not deadline.passed:
+                self.train(lessons, deadline)
+                curve.append(self.loss(held_out))
                 advance(1)
-                if curve[-1] < min(curve[:-1]):
-                    best = deepcopy(self.optimiser)
-                if len(curve) - 1 - curve.index(min(curve)) >= PATIENCE or deadline.passed:
-                    break
-        self.optimiser = best
         return curve
 
     def train(self, lessons: Sequence[Lesson], deadline: Deadline) -> None:
@@ -98,21 +92,19 @@ class RankerTrainer:
             self.optimiser.step(_loss(self.optimiser.network.train(), batch) / self.batch_size)
 
     @torch.no_grad()
-    def validate(self, lessons: Sequence[Lesson]) -> float:
+    def loss(self, lessons: Sequence[Lesson]) -> float:
         total = sum(float(_loss(self.ranker, batch)) for batch in self._batches(lessons, 256))
         return total / max(sum(float(lesson.examples.gain.sum()) for lesson in lessons), 1e-9)
 
     @staticmethod
     def _batches(lessons: Sequence[Lesson], size: int) -> Iterator[Lesson]:
-        batches = [
-            (lesson, rows) for lesson in lessons if len(lesson) for rows in _shuffled(lesson).split(size)
-        ]
+        batches = [(lesson, rows) for lesson in lessons if len(lesson) for rows in _shuffled(lesson).split(size)]
         for at in torch.randperm(len(batches)).tolist():
             yield batches[at][0].take(batches[at][1])
 
 
 def _shuffled(lesson: Lesson) -> Tensor:
-    return torch.randperm(len(lesson), device=lesson.examples.user.device)
+    return torch.randperm(len(lesson), device=lesson.examples.gain.device)
 
 
 def _loss(ranker: Ranker, batch: Lesson) -> Tensor:

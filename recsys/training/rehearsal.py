@@ -8,7 +8,7 @@ from torch import Tensor
 
 from recsys.config import Config
 from recsys.data.dataset import Dataset
-from recsys.data.log import Clock, EventLog
+from recsys.data.log import EventLog
 from recsys.data.splits import Window, plan_windows
 from recsys.data.tensors import lookup, scramble
 from recsys.evaluation.compare import Trial
@@ -20,7 +20,6 @@ from recsys.ranking.ranker import ItemInputs
 from recsys.ranking.signals import Signals
 from recsys.retrieval.blend import Blend
 from recsys.retrieval.retriever import Audience, Retriever
-from recsys.retrieval.towers import X
 from recsys.training.budget import Deadline
 from recsys.training.towers import TowerTrainer
 from recsys.training.trials import Replay
@@ -28,8 +27,8 @@ from recsys.training.trials import Replay
 MAX_QUERIES = 25_000  # per window
 MAX_SEARCHED_PAIRS = 5_000_000_000  # per window, as windows search exactly
 TOWER_VALIDATION_SHARE = 8  # the towers are checked often, so on this many times fewer users
-CATCH_UP_SHARE = 0.6  # of the towers' first training, over all windows
-FINAL_SHARE = 0.25
+CATCH_UP_SHARE = 1.0  # of the towers' first training, over all windows
+FINAL_SHARE = 0.35
 COLD_WINDOWS = 2
 HIDDEN_ONE_IN = 5  # items
 LEAST_EVENTS_FOR_AN_ID = 20  # in the ranker, whose id tables overfit quickly
@@ -52,11 +51,9 @@ class Rehearsal:
         self.towers = TowerTrainer(data, config.tower, device)
         self.blend = Blend(data.schema.repeats).to(device)
         in_catalogue = data.items.in_catalogue.to(device)
-        self.replay = Replay(
-            self.log, self.towers.user_features, in_catalogue, data.schema.repeats, config.seed
-        )
+        self.replay = Replay(self.log, self.towers.user_features, in_catalogue, data.schema.repeats, config.seed)
         self.limit = min(MAX_QUERIES, MAX_SEARCHED_PAIRS // len(data.items))
-        self.windows = [window for window in self.windows if len(self.replay.trial(window, 1).users)]
+        self.windows = [window for window in self.windows if self.replay.trial(window, 1)]
         if len(self.windows) < 2:  # one to learn from and one to judge by, or else none
             self.windows = []
         # Counted before the first window: an id's having a row must not hint at the labels.
@@ -74,9 +71,7 @@ class Rehearsal:
             return
         first = self.windows[0]
         trial = self.replay.trial(first, self.limit // TOWER_VALIDATION_SHARE + 1)
-        self.tower_curve = self.towers.fit(
-            first.known(self.log), first.clock, trial, deadline.share(0.5), progress
-        )
+        self.tower_curve = self.towers.fit(first.known(self.log), first.clock, trial, deadline.share(0.5), progress)
         with progress.task("Replaying the latest windows", len(self.windows) + 1) as advance:
             for to_come, window in zip(range(len(self.windows) - 1, -1, -1), self.windows, strict=True):
                 known = window.known(self.log)
@@ -95,7 +90,7 @@ class Rehearsal:
         hidden = self.replay.in_catalogue & (scramble(rows, self.config.seed + salt) % HIDDEN_ONE_IN == 0)
         trial = self.replay.lesson(window, self.limit // 4 + 1, hidden)
         known = known.keep(~lookup(hidden, known.item))
-        return [self._scene(window, known, trial, hidden)] if len(trial.users) and len(known) else []
+        return [self._scene(window, known, trial, hidden)] if trial and known else []
 
     def _scene(self, window: Window, known: EventLog, trial: Trial, hidden: Tensor | None = None) -> Scene:
         schema, features, settings = self.data.schema, self.towers.item_features, self.config.ranker
@@ -106,8 +101,5 @@ class Rehearsal:
         signals = Signals(retriever, factors, schema.item_features, features, settings.can_history)
         rows = self.ranker_row if hidden is None else self.ranker_row * ~hidden
         return Scene(
-            window,
-            Pipeline(retriever, signals, settings.candidates),
-            ItemInputs(rows, features, vectors),
-            trial,
+            window, Pipeline(retriever, signals, settings.candidates), ItemInputs(rows, features, vectors), trial
         )

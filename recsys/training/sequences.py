@@ -1,4 +1,4 @@
-"""The towers' training batches: histories packed end to end, with a target after every step."""
+"""The towers' training batches: histories packed end to end, with targets after every step."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,11 +7,12 @@ import torch
 from torch import Tensor
 
 from recsys.data.log import Clock, EventLog
+from recsys.data.splits import MAX_EVENTS_AHEAD
 from recsys.data.tensors import lookup, spans, true_at
-from recsys.retrieval.towers import START, Steps, X
+from recsys.retrieval.towers import START, Steps
 
-LATER_TARGETS = X("LT", 3)
-NEXT_SHARE = X("NS", 0.5)
+LATER_TARGETS = 3
+FRESH_ROW_ODDS = 8  # in less than an epoch, how much likelier a row with a fresh event is to be chosen
 
 
 @dataclass(frozen=True)
@@ -24,15 +25,15 @@ class SequenceBatch:
 
 
 class Sequences:
-    """Step e reads event e - 1 and predicts event e, and a sample of what follows the current basket."""
+    """Step e reads event e - 1. It predicts event e, and a sample of what follows the current basket."""
 
-    def __init__(self, log: EventLog, clock: Clock, length: int) -> None:
-        self.log, self.length = log, length
+    def __init__(self, log: EventLog, clock: Clock, shape: tuple[int, int], taught: Tensor) -> None:
+        """`shape` is a batch's rows and steps. Events past each user's first `taught` are fresh, and count double."""
+        self.log, self.shape = log, shape
+        self.n_batches = -(-len(log) // (shape[0] * shape[1]))
         opens_history = log.steps_back.roll(1) == 0
         before = Steps.of(log, clock).map(lambda values: values.roll(1))
-        self.steps = Steps(
-            before.item.masked_fill(opens_history, START), before.kind.masked_fill(opens_history, 0)
-        )
+        self.steps = Steps(before.item.masked_fill(opens_history, START), before.kind.masked_fill(opens_history, 0))
 
         event = torch.arange(len(log), device=log.item.device)
         end = event + log.steps_back + 1
@@ -40,37 +41,33 @@ class Sequences:
         coming = torch.searchsorted(bounds, event)
         # In a user's last basket there is no later one to predict, so the rest of that basket serves.
         self.later = torch.where(bounds[coming] < end, bounds[coming], event)
-        reach = (bounds[coming + 1] - self.later).clamp(min=X("REACH", 5))
-        self.reach = torch.minimum(reach, end - self.later)
-        self.recency = 1 + X("REC", 0.0) * torch.exp2(-clock.ages(log) / X("RH", 2.0))
-        self.recency /= self.recency.mean()
+        self.reach = torch.minimum((bounds[coming + 1] - self.later).clamp(min=MAX_EVENTS_AHEAD), end - self.later)
 
-    def batches(self, rows_per_batch: int) -> Iterator[SequenceBatch]:
-        while True:
-            yield from self._epoch(rows_per_batch)
+        self.fresh = log.steps_back < lookup(log.lengths - taught, log.user)
+        self.worth = log.grade * (1 + self.fresh) / (1 + self.fresh.float().mean())
+        # The further ahead a list must hold, the less the very next event matters.
+        next_share = 0.4 + 0.4 / (MAX_EVENTS_AHEAD if clock.timed else clock.horizon)
+        self.shares = log.grade.new_tensor([next_share] + [(1 - next_share) / LATER_TARGETS] * LATER_TARGETS)
 
-    def _epoch(self, rows_per_batch: int) -> Iterator[SequenceBatch]:
-        log, device = self.log, self.log.item.device
+    def batches(self, count: int) -> Iterator[SequenceBatch]:
+        for done in range(0, count, self.n_batches):
+            yield from self._epoch(min(count - done, self.n_batches))
+
+    def _epoch(self, count: int) -> Iterator[SequenceBatch]:
+        log, (n_rows, length), device = self.log, self.shape, self.log.item.device
         users = torch.randperm(log.n_users, device=device)
         stream = spans(log.offsets[users], log.lengths[users])[1]
         # The stream wraps round to fill its last batch. Its random start moves the cuts in long histories.
-        n_batches = self.n_batches(rows_per_batch)
-        place = torch.arange(n_batches * rows_per_batch * self.length, device=device)
-        rows = stream[(place + torch.randint(len(log), (), device=device)) % len(log)].view(-1, self.length)
-        for chosen in torch.randperm(len(rows), device=device).split(rows_per_batch):
-            yield self._batch(rows[chosen])
-
-    def n_batches(self, rows_per_batch: int) -> int:
-        return -(-len(self.log) // (rows_per_batch * self.length))
+        place = torch.arange(self.n_batches * n_rows * length, device=device)
+        rows = lookup(stream, (place + torch.randint(len(log), (), device=device)) % len(log)).view(-1, length)
+        odds = 1 + (FRESH_ROW_ODDS - 1) * lookup(self.fresh, rows).any(dim=1)
+        chosen = (torch.rand(len(rows), device=device).log() / odds).topk(count * n_rows).indices
+        for batch in chosen[torch.randperm(len(chosen), device=device)].split(n_rows):
+            yield self._batch(rows[batch])
 
     def _batch(self, event: Tensor) -> SequenceBatch:
         draws = torch.rand(*event.shape, LATER_TARGETS, device=event.device)
         later = lookup(self.later, event)[..., None] + (draws * lookup(self.reach, event)[..., None]).long()
         target = torch.cat([event[..., None], later], dim=2)
-        shares = draws.new_tensor([NEXT_SHARE] + [(1 - NEXT_SHARE) / LATER_TARGETS] * LATER_TARGETS)
-        return SequenceBatch(
-            lookup(self.log.user, event),
-            self.steps.map(lambda values: lookup(values, event)),
-            lookup(self.log.item, target),
-            lookup(self.log.grade, target) * lookup(self.recency, target) * shares,
-        )
+        steps, weights = self.steps.map(lambda values: lookup(values, event)), lookup(self.worth, target) * self.shares
+        return SequenceBatch(lookup(self.log.user, event), steps, lookup(self.log.item, target), weights)

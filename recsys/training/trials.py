@@ -9,9 +9,11 @@ from recsys.data.features import Features
 from recsys.data.log import EventLog
 from recsys.data.splits import Window
 from recsys.data.tensors import lookup, pair_key, scramble, true_at
-from recsys.evaluation.metrics import Truth
 from recsys.evaluation.compare import Trial
+from recsys.evaluation.metrics import Truth
 from recsys.retrieval.retriever import Queries
+
+STRANGER_ONE_IN = 32
 
 
 @dataclass(frozen=True)
@@ -25,34 +27,23 @@ class Replay:
     def trial(self, window: Window, limit: int, only: Tensor | None = None) -> Trial:
         """Up to `limit` users who were active in the window. `only` are items to rank as if they were new."""
         users = window.users()
-        return self._trial(users, window.start[users], window.start[users], window.stop[users], limit, only)
+        return self._trial(window, users, window.start[users], limit, only)
 
     def lesson(self, window: Window, limit: int, only: Tensor | None = None) -> Trial:
-        """A trial to learn from. It adds users without their history, and users part-way through the window."""
+        """A trial to learn from: a few users come again without their history, as new users would."""
         users = window.users()
-        start, stop = window.start[users], window.stop[users]
-        strangers = true_at(scramble(users, self.seed + 1) % 32 == 0)
-        parts = [
-            (users, start, start, stop),
-            (users[strangers], 0 * start[strangers], start[strangers], stop[strangers]),
-        ]
-        return self._trial(*(torch.cat(column) for column in zip(*parts, strict=True)), limit, only)
+        strangers = users[scramble(users, self.seed + 1) % STRANGER_ONE_IN == 0]
+        known = torch.cat([window.start[users], torch.zeros_like(strangers)])
+        return self._trial(window, torch.cat([users, strangers]), known, limit, only)
 
-    def _trial(
-        self, users: Tensor, known: Tensor, start: Tensor, stop: Tensor, limit: int, only: Tensor | None
-    ) -> Trial:
+    def _trial(self, window: Window, users: Tensor, known: Tensor, limit: int, only: Tensor | None) -> Trial:
         allowed = self.in_catalogue if only is None else only
-        later = self.log.histories(users, start, stop)
+        later = self.log.histories(users, window.start[users], window.stop[users])
         later = later.keep((later.grade > 0) & lookup(allowed, later.item))
         active = true_at(later.lengths > 0)
-        chosen = (
-            active[scramble(pair_key(users, stop)[active], self.seed).argsort(stable=True)[:limit]]
-            .sort()
-            .values
-        )
-        users = users[chosen]
-        history = self.log.histories(users, stop=known[chosen])
+        chosen = active[scramble(pair_key(users, known)[active], self.seed).argsort(stable=True)[:limit]].sort().values
+        history = self.log.histories(users[chosen], stop=known[chosen])
         if only is not None:
             history = history.keep(~lookup(only, history.item))
-        truth = Truth.of(later.histories(chosen))
-        return Trial(users, Queries(history, self.user_features.take(users)), truth, allowed)
+        queries = Queries(history, self.user_features.take(users[chosen]))
+        return Trial(queries, Truth.of(later.histories(chosen)), allowed)

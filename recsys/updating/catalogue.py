@@ -9,8 +9,8 @@ from torch.nn import functional
 
 from recsys.config import Config
 from recsys.data.dataset import Dataset
-from recsys.data.entities import Items, KeyedTable, Users
-from recsys.data.log import Clock, EventLog
+from recsys.data.entities import Items, KeyedTable
+from recsys.data.log import Clock
 from recsys.data.tensors import scramble, true_at
 from recsys.errors import RefusedError
 from recsys.index.build import build_index
@@ -41,9 +41,7 @@ def replace_catalogue(model: Model, table: KeyedTable, force: bool) -> tuple[Mod
         )
     state, n_new = model.state, len(items) - len(model.items)
     if n_new:
-        learnt, ranker_row = (
-            functional.pad(column, (0, n_new)) for column in (state.learnt, state.ranker_row)
-        )
+        learnt, ranker_row = (functional.pad(column, (0, n_new)) for column in (state.learnt, state.ranker_row))
         audience = Audience.of(model.log, model.clock, len(items))
         state = ItemState(learnt, ranker_row, functional.pad(state.factors, (0, 0, 0, n_new)), audience)
     return replace(model, data=replace(model.data, items=items), state=state), change
@@ -51,13 +49,9 @@ def replace_catalogue(model: Model, table: KeyedTable, force: bool) -> tuple[Mod
 
 def reindex(model: Model, device: torch.device) -> Model:
     with torch.random.fork_rng(devices=[]):
-        tower = ItemTower(
-            model.schema.item_features, len(model.item_tower["ids.weight"]) - 1, model.config.tower
-        )
+        tower = ItemTower(model.schema.item_features, len(model.item_tower["ids.weight"]) - 1, model.config.tower)
     tower.load_state_dict(model.item_tower)
-    vectors = (
-        tower.eval().to(device).embed(model.items.features.to(device), model.state.learnt.to(device)).cpu()
-    )
+    vectors = tower.eval().to(device).embed(model.items.features.to(device), model.state.learnt.to(device)).cpu()
     index = index_items(vectors, model.data, model.clock, model.user_tower, model.config)
     return replace(model, index=index)
 

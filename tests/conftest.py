@@ -1,0 +1,65 @@
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+import recsys
+from recsys.data.synthetic import make_shop
+
+TINY = {
+    "tower": {"width": 16, "layers": 1, "history": 12, "max_epochs": 6},
+    "ranker": {"candidates": 30, "dnn": [16, 8], "max_epochs": 4},
+}
+TINY_TOML = """
+tower = {width = 16, layers = 1, history = 12, max_epochs = 6}
+ranker = {candidates = 30, dnn = [16, 8], max_epochs = 4}
+"""
+
+
+def train(events, items=None, users=None, config=None, **options):
+    return recsys.train(events, items, users, config={**TINY, **(config or {})}, verbose=False, **options)
+
+
+def run(*words, cwd, code=0):
+    done = subprocess.run([sys.executable, "-m", "recsys", *map(str, words)], cwd=cwd, capture_output=True, text=True)
+    assert done.returncode == code, done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+@pytest.fixture(scope="session")
+def shop():
+    return make_shop(n_users=400, n_items=150, n_events=7000)
+
+
+@pytest.fixture(scope="session")
+def saved(shop, tmp_path_factory):
+    """A folder with the shop's files and a model of them. Tests that change it work on a copy."""
+    folder = tmp_path_factory.mktemp("shop")
+    for name in ("events", "items", "users"):
+        getattr(shop, name).to_parquet(folder / f"{name}.parquet")
+    recommender = train(shop.events, shop.items, shop.users)
+    assert recommender.model.ranker, "the tests must exercise both stages"
+    recommender.save(folder / "model")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def recommender(saved):
+    return recsys.load(saved / "model")
+
+
+@pytest.fixture(scope="session")
+def habitual_events(shop):
+    """The shop's events, with some of them bought again every few weeks."""
+    staples = shop.events.sample(frac=0.25, random_state=0)
+    again = pd.concat(
+        staples.assign(timestamp=staples.timestamp + pd.Timedelta(days=days)) for days in (15, 31, 44, 60)
+    )
+    return pd.concat([shop.events, again[again.timestamp < shop.events.timestamp.max()]], ignore_index=True)
+
+
+@pytest.fixture(scope="session")
+def habitual(habitual_events):
+    return train(habitual_events)

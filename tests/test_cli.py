@@ -1,0 +1,138 @@
+"""The commands, as real processes."""
+
+import io
+import json
+import shutil
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+from conftest import TINY_TOML, run
+
+import recsys
+from recsys.api import inputs
+from recsys.batch import output, score
+from recsys.progress import SILENT
+
+
+@pytest.fixture
+def work(saved, tmp_path):
+    return shutil.copytree(saved, tmp_path / "work")
+
+
+def test_help_does_not_import_torch():
+    script = "import sys, recsys.cli.main; assert not {'torch', 'pandas', 'faiss'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_from_csv_files_to_a_report(shop, tmp_path):
+    late = shop.events.timestamp > shop.events.timestamp.quantile(0.9)
+    events = shop.events.rename(columns={"user_id": "who", "item_id": "movieId"})
+    events[~late].to_csv(tmp_path / "events.csv", index=False)
+    events[late].to_csv(tmp_path / "later.csv", index=False)
+    shop.items.assign(title="=\x1b[2J" + shop.items.title).to_csv(tmp_path / "items.csv", index=False)
+    (tmp_path / "recsys.toml").write_text(TINY_TOML)
+    trained = run(
+        "train",
+        "events.csv",
+        "--items",
+        "items.csv",
+        "--config",
+        "recsys.toml",
+        "--column",
+        "user_id=who",
+        cwd=tmp_path,
+    )
+    assert not trained.stdout
+    assert all(
+        words in trained.stderr for words in ("price (number)", "recall@200", "Verdict", "recsys recommend --user")
+    )
+
+    table = run("recommend", "--user", "1", cwd=tmp_path).stdout
+    assert len(table.splitlines()) == 11 and "title" in table and "\x1b" not in table
+    sheet = pd.read_csv(io.StringIO(run("recommend", "--history", "P001,P002", "--format", "csv", cwd=tmp_path).stdout))
+    assert sheet.title.str.startswith("'=").all()
+    assert "current" in run("info", cwd=tmp_path).stdout
+    judged = json.loads(run("evaluate", "later.csv", "--format", "json", "--report", "r.html", cwd=tmp_path).stdout)
+    assert f"{judged[0]['ndcg']:.4f}" in (tmp_path / "r.html").read_text()
+
+
+def test_every_interface_gives_the_same_list(work, recommender):
+    wanted = recommender.recommend(7, k=5)
+    listed = pd.DataFrame(json.loads(run("recommend", "--user", 7, "-k", 5, "--format", "json", cwd=work).stdout))
+    pd.testing.assert_frame_equal(listed[wanted.columns], wanted, check_dtype=False, atol=1e-4)
+    readers = {
+        "out": pd.read_parquet,
+        "out.parquet": pd.read_parquet,
+        "out.csv": pd.read_csv,
+        "out.jsonl": lambda path: pd.read_json(path, lines=True),
+    }
+    for name, read in readers.items():
+        run("score", "--output", name, "-k", 5, cwd=work)
+        rows = read(work / name)
+        assert len(rows) == 400 * 5
+        pd.testing.assert_frame_equal(
+            rows[rows.user_id == 7].reset_index(drop=True), wanted, check_dtype=False, atol=1e-4
+        )
+        output.check_output(work / name, [])  # the next run may replace it
+
+
+def test_a_new_run_replaces_the_old_one_whole(recommender, tmp_path, monkeypatch):
+    monkeypatch.setattr(output, "ROWS_PER_PART", 1000)
+    monkeypatch.setitem(score.ROWS_AT_ONCE, "cpu", 500)
+    request, out = recommender.request(10, True, None, None), tmp_path / "out"
+    score.score(recommender, inputs.everybody(recommender.model), request, out, SILENT)
+    assert len(list(out.glob("part-*"))) == 4 and pd.read_parquet(out).user_id.nunique() == 400
+
+    def broken():
+        yield recommender.engine.recommend(inputs.people(recommender.model, [1]), request)
+        raise OSError(28, "No space left on device")
+
+    with pytest.raises(recsys.RetryableError):
+        output.write_output(out, broken(), dict)
+    assert len(pd.read_parquet(out)) == 4000
+    score.score(recommender, inputs.people(recommender.model, []), request, out, SILENT)
+    assert pd.read_parquet(out).empty and json.loads((out / "_SUCCESS").read_text())["users"] == 0
+
+
+def test_score_takes_users_and_filters_from_files(work):
+    (work / "ask.csv").write_text("user_id\n3\nstranger\n3\n")
+    (work / "only.csv").write_text("item_id\nP148\nP149\nghost\n")
+    done = run("score", "--users", "ask.csv", "--only-items", "only.csv", "--output", "out.parquet", cwd=work)
+    rows = pd.read_parquet(work / "out.parquet")
+    assert rows.user_id.tolist() == ["3", "3", "stranger", "stranger"] and set(rows.item_id) == {"P148", "P149"}
+    assert "1 of the 3 items" in done.stderr and "1 of the users" in done.stderr
+
+
+def test_build_index_says_what_changed(work, shop):
+    shop.items.head(140).to_csv(work / "new.csv", index=False)
+    assert "0 added, 0 changed, 10 removed" in run("build-index", "--items", "new.csv", cwd=work).stdout
+    assert int(recsys.load(work / "model").model.items.in_catalogue.sum()) == 140
+
+
+@pytest.mark.parametrize(
+    ("words", "code", "message"),
+    [
+        ("train absent.csv", 2, "no file absent.csv"),
+        ("train items.parquet", 2, "no user_id column"),
+        ("train events.parquet --time-limit soon", 2, "like 90s"),
+        ("recommend --user 1 --model absent", 2, "recsys train"),
+        ("score --output events.parquet", 3, "did not write"),
+        ("score --output model/out", 3, "would overwrite"),
+        ("score --output .", 3, "would overwrite"),
+        ("demo --model model", 3, "real model"),
+    ],
+)
+def test_a_mistake_gets_one_message_and_changes_nothing(work, words, code, message):
+    def contents():
+        return {path: path.read_bytes() for path in work.rglob("*") if path.is_file()}
+
+    before = contents()
+    assert message in run(*words.split(), cwd=work, code=code).stderr
+    assert contents() == before
+
+
+def test_the_demo(tmp_path):
+    done = run("demo", cwd=tmp_path)
+    assert "synthetic" in done.stderr and "Worth deploying" in done.stderr and len(done.stdout.splitlines()) == 11
