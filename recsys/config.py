@@ -63,7 +63,7 @@ class RankerConfig:
     can_orders: int = _within(2, 0, 5)
     can_history: int = _within(12, 1, 1024)
     learning_rate: float = _within(0.003, 1e-6, 1)
-    max_epochs: int = _within(12, 1, 10_000)
+    max_epochs: int = _within(20, 1, 10_000)
 
     def __post_init__(self) -> None:
         if len(self.cin) > MAX_CIN_LAYERS or not self.dnn:

@@ -103,4 +103,4 @@ def test_habits_count_an_item_once_per_basket():
 def test_trends_follow_recent_users_and_not_one_bot():
     old, recent = [(user, 0, 0) for user in range(9)], [(user, 1, 99) for user in range(3)]
     log = log_of(*old, *recent, *((9, 2, time) for time in range(100)))
-    assert Audience.of(log, Clock(True, now=100, horizon=10), 4).trending.tolist() == [1, 2, 0, 3]
+    assert Audience.of(log, Clock(True, now=100, horizon=10), 4, True).trending.tolist() == [1, 2, 0, 3]

@@ -50,6 +50,8 @@ def what_was_learnt(model: Model) -> Iterator[Line]:
     yield "retrieval", f"two towers ({tower.width} wide, over the last {tower.history} events), {sources}"
     yield "index", describe_index(model.index.facts)
     parts = "xDeepFM + CAN" if ranker.can_orders else "xDeepFM"
+    if not model.record.fields_helped:
+        parts += " (on its signals alone, as the fields, the CIN and CAN did not help)"
     reason = "re-ranking did not help" if model.record.ranker_curve else "the log is too small to learn one"
     yield ("ranker", f"{parts} over the best {ranker.candidates} candidates" if model.ranker else f"none: {reason}")
 

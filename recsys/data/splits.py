@@ -9,6 +9,7 @@ from torch import Tensor
 
 from recsys.data.log import Clock, EventLog, latest_time
 from recsys.data.tensors import sum_by, true_at
+from recsys.data.values import DAY
 
 WINDOW_SHARE = 0.05  # of the events, in a log with timestamps
 MAX_WINDOWS = 6
@@ -50,11 +51,14 @@ def plan_windows(log: EventLog, timed: bool) -> tuple[Clock, list[Window]]:
 def _by_time(log: EventLog) -> tuple[Clock, list[Window]]:
     """One cut-off for everybody, as in production. Newest first."""
     times = log.time.sort().values
-    places = [int(len(log) * (1 - WINDOW_SHARE * step)) for step in range(1, MAX_WINDOWS + 1)]
-    # A cut-off is the time of the last known event, so it never falls inside a basket.
-    now = latest_time(times)
+    now, places = latest_time(times), [int(len(log) * (1 - WINDOW_SHARE * step)) for step in range(1, MAX_WINDOWS + 1)]
+    # A cut-off is a time, so it never falls inside a basket.
     before = (torch.searchsorted(times, times[places]) - 1).tolist()
-    cutoffs = sorted({int(times[place]) for place in before if place >= len(log) // 4 and times[place] < now})[::-1]
+    lags = [now - int(times[place]) for place in before if place >= len(log) // 4 and times[place] < now]
+    # Demand has a rhythm, so cut-offs fall on the weekday and hour at which the log ends, as the model's will.
+    unit = next((unit for unit in (7 * DAY, DAY) if max(lags, default=0) > 0.7 * unit * max(len(lags), 1)), 1)
+    cutoffs = sorted({now - max(round(lag / unit), 1) * unit for lag in lags}, reverse=True)
+    cutoffs = [cutoff for cutoff in cutoffs if cutoff >= times[len(log) // 5]]
     clock = Clock(True, now, max((now - min(cutoffs, default=now)) // max(len(cutoffs), 1), 1))
     known = [log.lengths, *(sum_by(log.user, (log.time <= cutoff).long(), log.n_users) for cutoff in cutoffs)]
     return clock, [

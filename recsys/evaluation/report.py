@@ -83,9 +83,9 @@ def _curves(record: TrainingRecord) -> Iterator[str]:
     if towers := record.tower_curve:
         cards["Towers: validation NDCG@100 (higher is better)"] = charts.curve(towers, max(towers), 1, "check")
     if ranker := record.ranker_curve:
-        cards["Ranker: held-out loss (lower is better)"] = charts.curve(ranker, ranker[-1], 0, "epoch")
+        cards["Ranker: held-out loss (lower is better)"] = charts.curve(ranker, min(ranker), 0, "check")
     if cards:
-        yield "<h2>Learning curves</h2><p>The dot marks the point that was kept.</p>" + _cards(cards)
+        yield "<h2>Learning curves</h2><p>The dot marks the best point.</p>" + _cards(cards)
 
 
 def _examples(engine: Engine, count: int) -> Iterator[str]:

@@ -41,5 +41,6 @@ class Evaluation:
 @dataclass(frozen=True)
 class TrainingRecord:
     tower_curve: tuple[float, ...]  # validation NDCG, check by check
-    ranker_curve: tuple[float, ...]  # validation loss, from before the first epoch
+    ranker_curve: tuple[float, ...]  # held-out loss, from before training
+    fields_helped: bool  # the fields, the CIN and CAN lowered that loss
     verdict: Evaluation | None  # None where the log was too small to hold a window out

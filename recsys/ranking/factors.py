@@ -7,9 +7,8 @@ from torch import Tensor
 
 from recsys.data.log import EventLog
 from recsys.data.tensors import lookup, offsets_of, split_key
-from recsys.retrieval.towers import X
 
-RANK = X("RANK", 64)
+RANK = 64
 POWER_STEPS = 3
 
 

@@ -12,7 +12,6 @@ from recsys.data.tensors import Rows, lookup
 from recsys.nn.layers import Dropout, FieldEmbedding, id_table
 from recsys.ranking.can import CoAction
 from recsys.ranking.xdeepfm import Side, Sizes, XDeepFM
-from recsys.retrieval.towers import X
 
 VECTOR_FIELDS = 2  # fields made from each tower's vector
 SIGNAL_LIMIT = 6.0  # standard deviations; a value never seen in training must not decide a list
@@ -95,11 +94,9 @@ class Ranker(nn.Module):
         self.n_units = (2 if len(items) else 1) if config.can_orders else 0
         self.tables = nn.ModuleDict(
             {
-                "item": ItemEncoder(items, shape.n_ids, shape.vector_width, self.width, X("ES", 0.1)),
-                "user": FieldEmbedding(users, self.width, X("ES", 0.1) / 4),
-                "can": ItemEncoder(
-                    items, shape.n_ids, shape.vector_width, self.can.inputs + self.can.n_weights, X("CS", 0.2)
-                ),
+                "item": ItemEncoder(items, shape.n_ids, shape.vector_width, self.width, 0.3),
+                "user": FieldEmbedding(users, self.width, 0.3 / 4),
+                "can": ItemEncoder(items, shape.n_ids, shape.vector_width, self.can.inputs + self.can.n_weights, 0.2),
             }
         )
         self.item_project = nn.Parameter(torch.randn(shape.vector_width, VECTOR_FIELDS * self.width) * 0.2)
@@ -113,7 +110,8 @@ class Ranker(nn.Module):
             pair_signals=shape.pair_signals + self.n_units * self.can.outputs,
         )
         self.xdeepfm = XDeepFM(sizes, config.cin, config.dnn)
-        self.dropout = Dropout(X("RD", 0.25))
+        self.xdeepfm.mute_all_but_signals(shape.pair_signals)
+        self.dropout = Dropout(0.25)
 
     def item_parts(self, folded: Sequence[Tensor], items: ItemInputs) -> ItemParts:
         fields, as_history, can_weights = self._encode_items(items)
@@ -132,6 +130,11 @@ class Ranker(nn.Module):
         pair = torch.cat([self.pair_scaling(requests.pair_signals), *coactions], dim=2)
         scores: Tensor = requests.retrieval_scores + self.xdeepfm(users, parts.side, candidates, pair)
         return scores
+
+    def by_signals(self, requests: Requests) -> Tensor:
+        """What `forward` computes while the fields and CAN still have no weight, at a third of the cost."""
+        signals = self.user_scaling(requests.user_signals), self.pair_scaling(requests.pair_signals)
+        return requests.retrieval_scores + self.xdeepfm.by_signals(*signals)
 
     def reference(self, requests: Requests, items: ItemInputs) -> Tensor:
         """What `forward` computes, by the papers' formulas, pair by pair."""
@@ -155,7 +158,7 @@ class Ranker(nn.Module):
         units = _own_and_features(self.tables["can"](items))[:, : self.n_units]
         inputs, weights = units.split([self.can.inputs, self.can.n_weights], dim=2)
         as_history = torch.cat([_own_and_features(own).flatten(1), inputs.flatten(1)], dim=1)
-        return (self.dropout(torch.cat([own, projected], dim=1)) * X("FM", 1.0), as_history, weights.contiguous())
+        return (self.dropout(torch.cat([own, projected], dim=1)), as_history, weights.contiguous())
 
     def _encode_users(self, requests: Requests, as_history: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
         present = (requests.history >= 0)[:, :, None]
@@ -165,12 +168,12 @@ class Ranker(nn.Module):
         projected = nn.functional.normalize(requests.vectors, dim=1) @ self.user_project
         derived = torch.cat([projected, pooled], dim=1).unflatten(1, (-1, self.width))
         fields = torch.cat([self.tables["user"](requests.features), derived], dim=1)
-        return self.dropout(fields) * X("UM", 1.0), inputs.unflatten(2, (self.n_units, self.can.inputs)).unbind(2)
+        return self.dropout(fields), inputs.unflatten(2, (self.n_units, self.can.inputs)).unbind(2)
 
     @staticmethod
     def _can_scale(present: Tensor) -> Tensor:
         """A sum over a long history would drown the other inputs."""
-        return present.sum(dim=1, keepdim=True).clamp(min=1) ** -0.5 * X("CM", 1.0)
+        return present.sum(dim=1, keepdim=True).clamp(min=1) ** -0.5
 
 
 def _own_and_features(fields: Tensor) -> Tensor:

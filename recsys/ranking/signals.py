@@ -14,9 +14,8 @@ from recsys.retrieval.habits import N_BLENDED_HABITS
 from recsys.retrieval.popularity import LIFETIME, N_BLENDED_ITEM_SIGNALS, TRENDING
 from recsys.retrieval.retriever import Queries, Retrieved, Retriever
 from recsys.retrieval.slots import Slots
-from recsys.retrieval.towers import X
 
-TASTE_EVENTS = X("TE", 256)
+TASTE_EVENTS = 256
 TASTE_HALF_LIVES = (0.3, 4.0, 100.0)  # in events
 TOKEN_BUCKETS = 8192  # a user's profile is dense over these, so larger vocabularies share them
 

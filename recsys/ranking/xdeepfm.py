@@ -35,6 +35,7 @@ class XDeepFM(nn.Module):
     def __init__(self, sizes: Sizes, cin_widths: Sequence[int], dnn_widths: Sequence[int]) -> None:
         super().__init__()
         n_user = sizes.user_fields * sizes.field_width + sizes.user_signals
+        self.n_user_signals = sizes.user_signals
         self.splits = [n_user, sizes.item_fields * sizes.field_width, sizes.pair_signals]
         self.cin = CompressedInteractions(sizes.user_fields, sizes.item_fields, cin_widths) if cin_widths else None
         self.first = nn.Linear(sum(self.splits), dnn_widths[0])
@@ -48,6 +49,25 @@ class XDeepFM(nn.Module):
         inputs = torch.cat([user_fields.flatten(1), user_signals, item_fields.flatten(1), pair], dim=1)
         crossed = self.cin(torch.cat([user_fields, item_fields], dim=1)) if self.cin else 0
         return inputs @ self.linear + crossed + self._finish(self.first(inputs))
+
+    def by_signals(self, user_signals: Tensor, pair: Tensor) -> Tensor:
+        """[B, C] from the user's signals and the first of the pair's, with every other input left out."""
+        of_user, of_pair = self._signal_columns(pair.shape[2])
+        hidden = functional.linear(pair, self.first.weight[:, of_pair])
+        hidden = hidden.add_(functional.linear(user_signals, self.first.weight[:, of_user], self.first.bias)[:, None])
+        return pair @ self.linear[of_pair] + self._finish(hidden)
+
+    @torch.no_grad()
+    def mute_all_but_signals(self, n_pair_signals: int) -> None:
+        """So that the full network starts from where `by_signals` has got to."""
+        heard = torch.zeros_like(self.linear)
+        for columns in self._signal_columns(n_pair_signals):
+            heard[columns] = 1
+        self.first.weight.mul_(heard * (len(heard) / heard.sum()) ** 0.5)
+
+    def _signal_columns(self, n_pair_signals: int) -> tuple[slice, slice]:
+        n_user, n_item, _ = self.splits
+        return slice(n_user - self.n_user_signals, n_user), slice(n_user + n_item, n_user + n_item + n_pair_signals)
 
     def fold(self) -> list[Tensor]:
         return self.cin.fold() if self.cin else []

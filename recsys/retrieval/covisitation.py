@@ -9,10 +9,9 @@ from torch import Tensor
 from recsys.data.log import EventLog
 from recsys.data.tensors import Tensors, best_in_groups, half_life_weights, lookup, pair_key, split_key, sum_by
 from recsys.retrieval.slots import Slots
-from recsys.retrieval.towers import X
 
 PAIR_BUDGET, NEIGHBOUR_BUDGET = 5_000_000, 4_000_000
-RECENT_EVENTS = X("CR", 24)
+RECENT_EVENTS = 24
 HALF_LIVES = (0.2, 2.0, 12.0)  # in events: the last one, the last few, and all recent ones
 N_COVISITATION_SIGNALS = 2 * len(HALF_LIVES)
 
@@ -26,11 +25,11 @@ class Covisitation(Tensors):
     @classmethod
     def of(cls, log: EventLog, n_items: int) -> Self:
         log = log.keep(log.grade > 0)
-        reach = min(max(PAIR_BUDGET // max(len(log), 1), 2), X("CW", 20))
+        reach = min(max(PAIR_BUDGET // max(len(log), 1), 2), 20)
         source, target, weights = _pairs(log, reach)
         counts = torch.bincount(log.item, minlength=n_items) + 3.0  # shrinks the ties between rare items
         weights /= (lookup(counts, source) * lookup(counts, target)).sqrt()[:, None]
-        width = min(max(NEIGHBOUR_BUDGET // n_items, 16), X("CK", 64))
+        width = min(max(NEIGHBOUR_BUDGET // n_items, 16), 64)
         kept, rank = best_in_groups(source, weights.sum(dim=1), width)
         cells = lookup(source, kept) * width + rank
         neighbours = torch.full((n_items * width,), -1, dtype=torch.int32, device=source.device)

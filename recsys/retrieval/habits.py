@@ -7,12 +7,11 @@ import torch
 from torch import Tensor
 
 from recsys.data.log import Clock, EventLog
-from recsys.data.tensors import best_in_groups, half_life_weights, lookup, pair_key, split_key, sum_by
+from recsys.data.tensors import best_in_groups, half_life_weights, lookup, offsets_of, pair_key, sum_by
 
 TIME_HALF_LIVES = (1.0, 4.0, 16.0)  # in horizons
 BASKET_HALF_LIVES = (1.0, 4.0, 16.0)
-N_HABIT_SIGNALS = 13
-N_BLENDED_HABITS = 5
+N_BLENDED_HABITS = 6
 
 
 @dataclass(frozen=True)
@@ -25,40 +24,55 @@ class Habits:
     grade: Tensor
     last_age: Tensor
     first_age: Tensor
-    # The liked events, with an item counted once per basket; and each one's row above.
-    events: EventLog
-    ages: Tensor
-    pair: Tensor
+    events: EventLog  # the liked ones, with an item counted once per basket
+    ages: Tensor  # [events]
+    order: Tensor  # [events], by pair and then by time
+    offsets: Tensor  # [pairs + 1], into `order`
 
     @classmethod
     def of(cls, log: EventLog, clock: Clock) -> Self:
         last_in_basket = (log.starts_basket | (log.item != log.item.roll(1))).roll(-1)
         events = log.keep((log.grade > 0) & last_in_basket)
-        ages = clock.ages(events)
-        keys, pair = pair_key(events.user, events.item).unique(return_inverse=True)
-
-        def reduce(values: Tensor, how: str) -> Tensor:
-            return values.new_zeros(len(keys)).scatter_reduce_(0, pair, values, how, include_self=False)
-
-        visits = torch.bincount(pair, minlength=len(keys)).float()
-        grade, last, first = reduce(events.grade, "amax"), reduce(ages, "amin"), reduce(ages, "amax")
-        return cls(*split_key(keys), visits, grade, last, first, events, ages, pair)
+        keys, order = pair_key(events.user, events.item).sort(stable=True)
+        visits = keys.unique_consecutive(return_counts=True)[1]
+        ages, offsets = clock.ages(events), offsets_of(visits)
+        first, last = lookup(order, offsets[:-1]), lookup(order, offsets[1:] - 1)
+        user, item, grade = (lookup(column, last) for column in (events.user, events.item, events.grade))
+        return cls(
+            user, item, visits.float(), grade, lookup(ages, last), lookup(ages, first), events, ages, order, offsets
+        )
 
     def signals(self) -> Tensor:
-        """[pairs, N_HABIT_SIGNALS]. The blend reads the first N_BLENDED_HABITS."""
-        events, n_pairs = self.events, len(self.item)
-        by_time = half_life_weights(self.ages, TIME_HALF_LIVES) * events.grade[:, None]
+        """[pairs, signals]. The blend reads the first N_BLENDED_HABITS."""
+        events, order = self.events, self.order
+        by_time = half_life_weights(self.ages, TIME_HALF_LIVES)
         by_basket = half_life_weights(events.baskets_back, BASKET_HALF_LIVES)
-        baskets = sum_by(events.user, by_basket * events.starts_basket[:, None], events.n_users)
-        counts = sum_by(self.pair, by_time, n_pairs).log1p()
-        shares = sum_by(self.pair, by_basket, n_pairs) / lookup(baskets, self.user)
-        back = events.baskets_back.float()
-        skipped = back.new_zeros(n_pairs).scatter_reduce_(0, self.pair, back, "amin", include_self=False)
+        # A period is one horizon long. "In how many periods did they take it?" is the question that a list answers.
+        period = self.ages.long()
+        opens_period = (period != period.roll(1)) | (events.steps_back.roll(1) == 0)
+        chances = torch.cat([by_basket * events.starts_basket[:, None], by_time * opens_period[:, None]], dim=1)
+        period = lookup(period, order)
+        first_in_period = (period != period.roll(1)).index_fill_(0, self.offsets[:-1], True)
+        times = lookup(by_time, order)
+        taken = [
+            times * lookup(events.grade, order)[:, None],
+            lookup(by_basket, order),
+            times * first_in_period[:, None],
+        ]
+        sums = sum_by(torch.repeat_interleave(self.offsets.diff()), torch.cat(taken, dim=1), len(self.item))
+        counts = sums[:, :3].log1p()
+        shares = (sums[:, 3:] / (lookup(sum_by(events.user, chances, events.n_users), self.user) + 0.3)).sqrt()
+
+        last = self.offsets[1:] - 1
+        before_last = lookup(self.ages, lookup(order, torch.maximum(last - 1, self.offsets[:-1])))
+        skipped = lookup(events.baskets_back, lookup(order, last))
         interval = (self.first_age - self.last_age) / (self.visits - 1).clamp(min=1)
         overdue = ((self.last_age + 0.5) / (interval + 0.1)).log() * (self.visits > 1)
-        blended = [torch.ones_like(interval), counts[:, 1], counts[:, 2], shares[:, 1], counts[:, 0]]
-        spans = [self.visits, self.last_age, self.first_age, interval, skipped]
-        return torch.stack([*blended, shares[:, 0], shares[:, 2], overdue, *(span.log1p() for span in spans)], dim=1)
+        spans = torch.stack(
+            [self.visits, self.last_age, self.first_age, interval, before_last - self.last_age, skipped], dim=1
+        )
+        blended = [torch.ones_like(overdue), counts[:, 1], counts[:, 2], counts[:, 0], shares[:, 1], shares[:, 4]]
+        return torch.cat([torch.stack([*blended, overdue], dim=1), shares[:, [0, 2, 3, 5]], spans.log1p()], dim=1)
 
     def favourites(self, signals: Tensor, allowed: Tensor, count: int) -> Tensor:
         """[B, count]: each user's strongest allowed habits, filled with -1."""

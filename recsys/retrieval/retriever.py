@@ -18,10 +18,10 @@ from recsys.retrieval.covisitation import Covisitation
 from recsys.retrieval.habits import N_BLENDED_HABITS, Habits
 from recsys.retrieval.popularity import N_BLENDED_ITEM_SIGNALS, TRENDING, item_signals
 from recsys.retrieval.slots import Slots
-from recsys.retrieval.towers import UserTower, X
+from recsys.retrieval.towers import UserTower
 
 SOURCES = ("trending", "covisitation", "tower", "repeat")  # of two that propose an item, the later is named
-N_TRENDING = X("NT", 48)
+N_TRENDING = 48
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,8 @@ class Audience(Tensors):
     covisitation: Covisitation
 
     @classmethod
-    def of(cls, log: EventLog, clock: Clock, n_items: int) -> Self:
-        signals = item_signals(Habits.of(log, clock), n_items)
+    def of(cls, log: EventLog, clock: Clock, n_items: int, repeats: bool) -> Self:
+        signals = item_signals(Habits.of(log, clock), n_items, repeats)
         trending = signals[:, TRENDING].argsort(descending=True, stable=True)
         return cls(signals, trending, Covisitation.of(log, n_items))
 

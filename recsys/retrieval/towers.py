@@ -1,7 +1,6 @@
 """The two towers. Neither knows a user's id, so a new event changes a list without training."""
 
 import math
-import os
 from dataclasses import dataclass
 from typing import Self
 
@@ -15,7 +14,6 @@ from recsys.data.log import Clock, EventLog
 from recsys.data.tensors import Rows, lookup
 from recsys.nn.layers import Dropout, FieldEmbedding, id_table
 
-X = lambda k, d: type(d)(os.environ.get(k, d))
 HEADS = 2
 GAP_LEVELS, GRADE_LEVELS = 12, 4
 START = -1  # the item of the step that opens every history

@@ -10,7 +10,7 @@ from recsys.data.values import format_time
 from recsys.device import CPU
 from recsys.evaluation.compare import compare
 from recsys.pipeline.model import ItemState, Model
-from recsys.pipeline.record import RERANKED, Evaluation, TrainingRecord
+from recsys.pipeline.record import RERANKED, Evaluation, Result, TrainingRecord
 from recsys.progress import Progress
 from recsys.ranking.factors import item_factors
 from recsys.ranking.ranker import Ranker, RankerShape
@@ -31,17 +31,20 @@ def train_model(data: Dataset, config: Config, device: torch.device, deadline: D
         torch.manual_seed(config.seed)
         rehearsal = Rehearsal(data, config, device)
         rehearsal.run(deadline.share(0.6), progress)
-        ranker, ranker_curve, verdict = _second_stage(rehearsal, deadline.share(0.7), progress)
+        ranker, record = _second_stage(rehearsal, deadline.share(0.7), progress)
 
     progress.say("Indexing the catalogue")
     log, n_items, trainer = rehearsal.log, len(data.items), rehearsal.towers
-    factors, audience = item_factors(log, n_items, config.seed), Audience.of(log, rehearsal.clock, n_items)
+    factors, audience = (
+        item_factors(log, n_items, config.seed),
+        Audience.of(log, rehearsal.clock, n_items, data.schema.repeats),
+    )
     state = ItemState(trainer.learnt, rehearsal.ranker_row, factors, audience).to(CPU)
     vectors, towers = trainer.item_vectors().cpu(), trainer.towers.cpu()
     return Model(
         config,
         data,
-        TrainingRecord(tuple(rehearsal.tower_curve), tuple(ranker_curve), verdict),
+        record,
         rehearsal.clock,
         state,
         index_items(vectors, data, rehearsal.clock, towers.user, config),
@@ -52,34 +55,27 @@ def train_model(data: Dataset, config: Config, device: torch.device, deadline: D
     )
 
 
-def _second_stage(
-    rehearsal: Rehearsal, deadline: Deadline, progress: Progress
-) -> tuple[Ranker | None, list[float], Evaluation | None]:
+def _second_stage(rehearsal: Rehearsal, deadline: Deadline, progress: Progress) -> tuple[Ranker | None, TrainingRecord]:
     """Learn from the earlier windows, be judged on the latest, and only then learn from that too."""
+    record = TrainingRecord(tuple(rehearsal.tower_curve), (), False, None)
     if not rehearsal.scenes:
-        return None, [], None
+        return None, record
     *earlier, latest = rehearsal.scenes
     fit_blend(rehearsal.blend, [(scene.pipeline, scene.trial) for scene in earlier])
     lessons = make_lessons(earlier + rehearsal.cold_scenes, progress)
     if sum(map(len, lessons)) < LEAST_RANKER_QUERIES:
-        return None, [], _verdict(rehearsal, None)
+        return None, replace(record, verdict=_verdict(rehearsal, None))
 
     trainer, held_out = new_trainer(rehearsal, lessons, rehearsal.config.ranker), make_lessons([latest], progress)
     curve = trainer.fit(lessons, held_out, deadline.share(0.8), progress)
     verdict = _verdict(rehearsal, trainer.ranker)
+    record = replace(record, ranker_curve=tuple(curve), fields_helped=trainer.with_fields, verdict=verdict)
     reranked, retrieval = verdict.overall[:2]
     # NDCG is noisy, so a small loss in it counts only if the far steadier held-out loss agrees.
-    if retrieval.lead_high < 0 or (retrieval.lead <= 0 and curve[-1] >= curve[0]):
-        lead, low, high = -retrieval.lead, -retrieval.lead_high, -retrieval.lead_low
-        unused = replace(reranked, recommender=RERANKED, lead=lead, lead_low=low, lead_high=high)
-        verdict = _verdict(rehearsal, None)
-        return (
-            None,
-            curve,
-            replace(verdict, results=(*verdict.overall, unused, *verdict.results[len(verdict.overall) :])),
-        )
-    trainer.train(lessons + held_out, deadline)
-    return trainer.ranker, curve, verdict
+    if retrieval.lead_high < 0 or (retrieval.lead <= 0 and min(curve[1:]) >= curve[0]):
+        return None, replace(record, verdict=_with_rejected_ranker(_verdict(rehearsal, None), reranked, retrieval))
+    trainer.finish(lessons + held_out, deadline)
+    return trainer.ranker, record
 
 
 def make_lessons(scenes: list[Scene], progress: Progress) -> list[Lesson]:
@@ -114,3 +110,10 @@ def _verdict(rehearsal: Rehearsal, ranker: Ranker | None) -> Evaluation:
         window = f"each user's last {clock.horizon} events" if clock.horizon > 1 else "each user's last event"
     audience = scene.window.known(rehearsal.log).audience(len(rehearsal.data.items))
     return compare(pipeline, scene.trial, audience, VERDICT_K, window, {})
+
+
+def _with_rejected_ranker(verdict: Evaluation, reranked: Result, retrieval: Result) -> Evaluation:
+    """The verdict on retrieval alone, with a row that shows what the ranker would have done."""
+    lead, low, high = -retrieval.lead, -retrieval.lead_high, -retrieval.lead_low
+    rejected = replace(reranked, recommender=RERANKED, lead=lead, lead_low=low, lead_high=high)
+    return replace(verdict, results=(*verdict.overall, rejected, *verdict.results[len(verdict.overall) :]))

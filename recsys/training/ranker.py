@@ -1,7 +1,10 @@
 """Training the ranker on retrieval's own candidates."""
 
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -13,11 +16,14 @@ from recsys.nn.optimiser import Optimiser
 from recsys.pipeline.stages import Pipeline
 from recsys.progress import Progress
 from recsys.ranking.ranker import ItemInputs, Ranker, Requests
-from recsys.retrieval.towers import X
 from recsys.training.budget import Deadline
 from recsys.training.listwise import gains, listwise_loss
 
-STEP_BUDGET = 700
+STEPS_PER_CHECK = 100
+CHECKS_PER_PHASE = (5, 8)
+PATIENCE = 2  # checks
+# Embeddings see few examples each, and overfit within an epoch unless they are decayed this hard.
+WEIGHT_DECAY = {"tables": 8.0, "xdeepfm.cin": 0.0, "": 0.5}
 
 
 @dataclass(frozen=True)
@@ -33,11 +39,14 @@ class Lesson:
     examples: Examples
     items: ItemInputs
 
-    def take(self, rows: Tensor) -> "Lesson":
-        return replace(self, examples=self.examples.take(rows))
-
     def __len__(self) -> int:
         return len(self.examples.gain)
+
+    def take(self, rows: Tensor) -> Self:
+        return replace(self, examples=self.examples.take(rows))
+
+    def shuffled_rows(self) -> Tensor:
+        return torch.randperm(len(self), device=self.examples.gain.device)
 
 
 @torch.no_grad()
@@ -47,21 +56,29 @@ def make_examples(pipeline: Pipeline, trial: Trial) -> Examples | None:
     for rows, queries in pipeline.batches(trial.queries):
         retrieved = pipeline.retrieve(queries, offer, 0, pipeline.n_candidates)
         gain = gains(trial.truth.hits(retrieved.candidates.item, rows), trial.truth.counts[rows])
-        examples = Examples(pipeline.signals.requests(queries, retrieved), gain)
-        parts.append(examples.take(true_at(gain.any(dim=1))))
+        parts.append(Examples(pipeline.signals.requests(queries, retrieved), gain).take(true_at(gain.any(dim=1))))
     return Examples.join(parts) if any(len(part.gain) for part in parts) else None
 
 
 class RankerTrainer:
+    """Learns from the signals first, and lets the fields, the CIN and CAN join only while held-out loss falls.
+
+    Trained together from the start, they memorise which items were hot in past windows. That crowds out the
+    trend signals, which alone carry over to the items that will be hot next.
+    """
+
     def __init__(self, ranker: Ranker, lessons: Sequence[Lesson], config: RankerConfig) -> None:
         """The lessons set the scale of the signals, and the size of a batch."""
-        sample = Requests.join([lesson.examples.take(_shuffled(lesson)[:500]).requests for lesson in lessons])
+        sample = Requests.join([lesson.examples.take(lesson.shuffled_rows()[:500]).requests for lesson in lessons])
         ranker.user_scaling.fit(sample.user_signals)
         ranker.pair_scaling.fit(sample.pair_signals[sample.candidates >= 0])
-        self.batch_size = min(max(sum(map(len, lessons)) // 60, 16), X("BS", 96))
-        decay = {"tables": X("RWT", 20.0), "xdeepfm.cin": X("RWC", 0.1), "": X("RWD", 1.0)}
-        self.optimiser = Optimiser(ranker, config.learning_rate, decay, X("RMEM", 150))
-        self.config = config
+        n_queries = sum(map(len, lessons))
+        self.batch_size = min(max(n_queries // 60, 16), 96)
+        self.steps_per_check = min(
+            STEPS_PER_CHECK, -(-config.max_epochs * n_queries // self.batch_size // sum(CHECKS_PER_PHASE)) + 1
+        )
+        self.optimiser = Optimiser(ranker, config.learning_rate, WEIGHT_DECAY, memory=150)
+        self.with_fields = False
 
     @property
     def ranker(self) -> Ranker:
@@ -70,52 +87,63 @@ class RankerTrainer:
     def fit(
         self, lessons: Sequence[Lesson], held_out: Sequence[Lesson], deadline: Deadline, progress: Progress
     ) -> list[float]:
-        """Returns the held-out loss before training and after each epoch. It steers nothing.
+        """Returns the held-out loss before training and at each check."""
+        curve, batches = [self.loss(held_out)], self._endless(lessons)
+        with progress.task("Training the ranker (may stop early)", sum(CHECKS_PER_PHASE)) as advance:
 
-        Strong weight decay makes the loss level off instead of turning up, so no examples are spent on stopping.
-        """
-        steps_per_epoch = sum(map(len, lessons)) / self.batch_size
-        epochs = min(max(round(STEP_BUDGET / steps_per_epoch), 2), self.config.max_epochs)
-        curve = [self.loss(held_out)]
-        with progress.task("Training the ranker", epochs) as advance:
-            while len(curve) <= epochs and not deadline.passed:
-                self.train(lessons, deadline)
+            def check() -> None:
+                self._train(islice(batches, self.steps_per_check), deadline)
                 curve.append(self.loss(held_out))
                 advance(1)
+
+            for _ in range(CHECKS_PER_PHASE[0]):
+                check()
+            best, first, chosen = deepcopy(self.optimiser), len(curve) - 1, len(curve) - 1
+            self.with_fields = True
+            while len(curve) <= sum(CHECKS_PER_PHASE) and len(curve) - chosen <= PATIENCE and not deadline.passed:
+                check()
+                if curve[-1] < curve[chosen]:
+                    best, chosen = deepcopy(self.optimiser), len(curve) - 1
+        self.optimiser, self.with_fields = best, chosen > first
         return curve
 
-    def train(self, lessons: Sequence[Lesson], deadline: Deadline) -> None:
-        """One epoch."""
-        for batch in self._batches(lessons, self.batch_size):
-            if deadline.passed:
-                return
-            self.optimiser.step(_loss(self.optimiser.network.train(), batch) / self.batch_size)
+    def finish(self, lessons: Sequence[Lesson], deadline: Deadline) -> None:
+        """One more epoch, for when the held-out window has been judged and may be learnt from too."""
+        self._train(islice(_batches(lessons, self.batch_size), 3 * STEPS_PER_CHECK), deadline)
 
     @torch.no_grad()
     def loss(self, lessons: Sequence[Lesson]) -> float:
-        total = sum(float(_loss(self.ranker, batch)) for batch in self._batches(lessons, 256))
+        total = sum(float(self._loss(self.ranker, batch)) for batch in _batches(lessons, 256))
         return total / max(sum(float(lesson.examples.gain.sum()) for lesson in lessons), 1e-9)
 
-    @staticmethod
-    def _batches(lessons: Sequence[Lesson], size: int) -> Iterator[Lesson]:
-        batches = [(lesson, rows) for lesson in lessons if len(lesson) for rows in _shuffled(lesson).split(size)]
-        for at in torch.randperm(len(batches)).tolist():
-            yield batches[at][0].take(batches[at][1])
+    def _endless(self, lessons: Sequence[Lesson]) -> Iterator[Lesson]:
+        while True:
+            yield from _batches(lessons, self.batch_size)
+
+    def _train(self, batches: Iterator[Lesson], deadline: Deadline) -> None:
+        for batch in batches:
+            if deadline.passed:
+                return
+            self.optimiser.step(self._loss(self.optimiser.network, batch) / self.batch_size)
+
+    def _loss(self, ranker: Ranker, batch: Lesson) -> Tensor:
+        requests = batch.examples.requests
+        scores = _scores(ranker, requests, batch.items) if self.with_fields else ranker.by_signals(requests)
+        return listwise_loss(scores, batch.examples.gain, requests.candidates < 0).sum()
 
 
-def _shuffled(lesson: Lesson) -> Tensor:
-    return torch.randperm(len(lesson), device=lesson.examples.gain.device)
+def _batches(lessons: Sequence[Lesson], size: int) -> Iterator[Lesson]:
+    batches = [(lesson, rows) for lesson in lessons for rows in lesson.shuffled_rows().split(size)]
+    for at in torch.randperm(len(batches)).tolist():
+        yield batches[at][0].take(batches[at][1])
 
 
-def _loss(ranker: Ranker, batch: Lesson) -> Tensor:
-    requests = batch.examples.requests
+def _scores(ranker: Ranker, requests: Requests, items: ItemInputs) -> Tensor:
     # Each distinct item is encoded once, however many of the batch's users have it.
     named = torch.cat([requests.candidates, requests.history], dim=1)
-    items, place = named.clamp(min=0).unique(return_inverse=True)
-    candidates, history = place.masked_fill(named < 0, -1).split(
-        [requests.candidates.shape[1], requests.history.shape[1]], dim=1
-    )
+    distinct, place = named.clamp(min=0).unique(return_inverse=True)
+    candidates, history = place.masked_fill(named < 0, -1).tensor_split([requests.candidates.shape[1]], dim=1)
     folded = ranker.xdeepfm.fold()
-    parts = ranker.item_parts(folded, batch.items.take(items))
-    scores = ranker(folded, replace(requests, candidates=candidates, history=history), parts)
-    return listwise_loss(scores, batch.examples.gain, candidates < 0).sum()
+    parts = ranker.item_parts(folded, items.take(distinct))
+    scores: Tensor = ranker(folded, replace(requests, candidates=candidates, history=history), parts)
+    return scores

@@ -95,7 +95,7 @@ class Rehearsal:
     def _scene(self, window: Window, known: EventLog, trial: Trial, hidden: Tensor | None = None) -> Scene:
         schema, features, settings = self.data.schema, self.towers.item_features, self.config.ranker
         vectors, tower = self.towers.item_vectors(hidden), deepcopy(self.towers.towers.user)
-        audience = Audience.of(known, window.clock, len(vectors))
+        audience = Audience.of(known, window.clock, len(vectors), schema.repeats)
         retriever = Retriever(tower, exact_index(vectors), audience, self.blend, window.clock, schema.repeats)
         factors = item_factors(known, len(vectors), self.config.seed)
         signals = Signals(retriever, factors, schema.item_features, features, settings.can_history)

@@ -17,14 +17,14 @@ from recsys.evaluation.compare import Trial, tower_lists
 from recsys.nn.optimiser import Optimiser
 from recsys.progress import Progress
 from recsys.retrieval.softmax import NegativeSampler, log_partition
-from recsys.retrieval.towers import START, Towers, X
+from recsys.retrieval.towers import START, Towers
 from recsys.training.budget import Deadline
 from recsys.training.sequences import SequenceBatch, Sequences
 
 VALIDATION_DEPTH = 100  # deep lists are steadier than the top ten, and are what the ranker receives
 STEPS_PER_CHECK = (40, 200)
 PATIENCE = 3  # checks, and more as training goes on
-EVENT_BUDGET = X("EB", 3_000_000)  # training stops after this many events, or two epochs if that is more
+EVENT_BUDGET = 3_000_000  # training stops after this many events, or two epochs if that is more
 BLIND_EPOCHS = 10  # with nothing to validate on
 PROFILE_DROPOUT = 0.3
 EPOCHS_TO_RELEARN_IDS = 2.0
@@ -36,8 +36,8 @@ class TowerTrainer:
         self.config, self.repeats, self.dtype = config, schema.repeats, training_dtype(device)
         self.item_features, self.user_features = data.items.features.to(device), data.users.features.to(device)
         network = Towers(schema.item_features, schema.user_features, len(data.items), config).to(device)
-        decay = {"item": X("WDI", 0.3), "user.fields": 1.0, "": X("WD", 0.01)}
-        self.optimiser = Optimiser(network, config.learning_rate, decay, memory=X("MEM", 200))
+        decay = {"item": 0.3, "user.fields": 1.0, "": 0.01}
+        self.optimiser = Optimiser(network, config.learning_rate, decay, memory=200)
         # A small log gets small batches, so that an epoch still has some forty steps.
         self.n_rows = min(max(n_events // (40 * config.history), 2), 32 if n_events < 1_000_000 else 64)
         self.taught = torch.zeros(data.log.n_users, dtype=torch.long, device=device)
@@ -81,7 +81,7 @@ class TowerTrainer:
         # The id vectors have memorised the old events. Shrunk, they learn the longer log as well as new ones would.
         epochs = min(n_steps / sequences.n_batches, EPOCHS_TO_RELEARN_IDS)
         with torch.no_grad():
-            self.optimiser.network.item.ids.weight.mul_(X("SHR", 0.5) ** (epochs / EPOCHS_TO_RELEARN_IDS))
+            self.optimiser.network.item.ids.weight.mul_(0.5 ** (epochs / EPOCHS_TO_RELEARN_IDS))
         self._train(sequences.batches(n_steps), deadline)
 
     def item_vectors(self, hidden: Tensor | None = None) -> Tensor:

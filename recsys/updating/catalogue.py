@@ -42,7 +42,7 @@ def replace_catalogue(model: Model, table: KeyedTable, force: bool) -> tuple[Mod
     state, n_new = model.state, len(items) - len(model.items)
     if n_new:
         learnt, ranker_row = (functional.pad(column, (0, n_new)) for column in (state.learnt, state.ranker_row))
-        audience = Audience.of(model.log, model.clock, len(items))
+        audience = Audience.of(model.log, model.clock, len(items), model.schema.repeats)
         state = ItemState(learnt, ranker_row, functional.pad(state.factors, (0, 0, 0, n_new)), audience)
     return replace(model, data=replace(model.data, items=items), state=state), change
 
