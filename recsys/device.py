@@ -1,10 +1,18 @@
 """Where the work runs, and in which precision."""
 
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import TypeVar
+
 import torch
 
 from recsys.errors import InputError
 
+Part = TypeVar("Part")
+Done = TypeVar("Done")
 CPU = torch.device("cpu")
+MAX_WORKERS = 8  # more would queue for the interpreter lock
 
 
 def pick_device(name: str = "auto") -> torch.device:
@@ -26,3 +34,25 @@ def training_dtype(device: torch.device) -> torch.dtype:
     else:
         native = torch.cpu._is_avx512_bf16_supported()
     return torch.bfloat16 if native else torch.float32
+
+
+@cache
+def keep_freed_memory() -> None:
+    """Spare each batch the page faults of memory that the one before gave back to the system.
+
+    glibc keeps up to twice the largest block that it has seen freed, if that is under 32 MB. So show it one.
+    """
+    torch.empty(31 * 2**20, dtype=torch.uint8)
+
+
+def side_by_side(work: Callable[[Part], Done], parts: Sequence[Part], device: torch.device) -> list[Done]:
+    """`work` on each part, in order. On a CPU each core takes whole parts, as short operations divide poorly."""
+    cores = torch.get_num_threads()
+    workers = min(cores, len(parts), MAX_WORKERS)
+    if workers < 2 or device.type != "cpu":
+        return [work(part) for part in parts]
+    try:
+        with ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(cores // workers,)) as pool:
+            return list(pool.map(work, parts))
+    finally:
+        torch.set_num_threads(cores)  # the workers also changed the default for later threads

@@ -53,7 +53,7 @@ def test_dropout_drops_its_share_and_keeps_the_mean():
     assert result.mean() == pytest.approx(1, abs=0.02)
 
 
-@pytest.mark.parametrize(("width", "k"), [(5, 5), (1009, 7), (20_011, 100)])
+@pytest.mark.parametrize(("width", "k"), [(5, 5), (3001, 7), (20_011, 100)])
 def test_grouped_selection_equals_topk(width, k):
     scores = torch.randn(9, width)
     best, columns = top_columns(scores, k)
@@ -66,7 +66,7 @@ def test_best_first_orders_any_scores_and_breaks_ties_by_item():
     assert items[0, best_first(scores, items, 6)[0]].tolist() == [5, 8, 9, 0, 2, -1]
 
 
-@pytest.mark.parametrize("n_items", [12, 5000])
+@pytest.mark.parametrize("n_items", [12, 50_000])
 def test_slots_join_like_a_dense_table(n_items):
     pool = torch.randperm(n_items)[:12]
     candidates = torch.stack([pool[torch.randperm(12)[:6]] for _ in range(4)])

@@ -42,12 +42,11 @@ def people(model: Model, users: Ids) -> People:
     table = _as_table(users, USER)
     key = id_column(table, USER, model.schema.columns.get(USER))
     text = _text(table, key)
-    ids = pc.unique(text)
+    ids = pc.unique(text) if len(text) > 1 else text
     rows = model.users.ids.rows(ids)
-    strangers = true_at(rows < 0)
-    names = [name for name in model.schema.user_features.names if name in table.names]
+    names = set(model.schema.user_features.names) & set(table.names)
     given = ids.cast(id_type(table.column(key)) if len(ids) else model.users.ids.type)
-    if not names or not len(strangers):
+    if not names or not len(strangers := true_at(rows < 0)):
         return People(given, rows)
     places = pc.index_in(ids.take(strangers.numpy()), text)
     return People(given, rows, features={name: table.column(name).take(places) for name in names}, described=strangers)

@@ -1,6 +1,7 @@
 """The `recsys` command."""
 
 import gc
+import os
 import sys
 import warnings
 from typing import Annotated, Any
@@ -42,6 +43,8 @@ def _root(
 def main() -> None:
     # Importing torch makes a million objects that never die; collecting among them only costs time.
     gc.set_threshold(1_000_000)
+    # By default an idle OpenMP thread spins for milliseconds, so two jobs on the same cores slow a hundredfold.
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     show_other = warnings.showwarning
 
     def show_warning(message: Warning | str, *details: Any, **more: Any) -> None:

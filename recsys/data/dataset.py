@@ -80,7 +80,7 @@ def read_dataset(
         user_features, skipped = fit_features(user_table.table, user_table.key, config.user_features, rows.date_order)
         unused |= skipped
         user_ids = user_ids.extended(user_table.ids, user_ids.type)
-    if not can_hold(user_ids.type, pa.array(user_ids.keys).cast(pa.string())):
+    if not can_hold(user_ids.type, user_ids.text(user_ids.order)):
         user_ids = IdMap(user_ids.keys, user_ids.order, "string")
 
     all_items = Items.of(item_ids, item_features)

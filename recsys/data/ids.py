@@ -14,6 +14,7 @@ from recsys.data.tables import as_text
 from recsys.errors import InputError
 
 MAX_ID_BYTES = 512
+FEW_IDS = 1000  # too few to be worth finding the distinct ones first
 IdType = Literal["int64", "uint64", "string"]
 
 
@@ -56,7 +57,8 @@ def id_type(values: pa.Array) -> IdType:
 
 
 def _as_bytes(text: pa.Array) -> NDArray[np.bytes_]:
-    return np.array(text.fill_null("").cast(pa.large_binary()).to_numpy(zero_copy_only=False), dtype="S")
+    text = text.fill_null("") if text.null_count else text
+    return np.array(text.cast(pa.large_binary()).to_numpy(zero_copy_only=False), dtype="S")
 
 
 @dataclass(frozen=True)
@@ -78,17 +80,22 @@ class IdMap:
 
     def rows(self, text: pa.Array) -> Tensor:
         """Each id's row, or -1."""
+        if len(text) <= FEW_IDS:
+            return torch.from_numpy(self._search(_as_bytes(text)))
         coded = pc.dictionary_encode(text, null_encoding="encode")
-        wanted = _as_bytes(coded.dictionary)
-        place = np.searchsorted(self.keys, wanted.astype(self.keys.dtype), sorter=self.order)
-        nearest = self.order[np.minimum(place, len(self) - 1)]
-        rows = np.where(self.keys[nearest] == wanted, nearest, -1)
-        return torch.from_numpy(rows[coded.indices.to_numpy()])
+        return torch.from_numpy(self._search(_as_bytes(coded.dictionary))[coded.indices.to_numpy()])
 
-    def text(self, rows: Tensor) -> pa.Array:
-        return pa.array(self.keys[rows.numpy()], pa.large_binary()).cast(pa.large_string())
+    def _search(self, wanted: NDArray[np.bytes_]) -> NDArray[np.int64]:
+        # Cut to the keys' width, or numpy would widen every key; the full ids are compared afterwards.
+        nearest = self.order.take(
+            self.keys.searchsorted(wanted.astype(self.keys.dtype), sorter=self.order), mode="clip"
+        )
+        return np.where(self.keys[nearest] == wanted, nearest, -1)
 
-    def ids(self, rows: Tensor) -> pa.Array:
+    def text(self, rows: Tensor | NDArray[np.int64]) -> pa.Array:
+        return pa.array(self.keys[np.asarray(rows)].tolist(), pa.large_string())
+
+    def ids(self, rows: Tensor | NDArray[np.int64]) -> pa.Array:
         """The ids in the type that they came in."""
         return self.text(rows).cast(self.type)
 

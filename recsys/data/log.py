@@ -31,15 +31,19 @@ class EventLog(Tensors):
         return cls(offsets, item[order], ordered_time, grade[order])
 
     def __len__(self) -> int:
-        return len(self.item)
+        return self.item.shape[0]
 
     @property
     def n_users(self) -> int:
-        return len(self.offsets) - 1
+        return self.offsets.shape[0] - 1
 
     @cached_property
     def lengths(self) -> Tensor:
         return self.offsets.diff()
+
+    @cached_property
+    def longest(self) -> int:
+        return int(self.lengths.max()) if self.n_users else 0
 
     @cached_property
     def user(self) -> Tensor:
@@ -48,11 +52,15 @@ class EventLog(Tensors):
     @cached_property
     def steps_back(self) -> Tensor:
         """For each event, how many of its user's events come after it."""
-        return lookup(self.offsets[1:], self.user) - 1 - torch.arange(len(self), device=self.item.device)
+        return lookup(self.offsets[1:], self.user) - torch.arange(1, len(self) + 1, device=self.item.device)
+
+    @cached_property
+    def starts_history(self) -> Tensor:
+        return self.steps_back.roll(1) == 0
 
     @cached_property
     def starts_basket(self) -> Tensor:
-        return (self.time != self.time.roll(1)) | (self.steps_back.roll(1) == 0)
+        return (self.time != self.time.roll(1)) | self.starts_history
 
     @cached_property
     def baskets_back(self) -> Tensor:
@@ -62,19 +70,19 @@ class EventLog(Tensors):
 
     def histories(self, users: Tensor, start: Tensor | int = 0, stop: Tensor | None = None) -> Self:
         """One row per given user, cut to places `start:stop`. User -1 has no events."""
-        first = self.offsets[users]
+        first = lookup(self.offsets, users.clamp(min=0))
         if stop is None:
-            stop = torch.where(users < 0, 0, self.offsets[users + 1] - first)
+            stop = lookup(self.offsets, users + 1) - first
         lengths = stop - start
         return self._take(offsets_of(lengths), spans(first + start, lengths)[1])
 
     def keep(self, wanted: Tensor) -> Self:
         """The same users, with only the wanted events."""
-        return self._take(lookup(offsets_of(wanted.long()), self.offsets), true_at(wanted))
+        events = true_at(wanted)
+        return self if len(events) == len(self) else self._take(torch.searchsorted(events, self.offsets), events)
 
     def recent(self, count: int) -> Self:
-        lengths = self.lengths.clamp(max=count)
-        return self._take(offsets_of(lengths), spans(self.offsets[1:] - lengths, lengths)[1])
+        return self if self.longest <= count else self.keep(self.steps_back < count)
 
     def _take(self, offsets: Tensor, events: Tensor) -> Self:
         return type(self)(offsets, *(lookup(column, events) for column in (self.item, self.time, self.grade)))
@@ -82,8 +90,7 @@ class EventLog(Tensors):
     def latest(self, values: Tensor, count: int, fill: int) -> Tensor:
         """[users, count]: the values of each user's last events, newest first."""
         place = self.offsets[1:, None] - torch.arange(1, count + 1, device=values.device)
-        padded = torch.cat([values, values.new_full((1,), fill)])
-        return lookup(padded, place.masked_fill(place < self.offsets[:-1, None], len(values)))
+        return torch.constant_pad_nd(values, (0, 1), fill).take(place.masked_fill_(place < self.offsets[:-1, None], -1))
 
     def liked_pairs(self) -> Tensor:
         """The keys of the distinct (user, item) pairs with a liked event, sorted."""

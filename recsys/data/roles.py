@@ -59,6 +59,8 @@ def find_column(table: Table, role: str, preferred: str | None = None) -> str | 
 
 def id_column(table: Table, role: str, preferred: str | None = None) -> str:
     """The key of a table of items or users, which may also be called just "id"."""
+    if table.names == [role]:
+        return role
     bare = next((name for name in table.names if plain(name) == "id"), None)
     if column := find_column(table, role, preferred) or bare:
         return column

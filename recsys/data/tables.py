@@ -31,7 +31,8 @@ class Table:
         return list(self.columns.column_names)
 
     def column(self, name: str) -> pa.Array:
-        values = self.columns[name].combine_chunks()
+        values = self.columns[name]
+        values = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
         if pa.types.is_dictionary(values.type):
             return values.dictionary_decode()
         return values
@@ -93,6 +94,8 @@ def is_list(values: pa.Array) -> bool:
 
 def as_text(values: pa.Array) -> pa.Array:
     """Trimmed text, with blanks as nulls."""
+    if pa.types.is_integer(values.type):
+        return values.cast(pa.large_string())
     if pa.types.is_floating(values.type):
         values = pc.if_else(pc.is_nan(values), None, values)
     text = pc.utf8_trim_whitespace(values.cast(pa.large_string()))

@@ -1,7 +1,8 @@
 """Bundles of tensors, and operations on ragged rows."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
+from functools import cache
 from typing import Self
 
 import torch
@@ -12,23 +13,18 @@ from torch import Tensor
 class Tensors:
     """A dataclass whose tensors, nested or not, move together."""
 
+    def parts(self) -> list["Tensor | Tensors"]:
+        return [getattr(self, name) for name in self.__dataclass_fields__]
+
     def map(self, change: Callable[[Tensor], Tensor]) -> Self:
-        changed: dict[str, Tensor | Tensors] = {}
-        for entry in fields(self):
-            value = getattr(self, entry.name)
-            if isinstance(value, Tensor):
-                changed[entry.name] = change(value)
-            elif isinstance(value, Tensors):
-                changed[entry.name] = value.map(change)
-        return replace(self, **changed)
+        return type(self)(*[part.map(change) if isinstance(part, Tensors) else change(part) for part in self.parts()])
 
     def leaves(self) -> Iterator[Tensor]:
-        for entry in fields(self):
-            value = getattr(self, entry.name)
-            yield from value.leaves() if isinstance(value, Tensors) else [value]
+        for part in self.parts():
+            yield from part.leaves() if isinstance(part, Tensors) else [part]
 
     def to(self, device: torch.device) -> Self:
-        return self.map(lambda tensor: tensor.to(device))
+        return self if next(self.leaves()).device == device else self.map(lambda tensor: tensor.to(device))
 
 
 @dataclass(frozen=True)
@@ -49,6 +45,10 @@ class Rows(Tensors):
 
 def lookup(table: Tensor, rows: Tensor) -> Tensor:
     """`table[rows]`, but faster, and with a gradient that adds up in a fixed order."""
+    if rows.dim() == 1:
+        return table.index_select(0, rows)
+    if table.dim() == 2 and not table.requires_grad:  # one call in place of three: one user's list makes dozens
+        return torch.embedding(table, rows)
     return table.index_select(0, rows.reshape(-1)).view(*rows.shape, *table.shape[1:])
 
 
@@ -57,7 +57,7 @@ def true_at(mask: Tensor) -> Tensor:
 
 
 def offsets_of(lengths: Tensor) -> Tensor:
-    return torch.cat([lengths.new_zeros(1), lengths.cumsum(0)])
+    return torch.constant_pad_nd(lengths.cumsum(0), (1, 0))
 
 
 def spans(starts: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
@@ -88,9 +88,15 @@ def best_first(scores: Tensor, items: Tensor, count: int) -> Tensor:
     return ((sortable.long() << 32) - items).topk(min(count, scores.shape[1]), dim=1).indices
 
 
-def half_life_weights(ages: Tensor, half_lives: Sequence[float]) -> Tensor:
+def half_life_weights(ages: Tensor, half_lives: tuple[float, ...]) -> Tensor:
     """[..., half-lives]. The floor keeps clear of denormal numbers, which are slow."""
-    return torch.exp2((ages[..., None] / -ages.new_tensor(half_lives, dtype=torch.float32)).clamp(min=-60))
+    return (ages.unsqueeze(-1) * _decay_rates(half_lives, ages.device)).clamp_(min=-60).exp2_()
+
+
+@cache
+@torch.inference_mode(False)
+def _decay_rates(half_lives: tuple[float, ...], device: torch.device) -> Tensor:
+    return -1 / torch.tensor(half_lives, device=device)
 
 
 def pair_key(user: Tensor, item: Tensor) -> Tensor:

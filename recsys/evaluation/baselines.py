@@ -27,6 +27,7 @@ def baseline_lists(retriever: Retriever, queries: Queries, allowed: Tensor, k: i
         }
         if retriever.repeats:
             habits = Habits.of(batch.history, retriever.clock)
+            scored["item kNN"].append((pair_key(habits.user, habits.item), habits.visits.log1p()))  # its own neighbour
             scored["own habits"] = [(pair_key(habits.user, habits.item), habits.visits)]
         for name, parts in scored.items():
             lists.setdefault(name, []).append(_best(parts, popular, batch.history, allowed, retriever.repeats, k))

@@ -7,11 +7,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from recsys.data.log import EventLog
-from recsys.data.tensors import lookup, true_at
+from recsys.data.tensors import lookup
 from recsys.index.scope import Scope
 
-# Scores held at once: 16 MB stays in a CPU's cache; a GPU wants large products, here 2 GB.
-SCORES_AT_ONCE = {"cpu": 2**22, "cuda": 2**29}
+# Scores held at once: 8 MB stays in a CPU's cache; a GPU wants large products, here 2 GB.
+SCORES_AT_ONCE = {"cpu": 2**21, "cuda": 2**29}
 LEAST_USERS_AT_ONCE = 32
 
 
@@ -23,10 +23,9 @@ def exact_search(users: Tensor, k: int, scope: Scope, seen: EventLog | None) -> 
     for start in range(0, len(users), step):
         scores = users[start : start + step] @ scope.vectors.T
         if seen is not None:
-            events = slice(*seen.offsets[[start, start + len(scores)]].tolist())
-            column = lookup(scope.column, seen.item[events])
-            cells = (seen.user[events] - start) * n_items + column
-            scores.view(-1).index_fill_(0, lookup(cells, true_at(column >= 0)), -torch.inf)
+            own = seen if len(users) <= step else seen.histories(start + torch.arange(len(scores), device=users.device))
+            column = lookup(scope.column, own.item)
+            scores.view(-1).index_fill_(0, column.add(own.user, alpha=n_items).masked_select(column >= 0), -torch.inf)
         best, columns = top_columns(scores, min(k, n_items))
         found.append(lookup(scope.items, columns).masked_fill_(best == -torch.inf, -1))
     return functional.pad(torch.cat(found), (0, max(k - n_items, 0)), value=-1)
@@ -39,8 +38,8 @@ def top_columns(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """
     n_rows, width = scores.shape
     group_size = math.isqrt(width // max(k, 1))
-    if group_size < 3 or not k:
-        return tuple(scores.topk(k, dim=1, sorted=False))  # type: ignore[return-value]
+    if group_size < 3 or not k or scores.numel() < 20_000:
+        return scores.topk(k, dim=1, sorted=False)
     n_groups = width // group_size
     grouped = scores[:, : n_groups * group_size].unflatten(1, (group_size, n_groups))
     groups = grouped.amax(dim=1).topk(k, dim=1, sorted=False).indices

@@ -15,7 +15,7 @@ class Dropout(nn.Module):
         super().__init__()
         self.levels = round(rate * 256)
 
-    def forward(self, values: Tensor) -> Tensor:
+    def __call__(self, values: Tensor) -> Tensor:
         if not self.training or not self.levels:
             return values
         words = torch.empty((values.numel() + 7) // 8, dtype=torch.int64, device=values.device)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from recsys.data.ids import IdMap
 from recsys.data.log import EventLog
-from recsys.data.tensors import lookup, true_at
+from recsys.data.tensors import true_at
 from recsys.device import CPU
 from recsys.errors import InputError, RecsysWarning
 from recsys.pipeline.model import Model
@@ -80,7 +80,7 @@ class Engine:
         if people.history is not None:
             history = self._extended(history, _known(model.items.ids, people.history, "in the history"))
         features, schema = model.users.features.take(people.rows.clamp(min=0)), model.schema.user_features
-        if len(strangers := true_at(people.rows < 0)):
+        if schema and len(strangers := true_at(people.rows < 0)):
             for column, blank in zip(features.leaves(), schema.blank(len(strangers)).leaves(), strict=True):
                 column[strangers] = blank
         if people.described is not None and len(people.described):
@@ -101,20 +101,18 @@ class Engine:
         else:
             lists = Lists(*(torch.empty(0, 1, dtype=kind) for kind in (torch.long, torch.float32, torch.uint8)))
 
-        cells, width = true_at(lists.item.flatten() >= 0), lists.item.shape[1]
-        item, score, source = (lookup(column.flatten(), cells) for column in lists.leaves())
-        person = cells // width
-        is_new_item = lookup(self.model.state.audience.signals, item)[:, IS_NEW] > 0
-        marks = lookup(people.rows < 0, person) + 2 * is_new_item
+        person, place = (lists.item.numpy() >= 0).nonzero()
+        item, score, source = (column.numpy()[person, place] for column in lists.leaves())
+        marks = (people.rows.numpy()[person] < 0) + 2 * (self.model.state.audience.signals.numpy()[item, IS_NEW] > 0)
         columns = {
-            "user_id": people.ids.take(person.numpy()),
+            "user_id": people.ids.take(person),
             "item_id": self.model.items.ids.ids(item),
-            "rank": (cells % width + 1).numpy(),
-            "score": score.numpy(),
-            "source": self.source_names.take((marks * len(SOURCES) + source).numpy()),
+            "rank": place + 1,
+            "score": score,
+            "source": self.source_names.take(marks * len(SOURCES) + source),
         }
         if titles and self.model.schema.title:
-            columns["title"] = self.model.items.titles.take(item.numpy())
+            columns["title"] = self.model.items.titles.take(item)
         return pa.table(columns)
 
 

@@ -30,15 +30,20 @@ class CoAction:
 
     def powers(self, history: Tensor, present: Tensor) -> Tensor:
         """[B, orders * H, inputs], once per user. An absent item is zero, and so is its tanh: no mask is needed."""
-        history = history * present[:, :, None]
-        return torch.cat([history**order for order in range(1, self.orders + 1)], dim=1)
+        history = history * present.unsqueeze(-1)
+        return torch.cat([history, *(history**order for order in range(2, self.orders + 1))], dim=-2)
 
     def per_user(self, weights: Tensor, powers: Tensor) -> Tensor:
-        """[B, C, outputs] from weights [B, C, n_weights], with one matrix product for all of a user's candidates."""
+        """[B, C, outputs] from weights [B, C, n_weights], with one matrix product for all of a user's candidates.
+
+        B may be several axes, here and in `powers`.
+        """
         first, second = self._layers(weights)
-        hidden = (powers @ first.flatten(1, 2).transpose(1, 2)).tanh_()  # [B, orders * H, C * hidden]
+        # tanh(x) = 2 sigmoid(2x) - 1, and a CPU's sigmoid is up to ten times faster.
+        halves = ((2 * powers) @ first.flatten(-3, -2).transpose(-1, -2)).sigmoid_()  # [B, orders * H, C * hidden]
+        hidden = 2 * halves.sum(dim=-2) - powers.shape[-2]
         # The second layer is linear, so it comes after the sum over the history.
-        return (hidden.sum(dim=1).view(first.shape[:3])[..., None] * second).sum(dim=2)
+        return (hidden.view(*first.shape[:-1], 1) * second).sum(dim=-2)
 
     def _layers(self, weights: Tensor) -> tuple[Tensor, Tensor]:
         first, second = weights.split([self.hidden * self.inputs, self.hidden * self.outputs], dim=-1)

@@ -42,7 +42,7 @@ class ItemParts(Rows):
 
     side: Side
     as_history: Tensor  # [N, 2 * field width + units * CAN inputs]
-    can_weights: Tensor  # [N, units, CAN weights]
+    can_weights: Tensor  # [N, units * CAN weights]
 
 
 class Standardise(nn.Module):
@@ -122,12 +122,11 @@ class Ranker(nn.Module):
         candidates, present = requests.candidates.clamp(min=0), requests.history >= 0
         fields, histories = self._encode_users(requests, parts.as_history)
         users = self.xdeepfm.users(folded, fields, self.user_scaling(requests.user_signals))
-        weights = lookup(parts.can_weights, candidates).unbind(2)
-        coactions = [
-            self.can.per_user(unit, self.can.powers(history, present)) * self._can_scale(present)[:, None]
-            for unit, history in zip(weights, histories, strict=True)
-        ]
-        pair = torch.cat([self.pair_scaling(requests.pair_signals), *coactions], dim=2)
+        pair = self.pair_scaling(requests.pair_signals)
+        if self.n_units:
+            weights = lookup(parts.can_weights, candidates).unflatten(2, (self.n_units, -1)).transpose(1, 2)
+            coactions = self.can.per_user(weights, self.can.powers(histories, present[:, None]))  # [B, units, C, out]
+            pair = torch.cat([pair, coactions.transpose(1, 2).flatten(2) * self._can_scale(present)[:, None]], dim=2)
         scores: Tensor = requests.retrieval_scores + self.xdeepfm(users, parts.side, candidates, pair)
         return scores
 
@@ -145,7 +144,9 @@ class Ranker(nn.Module):
         present = requests.history[user] >= 0
         coactions = [
             self.can.per_pair(weights, history[user], present) * self._can_scale(present)
-            for weights, history in zip(can_weights[item].unbind(1), histories, strict=True)
+            for weights, history in zip(
+                can_weights[item].split(self.can.n_weights, dim=1)[: self.n_units], histories.unbind(1), strict=True
+            )
         ]
         pair = torch.cat([self.pair_scaling(requests.pair_signals).flatten(0, 1), *coactions], dim=1)
         signals = self.user_scaling(requests.user_signals)
@@ -158,9 +159,9 @@ class Ranker(nn.Module):
         units = _own_and_features(self.tables["can"](items))[:, : self.n_units]
         inputs, weights = units.split([self.can.inputs, self.can.n_weights], dim=2)
         as_history = torch.cat([_own_and_features(own).flatten(1), inputs.flatten(1)], dim=1)
-        return (self.dropout(torch.cat([own, projected], dim=1)), as_history, weights.contiguous())
+        return (self.dropout(torch.cat([own, projected], dim=1)), as_history, weights.flatten(1).contiguous())
 
-    def _encode_users(self, requests: Requests, as_history: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
+    def _encode_users(self, requests: Requests, as_history: Tensor) -> tuple[Tensor, Tensor]:
         present = (requests.history >= 0)[:, :, None]
         history = self.dropout(lookup(as_history, requests.history.clamp(min=0))) * present
         own, inputs = history.split([2 * self.width, self.n_units * self.can.inputs], dim=2)
@@ -168,7 +169,7 @@ class Ranker(nn.Module):
         projected = nn.functional.normalize(requests.vectors, dim=1) @ self.user_project
         derived = torch.cat([projected, pooled], dim=1).unflatten(1, (-1, self.width))
         fields = torch.cat([self.tables["user"](requests.features), derived], dim=1)
-        return self.dropout(fields), inputs.unflatten(2, (self.n_units, self.can.inputs)).unbind(2)
+        return self.dropout(fields), inputs.unflatten(2, (self.n_units, self.can.inputs)).transpose(1, 2)
 
     @staticmethod
     def _can_scale(present: Tensor) -> Tensor:

@@ -92,14 +92,10 @@ class Signals:
 def _closeness(vectors: Tensor, recent: EventLog, weights: Tensor, history: Tensor, item: Tensor) -> Tensor:
     """[B, C, T + 2]: each candidate's dot product with the user's tastes, and with their closest latest item."""
     had = lookup(vectors, recent.item).float()
-    rows = torch.arange(len(had), device=had.device)
-    tastes = [
-        functional.embedding_bag(rows, had, recent.offsets[:-1], mode="sum", per_sample_weights=column)
-        for column in weights.T.contiguous()
-    ]
-    latest = lookup(vectors, history.clamp(min=0)).float() * (history >= 0)[:, :, None]
-    probes = torch.cat([torch.stack(tastes, dim=1), latest], dim=1)
+    tastes = sum_by(recent.user, weights[:, :, None] * had[:, None, :], len(item))  # [B, T, D]
+    latest = lookup(vectors, history.clamp(min=0)) * (history >= 0)[:, :, None]
+    probes = torch.cat([tastes, latest], dim=1)
     products = probes @ lookup(vectors, item).float().transpose(1, 2)  # [B, T + H, C]
-    to_tastes, to_latest = products.split([len(tastes), history.shape[1]], dim=1)
+    to_tastes, to_latest = products.split([tastes.shape[1], history.shape[1]], dim=1)
     closest = [to_latest.amax(dim=1, keepdim=True), to_latest[:, :2].amin(dim=1, keepdim=True)]
-    return torch.cat([to_tastes, *closest], dim=1).asinh_().transpose(1, 2)
+    return functional.softsign(torch.cat([to_tastes, *closest], dim=1) / 2).transpose(1, 2)

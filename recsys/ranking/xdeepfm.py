@@ -89,8 +89,9 @@ class XDeepFM(nn.Module):
         return linear.squeeze(2) + gather_dot(users.crossed, items.crossed, candidates) + self._finish(hidden)
 
     def _first_layer(self, inputs: Tensor, part: int) -> tuple[Tensor, Tensor]:
-        linear, weight = (self.linear.split(self.splits)[part], self.first.weight.split(self.splits, dim=1)[part])
-        return inputs @ linear[:, None], functional.linear(inputs, weight)
+        start, width = sum(self.splits[:part]), self.splits[part]
+        linear, weight = self.linear.narrow(0, start, width), self.first.weight.narrow(1, start, width)
+        return (inputs @ linear).unsqueeze(-1), functional.linear(inputs, weight)
 
     def _finish(self, hidden: Tensor) -> Tensor:
         for layer in self.deeper:

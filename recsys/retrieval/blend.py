@@ -25,4 +25,4 @@ class Blend(nn.Module):
     def forward(self, signals: Tensor, history_lengths: Tensor) -> Tensor:
         """[B, C] from [B, C, S]."""
         weights = self.weights[0] + self.weights[1] / (1 + history_lengths[:, None])
-        return (signals * weights[:, None, :]).sum(dim=2)
+        return (signals @ weights[:, :, None]).squeeze(2)

@@ -49,7 +49,7 @@ class Habits:
         by_basket = half_life_weights(events.baskets_back, BASKET_HALF_LIVES)
         # A period is one horizon long. "In how many periods did they take it?" is the question that a list answers.
         period = self.ages.long()
-        opens_period = (period != period.roll(1)) | (events.steps_back.roll(1) == 0)
+        opens_period = (period != period.roll(1)) | events.starts_history
         chances = torch.cat([by_basket * events.starts_basket[:, None], by_time * opens_period[:, None]], dim=1)
         period = lookup(period, order)
         first_in_period = (period != period.roll(1)).index_fill_(0, self.offsets[:-1], True)

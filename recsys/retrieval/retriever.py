@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -52,8 +53,7 @@ class Queries(Tensors):
 
     @cached_property
     def liked(self) -> EventLog:
-        liked = self.history.grade > 0
-        return self.history if liked.all() else self.history.keep(liked)
+        return self.history.keep(self.history.grade > 0)
 
 
 @dataclass(frozen=True)
@@ -66,8 +66,8 @@ class Candidates(Rows):
 
     def best(self, count: int) -> Self:
         columns = best_first(self.score, self.item, count)
-        cells = columns + torch.arange(len(columns), device=columns.device)[:, None] * self.item.shape[1]
-        return self.map(lambda values: lookup(values.flatten(0, 1), cells))
+        signals = self.signals.gather(1, columns[:, :, None].expand(-1, -1, self.signals.shape[2]))
+        return type(self)(*(values.gather(1, columns) for values in (self.item, self.source, self.score)), signals)
 
 
 @dataclass(frozen=True)
@@ -137,8 +137,8 @@ class Retriever:
 
 
 def _sources(proposals: list[Tensor], slots: Slots, is_new: Tensor) -> Tensor:
-    widths = proposals[0].new_tensor([part.shape[1] for part in proposals])
-    source = torch.repeat_interleave(widths).byte().repeat(len(is_new), 1)
+    layout = np.repeat(np.arange(len(proposals), dtype=np.uint8), [part.shape[1] for part in proposals])
+    source = torch.from_numpy(layout[None].repeat(len(is_new), axis=0)).to(is_new.device)
     if len(new := true_at(is_new)) and proposals[0].shape[1]:
         # With no history, a trending item is there because it is trending, even if the tower agrees.
         source.view(-1).index_fill_(0, slots.find(new, proposals[0][new])[1], SOURCES.index("trending"))

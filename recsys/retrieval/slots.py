@@ -5,6 +5,8 @@ from torch import Tensor
 
 from recsys.data.tensors import lookup, sum_by, true_at
 
+SMALL_TABLE = 100_000  # cells
+
 
 class Slots:
     def __init__(self, candidates: Tensor, n_items: int) -> None:
@@ -13,8 +15,9 @@ class Slots:
         device = candidates.device
         # The table is [B, width] int16. Large catalogues are renumbered, so width is at most B * C.
         self.column: Tensor | None = None
-        self.width = min(n_items, candidates.numel()) + 1
-        if n_items > candidates.numel():
+        self.width = n_items + 1
+        if n_items > candidates.numel() and self.n_users * n_items > SMALL_TABLE:
+            self.width = candidates.numel() + 1
             self.column = torch.zeros(n_items + 1, dtype=torch.int32, device=device)
             self.column[candidates.flatten() + 1] = torch.arange(1, self.width, dtype=torch.int32, device=device)
             self.column[0] = 0

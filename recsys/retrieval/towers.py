@@ -28,10 +28,12 @@ class Steps(Rows):
 
     @classmethod
     def of(cls, log: EventLog, clock: Clock) -> Self:
-        gap = (log.time - log.time.roll(1)).clamp(min=0) / clock.horizon
-        level = (gap.log2() / 2 + GAP_LEVELS - 3).clamp(1, GAP_LEVELS - 1).long() * clock.timed
-        level = (level * log.starts_basket).masked_fill(log.steps_back.roll(1) == 0, 0)
-        return cls(log.item, 1 + level * GRADE_LEVELS + (log.grade * (GRADE_LEVELS - 1)).ceil().long())
+        kind = (log.grade * (GRADE_LEVELS - 1)).ceil_().long() + 1
+        if clock.timed:  # each level is four times the gap of the one before; 0 is within a basket
+            gap = (log.time - log.time.roll(1)).clamp_(min=0) / clock.horizon
+            level = (gap.log2_() / 2 + (GAP_LEVELS - 3)).clamp_(1, GAP_LEVELS - 1).long()
+            kind += level * (log.starts_basket & ~log.starts_history) * GRADE_LEVELS
+        return cls(log.item, kind)
 
 
 class ItemTower(nn.Module):
@@ -56,7 +58,7 @@ class ItemTower(nn.Module):
 
 
 class Block(nn.Module):
-    """A pre-norm transformer layer. Attention is biased by distance, so a history may start anywhere."""
+    """A pre-norm transformer layer."""
 
     def __init__(self, config: TowerConfig) -> None:
         super().__init__()
@@ -64,22 +66,24 @@ class Block(nn.Module):
         self.attention_norm, self.mix_norm = nn.LayerNorm(width), nn.LayerNorm(width)
         self.query, self.key_value = nn.Linear(width, width), nn.Linear(width, 2 * width)
         self.merge = nn.Linear(width, width)
-        self.mix = nn.Sequential(nn.Linear(width, 2 * width), nn.ReLU(), nn.Linear(2 * width, width))
+        self.widen, self.narrow = nn.Linear(width, 2 * width), nn.Linear(2 * width, width)
         self.dropout = Dropout(config.dropout)
-        slopes = torch.linspace(1.5, 0.25, HEADS)[:, None]
-        self.distance_bias = nn.Parameter(-slopes * torch.arange(config.history).log1p())
 
-    def forward(self, states: Tensor, blocked: Tensor) -> Tensor:
-        # B rows, L steps, Q last steps that are wanted, H heads; `blocked` is [B, Q, L], 0 or very negative
-        (_, n_wanted, n_steps), normed = blocked.shape, self.attention_norm(states)
-        query = self.query(normed[:, -n_wanted:]).unflatten(2, (HEADS, -1)).transpose(1, 2)  # [B, H, Q, D/H]
-        key, value = self.key_value(normed).unflatten(2, (2, HEADS, -1)).permute(2, 0, 3, 1, 4)
-        place = torch.arange(n_steps, device=states.device)
-        bias = lookup(self.distance_bias.T, (place[-n_wanted:, None] - place).clamp(min=0)).permute(2, 0, 1)
-        logits = (query / math.sqrt(query.shape[3])) @ key.transpose(2, 3)  # [B, H, Q, L]
-        attention = (logits + bias.to(logits.dtype) + blocked[:, None].to(logits.dtype)).softmax(dim=3)
-        states = states[:, -n_wanted:] + self.dropout(self.merge((attention @ value).transpose(1, 2).flatten(2)))
-        mixed: Tensor = states + self.dropout(self.mix(self.mix_norm(states)))
+    def forward(self, states: Tensor, bias: Tensor) -> Tensor:
+        # B rows, L steps, Q last steps that are wanted, H heads; `bias` is [B, H, Q, L]
+        n_rows, _, n_wanted, n_steps = bias.shape
+        normed = self.attention_norm(states)
+        key, value = self.key_value(normed).view(n_rows, n_steps, 2, HEADS, -1).permute(2, 0, 3, 1, 4).unbind()
+        if n_wanted < n_steps:
+            states, normed = states[:, -n_wanted:], normed[:, -n_wanted:]
+        query = self.query(normed).view(n_rows, n_wanted, HEADS, -1).transpose(1, 2)  # [B, H, Q, D/H]
+        if bias.requires_grad:  # the fused kernel has no gradient for a bias, and its fallback is slower than this
+            logits = (query / math.sqrt(query.shape[3])) @ key.transpose(2, 3)
+            attended = (logits + bias.to(logits.dtype)).softmax(dim=3) @ value
+        else:
+            attended = functional.scaled_dot_product_attention(query, key, value, bias)
+        states = states + self.dropout(self.merge(attended.transpose(1, 2).flatten(2)))
+        mixed: Tensor = states + self.dropout(self.narrow(self.widen(self.mix_norm(states)).relu_()))
         return mixed
 
 
@@ -93,21 +97,28 @@ class UserTower(nn.Module):
         self.fields = FieldEmbedding(features, config.width, 0.02)
         self.input_norm, self.output_norm = nn.LayerNorm(config.width), nn.LayerNorm(config.width)
         self.blocks = nn.ModuleList(Block(config) for _ in range(config.layers))
+        # Attention is biased by distance and knows no positions, so a history may start anywhere in a row.
+        slopes = torch.linspace(1.5, 0.25, HEADS).repeat(config.layers)
+        self.distance_bias = nn.Parameter(-torch.arange(config.history).log1p()[:, None] * slopes)
         self.dropout = Dropout(config.dropout)
 
     def forward(self, vectors: Tensor, steps: Steps, profile: Tensor, visible: Tensor) -> Tensor:
         """[B, Q, D] from item vectors [B, L, D]. `visible` is [B, L, L]; `profile` sets Q, the steps wanted."""
         vectors = self.input_norm(vectors) * (steps.item != START)[..., None]
         states = self.dropout(vectors + self.kinds(steps.kind))
-        blocked = (visible.to(states.dtype) - 1) * 1e4
-        for block in self.blocks:
-            states = block(states, blocked[:, -profile.shape[1] :] if block is self.blocks[-1] else blocked)
+        place = torch.arange(visible.shape[2], device=visible.device)
+        by_distance = lookup(self.distance_bias, (place[:, None] - place).clamp_(min=0)).permute(2, 0, 1)
+        hidden = torch.where(visible[:, None], 0, -1e4)
+        *earlier, (last, last_bias) = zip(self.blocks, by_distance.contiguous().split(HEADS), strict=True)
+        for block, bias in earlier:
+            states = block(states, bias + hidden)
+        states = last(states, last_bias[:, -profile.shape[1] :] + hidden[:, :, -profile.shape[1] :])
         users: Tensor = self.output_norm(states + self.dropout(profile))
         return users
 
     def embed(self, history: EventLog, features: Features, item_vectors: Tensor, clock: Clock) -> Tensor:
         """[B, D]: one vector per user, as of the end of their history."""
-        length = min(int(history.lengths.max()) + 1, self.history)
+        length = min(history.longest + 1, self.history)
         events = Steps.of(history, clock)
         steps = Steps(history.latest(events.item, length, START), history.latest(events.kind, length, 0))
         steps = steps.map(lambda newest_first: newest_first.flip(1))

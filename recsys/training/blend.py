@@ -10,6 +10,7 @@ from recsys.data.tensors import Rows, true_at
 from recsys.evaluation.compare import Trial
 from recsys.pipeline.stages import Pipeline
 from recsys.retrieval.blend import Blend
+from recsys.retrieval.retriever import Queries
 from recsys.training.listwise import gains, listwise_loss
 
 MAX_QUERIES = 6000
@@ -41,12 +42,13 @@ def fit_blend(blend: Blend, lessons: Sequence[tuple[Pipeline, Trial]]) -> None:
     solver.step(loss)
 
 
-@torch.no_grad()
 def _pools(pipeline: Pipeline, trial: Trial, limit: int) -> list[_Pools]:
-    offer, parts = pipeline.retriever.offer(trial.allowed), []
+    offer = pipeline.retriever.offer(trial.allowed)
     sample = torch.randperm(len(trial), device=trial.allowed.device)[:limit]
-    for rows, queries in pipeline.batches(trial.queries.take(sample)):
+
+    def pools(rows: Tensor, queries: Queries) -> _Pools:
         pool = pipeline.retriever.pool(queries, offer, pipeline.n_candidates).candidates
         gain = gains(trial.truth.hits(pool.item, sample[rows]), trial.truth.counts[sample[rows]])
-        parts.append(_Pools(pool.signals, queries.history.lengths, gain, pool.item < 0).take(true_at(gain.any(dim=1))))
-    return parts
+        return _Pools(pool.signals, queries.history.lengths, gain, pool.item < 0).take(true_at(gain.any(dim=1)))
+
+    return pipeline.in_batches(pools, trial.queries.take(sample))

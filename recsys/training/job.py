@@ -7,7 +7,7 @@ import torch
 from recsys.config import Config, RankerConfig
 from recsys.data.dataset import Dataset
 from recsys.data.values import format_time
-from recsys.device import CPU
+from recsys.device import CPU, keep_freed_memory
 from recsys.evaluation.compare import compare
 from recsys.pipeline.model import ItemState, Model
 from recsys.pipeline.record import RERANKED, Evaluation, Result, TrainingRecord
@@ -27,6 +27,7 @@ LEAST_RANKER_QUERIES = 100
 
 
 def train_model(data: Dataset, config: Config, device: torch.device, deadline: Deadline, progress: Progress) -> Model:
+    keep_freed_memory()
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []), torch.enable_grad():
         torch.manual_seed(config.seed)
         rehearsal = Rehearsal(data, config, device)

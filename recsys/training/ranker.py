@@ -16,6 +16,7 @@ from recsys.nn.optimiser import Optimiser
 from recsys.pipeline.stages import Pipeline
 from recsys.progress import Progress
 from recsys.ranking.ranker import ItemInputs, Ranker, Requests
+from recsys.retrieval.retriever import Queries
 from recsys.training.budget import Deadline
 from recsys.training.listwise import gains, listwise_loss
 
@@ -49,14 +50,16 @@ class Lesson:
         return torch.randperm(len(self), device=self.examples.gain.device)
 
 
-@torch.no_grad()
 def make_examples(pipeline: Pipeline, trial: Trial) -> Examples | None:
     """The queries whose candidates hold a hit. Hits that retrieval missed are not added: serving never sees them."""
-    offer, parts = pipeline.retriever.offer(trial.allowed), []
-    for rows, queries in pipeline.batches(trial.queries):
+    offer = pipeline.retriever.offer(trial.allowed)
+
+    def examples(rows: Tensor, queries: Queries) -> Examples:
         retrieved = pipeline.retrieve(queries, offer, 0, pipeline.n_candidates)
         gain = gains(trial.truth.hits(retrieved.candidates.item, rows), trial.truth.counts[rows])
-        parts.append(Examples(pipeline.signals.requests(queries, retrieved), gain).take(true_at(gain.any(dim=1))))
+        return Examples(pipeline.signals.requests(queries, retrieved), gain).take(true_at(gain.any(dim=1)))
+
+    parts = pipeline.in_batches(examples, trial.queries)
     return Examples.join(parts) if any(len(part.gain) for part in parts) else None
 
 

@@ -31,9 +31,10 @@ class Sequences:
         """`shape` is a batch's rows and steps. Events past each user's first `taught` are fresh, and count double."""
         self.log, self.shape = log, shape
         self.n_batches = -(-len(log) // (shape[0] * shape[1]))
-        opens_history = log.steps_back.roll(1) == 0
         before = Steps.of(log, clock).map(lambda values: values.roll(1))
-        self.steps = Steps(before.item.masked_fill(opens_history, START), before.kind.masked_fill(opens_history, 0))
+        self.steps = Steps(
+            before.item.masked_fill(log.starts_history, START), before.kind.masked_fill(log.starts_history, 0)
+        )
 
         event = torch.arange(len(log), device=log.item.device)
         end = event + log.steps_back + 1
