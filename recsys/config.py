@@ -62,6 +62,7 @@ class RankerConfig:
     can: tuple[int, int, int] = _within((8, 4, 4), 1, 64)
     can_orders: int = _within(2, 0, 5)
     can_history: int = _within(12, 1, 1024)
+    fused_can: bool = False
     learning_rate: float = _within(0.003, 1e-6, 1)
     max_epochs: int = _within(20, 1, 10_000)
 

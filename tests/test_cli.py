@@ -121,7 +121,7 @@ def test_build_index_says_what_changed(work, shop):
         ("score --output events.parquet", 3, "did not write"),
         ("score --output model/out", 3, "would overwrite"),
         ("score --output .", 3, "would overwrite"),
-        ("demo --model model", 3, "real model"),
+        ("demo", 3, "real model"),
     ],
 )
 def test_a_mistake_gets_one_message_and_changes_nothing(work, words, code, message):

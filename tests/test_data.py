@@ -87,6 +87,13 @@ def test_feature_types_are_inferred_alike_from_csv_and_parquet(tmp_path):
     assert all(map(torch.equal, typed.items.features.leaves(), text.items.features.leaves()))
 
 
+def test_a_code_is_the_same_category_as_a_float_or_as_text():
+    numbers, text = (
+        read(tiny(), tiny(brand_id=codes).drop(columns="user_id")) for codes in ([7, 7, None], ["7.0", "7", ""])
+    )
+    assert numbers.schema == text.schema and numbers.schema.item_features.features[0].vocabulary == ("7",)
+
+
 def test_missing_and_absurd_values_stay_finite():
     data = read(tiny(), pd.DataFrame({"item_id": range(6), "price": [1, 2, 3, np.nan, np.inf, 1e300]}))
     assert torch.allclose(data.items.features.weights.sum(dim=1), torch.ones(6))

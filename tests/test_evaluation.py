@@ -65,6 +65,14 @@ def test_training_events_are_refused(split, habitual, habitual_events, timed):
             judged.evaluate(events if timed else events.drop(columns="timestamp"))
 
 
+def test_histories_are_cut_where_the_window_starts(split):
+    _, earlier, later = split
+    misdated = later.drop_duplicates("user_id").head(3)
+    model = train(pd.concat([earlier, misdated.assign(timestamp=pd.Timestamp("2099-01-01"))]))
+    # Left in the histories, those items would count as seen, and no list could hold them.
+    assert overall(model.evaluate(misdated, k=150))["recsys"].recall == 1
+
+
 def test_own_habits_are_a_baseline_where_users_repeat(habitual):
     results = {(result.recommender, result.segment): result.ndcg for result in habitual.verdict.results}
     assert results["own habits", "repeat items"] > 2 * results["recent popularity", "repeat items"]

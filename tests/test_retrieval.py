@@ -5,6 +5,7 @@ from torch.testing import assert_close
 
 from recsys.config import IndexConfig
 from recsys.data.log import Clock, EventLog
+from recsys.data.slots import Slots
 from recsys.data.tensors import best_first
 from recsys.index.build import build_index
 from recsys.index.exact import exact_search, top_columns
@@ -13,7 +14,6 @@ from recsys.nn.layers import Dropout
 from recsys.retrieval.covisitation import Covisitation
 from recsys.retrieval.habits import Habits
 from recsys.retrieval.retriever import Audience
-from recsys.retrieval.slots import Slots
 from recsys.retrieval.softmax import NegativeSampler, log_partition, plain_log_partition
 
 

@@ -13,6 +13,7 @@ from recsys.data.dataset import read_dataset
 from recsys.evaluation.verdict import conclusion, standing
 from recsys.progress import SILENT
 from recsys.training.budget import Deadline
+from recsys.training.listwise import listwise_loss
 from recsys.training.rehearsal import Rehearsal
 
 
@@ -59,6 +60,13 @@ def test_odd_logs_give_full_lists(shop, shape):
 def test_a_spent_time_limit_still_gives_a_model(shop):
     model = train(shop.events, time_limit=0.001)
     assert len(model.model.record.tower_curve) == 1 and len(model.recommend(1)) == 10
+
+
+def test_a_ranker_that_hurts_is_not_served(shop, monkeypatch):
+    monkeypatch.setattr("recsys.training.ranker.listwise_loss", lambda scores, *rest: listwise_loss(-scores, *rest))
+    model = train(shop.events, config={"ranker": {**TINY["ranker"], "learning_rate": 0.1}})
+    assert "Re-ranking did not help" in conclusion(model.verdict)
+    pd.testing.assert_frame_equal(model.recommend(1), model.recommend(1, rerank=False))
 
 
 def test_large_tables_train_with_sparse_updates(shop, monkeypatch):

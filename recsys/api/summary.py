@@ -30,10 +30,8 @@ def what_was_read(data: Dataset) -> Iterator[Line]:
         yield ("dropped", ", ".join(f"{count:,} rows ({reason})" for reason, count in findings.dropped_rows.items()))
     yield "users", f"{len(data.users.ids):,}; features: {_features(schema.user_features)}"
     without_events = int(catalogue.clone().index_fill_(0, log.item, False).sum())
-    yield (
-        "items",
-        f"{int(catalogue.sum()):,}, {without_events:,} of them without events; features: {_features(schema.item_features)}",
-    )
+    counted = f"{int(catalogue.sum()):,}" + f", {without_events:,} of them without events" * bool(without_events)
+    yield "items", f"{counted}; features: {_features(schema.item_features)}"
     if outside := int((~catalogue[log.item]).sum()):
         yield "history only", f"{outside:,} events are on items outside the catalogue"
     if findings.unused_columns:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -33,9 +34,16 @@ def score(recommender: Recommender, people: People, request: Request, output: Pa
     step = max(ROWS_AT_ONCE[recommender.device.type] // max(request.k, 10), 1)
 
     def batches() -> Iterator[pa.Table]:
-        with progress.task("Scoring", n_users) as advance:
+        def start_on(start: int) -> Future[pa.Table]:
+            return worker.submit(recommender.engine.recommend, people.part(start, start + step), request)
+
+        # The next batch is computed while this one is written.
+        with progress.task("Scoring", n_users) as advance, ThreadPoolExecutor(1) as worker:
+            coming = start_on(0)
             for start in range(0, max(n_users, 1), step):
-                rows = recommender.engine.recommend(people.part(start, start + step), request)
+                rows = coming.result()
+                if start + step < n_users:
+                    coming = start_on(start + step)
                 run.rows += len(rows)
                 advance(min(step, n_users - start))
                 yield rows

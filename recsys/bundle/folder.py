@@ -192,7 +192,7 @@ class _NewerFormatError(InputError):
 
 def _worth_keeping(generations: list[Generation]) -> list[Generation]:
     """The newest few, and the last two trainings, however many new indexes came after them."""
-    trainings = [generation for generation in generations if generation.made_by == "train"][:2]
+    trainings = [generation for generation in generations if generation.made_by in ("train", "demo")][:2]
     return [entry for age, entry in enumerate(generations) if age < KEPT_GENERATIONS or entry in trainings]
 
 

@@ -60,8 +60,6 @@ def main() -> None:
         _fail(str(error), error.exit_code)
     except MemoryError:
         _fail("The machine ran out of memory. Free some, or use less data.", RetryableError.exit_code)
-    finally:
-        gc.freeze()  # or Python would search them all once more on its way out
 
 
 def _fail(message: str, exit_code: int) -> None:

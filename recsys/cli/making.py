@@ -69,7 +69,7 @@ def train(
     _conclude(recommender, model)
 
 
-def demo(model: ModelOption = Path("recsys-demo"), device: DeviceOption = Device.auto) -> None:
+def demo(model: ModelOption = DEFAULT_MODEL, device: DeviceOption = Device.auto) -> None:
     """Train on a small synthetic shop, and show a user's recommendations."""
     from recsys.bundle.folder import ModelFolder
     from recsys.bundle.format import save_model
@@ -78,7 +78,8 @@ def demo(model: ModelOption = Path("recsys-demo"), device: DeviceOption = Device
 
     folder = ModelFolder(model)
     folder.check_writable()
-    if any(generation.made_by == "train" for generation in folder.generations()):
+    makers = {generation.made_by for generation in folder.generations()}
+    if makers and ("train" in makers or "demo" not in makers):
         raise RefusedError(
             f"{model} holds a real model, which the demo never replaces. Name another folder with --model."
         )

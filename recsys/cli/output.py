@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from recsys.batch.formats import csv_bytes, json_text
 from recsys.cli.options import Format
-from recsys.evaluation.verdict import conclusion, standing
+from recsys.evaluation.verdict import candidate_recall, conclusion, standing
 from recsys.pipeline.record import OURS, Evaluation
 from recsys.progress import printable
 
@@ -48,9 +48,7 @@ def print_evaluation(evaluation: Evaluation, format: Format) -> None:
     rows = pa.Table.from_pylist([asdict(result) for result in evaluation.results])
     if format is Format.table:
         print_rows(rows.drop_columns(["lead", "lead_low", "lead_high"]), format)
-        print(
-            f"\nThe {evaluation.n_candidates} candidates held {evaluation.candidate_recall:.1%} of a user's next items.\n"
-        )
+        print(f"\n{candidate_recall(evaluation)}\n")
         print_verdict(evaluation, sys.stdout)
     else:
         print_rows(rows.append_column("candidate_recall", pa.repeat(evaluation.candidate_recall, len(rows))), format)

@@ -113,7 +113,8 @@ def _check_join(events: Table, ids: pa.Array, other: KeyedTable, least_share: fl
     if known.float().mean() <= least_share:
         stranger = ids[int(known.byte().argmin())]
         raise InputError(
-            f"Only {int(known.sum()):,} of the {len(ids):,} events in {events.name} match {other.table.where(other.key)}: "
+            f"Only {int(known.sum()):,} of the {len(ids):,} events in {events.name} match "
+            f"{other.table.where(other.key)}: "
             f'the events have ids like "{stranger}", and the table has ids like "{other.ids[0]}".\n'
             "Write the ids the same way in both, leading zeros and prefixes included."
         )

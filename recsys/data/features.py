@@ -175,6 +175,7 @@ def _words(type: FeatureType, values: pa.Array) -> tuple[NDArray[np.int64], pa.A
     else:
         lists = pc.split_pattern(present_text(values), "|" if type == "list" else "\0")
     words = pc.utf8_lower(present_text(pc.list_flatten(lists)))
+    words = pc.replace_substring_regex(words, r"^(-?\d+)\.0+$", r"\1")  # a code beside a blank is saved as 17.0
     row = pc.list_parent_indices(lists).filter(words.is_valid()).to_numpy()
     return row, words.drop_null()
 

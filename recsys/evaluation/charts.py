@@ -49,7 +49,8 @@ def curve(values: Sequence[float], chosen: float, first_step: int, step_name: st
         '<path class="axis" d="M52 6V136H350"/>'
         f'<polyline class="curve" points="{" ".join(f"{x:.1f},{y:.1f}" for x, y in points)}"/>'
         f'<circle cx="{x:.1f}" cy="{y:.1f}" r="4"/>'
-        f'<text x="47" y="14" text-anchor="end">{high:.3f}</text><text x="47" y="134" text-anchor="end">{low:.3f}</text>'
+        f'<text x="47" y="14" text-anchor="end">{high:.3f}</text>'
+        f'<text x="47" y="134" text-anchor="end">{low:.3f}</text>'
         f'<text x="56" y="152">{first_step}</text><text x="200" y="152" text-anchor="middle">{step_name}</text>'
         f'<text x="350" y="152" text-anchor="end">{first_step + len(values) - 1}</text></svg>'
     )

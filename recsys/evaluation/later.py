@@ -7,7 +7,7 @@ from torch import Tensor
 
 from recsys.data.events import read_events
 from recsys.data.ids import IdMap, id_text
-from recsys.data.log import EventLog
+from recsys.data.log import EventLog, latest_time
 from recsys.data.roles import ITEM, TIME, USER, event_columns, id_column
 from recsys.data.tables import Table
 from recsys.data.tensors import best_in_groups, lookup, pair_key, true_at
@@ -24,7 +24,6 @@ LEAST_SHARED_EVENTS = 3  # a user who repeats may match a shorter history by cha
 
 
 def evaluate(engine: Engine, table: Table, request: Request, supplied: Table | None) -> Evaluation:
-    """The model holds no event after the window's start, so its histories and signals are as of then."""
     model, schema = engine.model, engine.model.schema
     columns = event_columns(table, {role: name for role, name in schema.columns.items() if name in table.names})
     events = read_events(table, columns, schema.grading, schema.date_order)
@@ -40,6 +39,8 @@ def evaluate(engine: Engine, table: Table, request: Request, supplied: Table | N
 
     if not len(active := true_at(Truth.of(later).counts > 0)):
         raise InputError(f"No event in {table.name} counts as a like: {'; '.join(schema.grading.describe())}.")
+    if time is not None:
+        engine = Engine(model := model.before(int(time.min())), engine.device)
     ids, device = ids.take(active.numpy()), engine.device
     queries = engine.queries(People(ids, rows[active])).to(device)
     trial = Trial(queries, Truth.of(later.histories(active).to(device)), request.offer.scope.allowed)
@@ -54,7 +55,7 @@ def _refuse_training_events(model: Model, table: Table, later: EventLog, known: 
     """`known` holds the same users as `later`."""
     known_pairs, later_pairs = pair_key(known.user, known.item), pair_key(later.user, later.item)
     if timed:
-        now = model.clock.now
+        now = latest_time(model.log.time)
         # Events beyond the clock, or exactly on it, are old only if the model has them.
         at_the_edge = torch.isin(later_pairs, known_pairs[known.time >= now]) & torch.isin(
             later.time, known.time[known.time >= now]

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from recsys.data.tensors import scramble, true_at
 from recsys.errors import InputError, RefusedError, RetryableError
 from recsys.evaluation import charts
-from recsys.evaluation.verdict import conclusion, standing
+from recsys.evaluation.verdict import candidate_recall, conclusion, standing
 from recsys.pipeline.engine import Engine, People
 from recsys.pipeline.record import EVERYBODY, Evaluation, TrainingRecord
 
@@ -66,7 +66,7 @@ def _verdict(evaluation: Evaluation) -> Iterator[str]:
         for result in overall
     )
     yield _table(header, rows)
-    yield f"<p>The {evaluation.n_candidates} candidates held {evaluation.candidate_recall:.1%} of a user's next items.</p>"
+    yield f"<p>{candidate_recall(evaluation)}</p>"
     segments = {name: list(results) for name, results in groupby(evaluation.results, lambda result: result.segment)}
     del segments[EVERYBODY]
     yield f"<h2>{ndcg} by segment</h2><p>The same lists, judged on only part of what users did next.</p>"

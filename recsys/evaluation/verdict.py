@@ -32,3 +32,7 @@ def conclusion(evaluation: Evaluation | None) -> str:
     if any(result.recommender == RERANKED for result in evaluation.overall):
         sentence += " Re-ranking did not help here, so lists keep retrieval's order."
     return sentence
+
+
+def candidate_recall(evaluation: Evaluation) -> str:
+    return f"The {evaluation.n_candidates} candidates held {evaluation.candidate_recall:.1%} of a user's next items."

@@ -12,12 +12,14 @@ from torch import Tensor
 
 from recsys.config import IndexConfig
 from recsys.data.log import EventLog
-from recsys.data.tensors import lookup, pair_key, true_at
+from recsys.data.slots import Slots
+from recsys.data.tensors import best_first, lookup, true_at
 from recsys.errors import InputError
 from recsys.index.exact import exact_search
 from recsys.index.scope import Scope
+from recsys.nn.gather import gather_dot
 
-GPU_LIMIT = 2048  # FAISS caps k and the probes there
+GPU_LIMIT = 2048  # FAISS caps k there
 NARROW_FILTER = 0.5  # with fewer of the indexed items allowed, the tuned recall no longer holds
 
 
@@ -27,6 +29,7 @@ class IndexFacts:
     n_items: int
     n_lists: int = 0
     probes: int = 0
+    shortlist: int = 3  # FAISS is asked for this many times k
     recall: float = 1.0  # at 200, against exact search
 
 
@@ -42,19 +45,24 @@ class ItemIndex:
         """[B, k] allowed, unseen items in no order. A row ends in -1 only when no such item is left."""
         if not self._uses_faiss(k, scope):
             return exact_search(users, k, scope, seen)
-        # The margin for seen items is fixed, so that a user's result does not depend on their batch.
-        items = self._ask_faiss(users, k if seen is None else 2 * k, scope)
+        # The shortlist's length is fixed, so that a user's result does not depend on their batch.
+        items = self._ask_faiss(users, k * self.facts.shortlist, scope)
         usable = (items >= 0) & lookup(scope.allowed, items.clamp(min=0))
         if seen is not None:
-            rows = torch.arange(len(users), device=users.device)
-            usable &= ~torch.isin(pair_key(rows[:, None], items), pair_key(seen.user, seen.item))
-        items = items.gather(1, (~usable).byte().argsort(dim=1, stable=True)[:, :k])
+            usable.view(-1).index_fill_(
+                0, Slots(items, len(self.vectors)).find(seen.user, seen.item[:, None])[1], False
+            )
+        # The index holds four bits per coordinate, so the shortlist is scored again from the full vectors.
+        scores = gather_dot(users, self.vectors, items.clamp(min=0)).masked_fill_(~usable, -torch.inf)
+        items = items.gather(1, best_first(scores, items, k))
         if len(short := true_at(usable.sum(dim=1) < k)):
             items[short] = exact_search(users[short], k, scope, None if seen is None else seen.histories(short))
         return items
 
     def _uses_faiss(self, k: int, scope: Scope) -> bool:
-        if len(scope.items) < NARROW_FILTER * self.facts.n_items or (self.vectors.is_cuda and 2 * k > GPU_LIMIT):
+        if len(scope.items) < NARROW_FILTER * self.facts.n_items or (
+            self.vectors.is_cuda and k * self.facts.shortlist > GPU_LIMIT
+        ):
             return False
         return self.config.engine == "faiss" or (self.facts.kind == "approximate" and not self.vectors.is_cuda)
 
@@ -87,7 +95,6 @@ class ItemIndex:
 
         if not faiss.get_num_gpus():
             raise InputError('index.engine = "faiss" on a GPU needs faiss-gpu. Install it, or use --device cpu.')
-        index = faiss.index_cpu_to_gpus_list(self.index, gpus=[self.vectors.device.index or 0])
-        if self.facts.kind == "approximate":
-            index.nprobe = min(self.facts.probes, GPU_LIMIT)
-        return index
+        flat = faiss.IndexFlatIP(self.vectors.shape[1])  # FAISS has no four-bit index for a GPU
+        flat.add(self.vectors.cpu().numpy())
+        return faiss.index_cpu_to_gpus_list(flat, gpus=[self.vectors.device.index or 0])

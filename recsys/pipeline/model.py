@@ -2,6 +2,7 @@
 
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -14,6 +15,7 @@ from recsys.data.tensors import Tensors
 from recsys.index.item_index import ItemIndex
 from recsys.pipeline.record import TrainingRecord
 from recsys.pipeline.stages import Pipeline
+from recsys.ranking.factors import item_factors
 from recsys.ranking.ranker import ItemInputs, Ranker
 from recsys.ranking.serving import Scorer
 from recsys.ranking.signals import Signals
@@ -30,6 +32,11 @@ class ItemState(Tensors):
     ranker_row: Tensor  # [N]: its row in the ranker's id tables
     factors: Tensor
     audience: Audience
+
+    @classmethod
+    def of(cls, learnt: Tensor, ranker_row: Tensor, log: EventLog, clock: Clock, repeats: bool, seed: int) -> Self:
+        n_items = len(learnt)
+        return cls(learnt, ranker_row, item_factors(log, n_items, seed), Audience.of(log, clock, n_items, repeats))
 
 
 @dataclass(frozen=True)
@@ -61,6 +68,15 @@ class Model:
     def log(self) -> EventLog:
         return self.data.log
 
+    def before(self, time: int) -> Self:
+        """With histories and signals cut to the events before that time."""
+        if (log := self.log.keep(self.log.time < time)) is self.log:
+            return self
+        state = ItemState.of(
+            self.state.learnt, self.state.ranker_row, log, self.clock, self.schema.repeats, self.config.seed
+        )
+        return replace(self, data=replace(self.data, log=log), state=state)
+
     def pipeline(self, device: torch.device) -> Pipeline:
         networks = (self.user_tower, self.blend, self.ranker)
         tower, blend, ranker = networks if device.type == "cpu" else deepcopy(networks)
@@ -71,5 +87,6 @@ class Model:
         )
         settings = self.config.ranker
         signals = Signals(retriever, state.factors, self.schema.item_features, features, settings.can_history)
-        scorer = Scorer(ranker.to(device), ItemInputs(state.ranker_row, features, index.vectors)) if ranker else None
+        items = ItemInputs(state.ranker_row, features, index.vectors)
+        scorer = Scorer(ranker.to(device), items, settings.fused_can and device.type == "cuda") if ranker else None
         return Pipeline(retriever, signals, settings.candidates, scorer)

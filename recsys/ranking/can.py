@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from recsys.data.tensors import lookup
+
 
 @dataclass(frozen=True)
 class CoAction:
@@ -44,6 +46,11 @@ class CoAction:
         hidden = 2 * halves.sum(dim=-2) - powers.shape[-2]
         # The second layer is linear, so it comes after the sum over the history.
         return (hidden.view(*first.shape[:-1], 1) * second).sum(dim=-2)
+
+    def gathered(self, table: Tensor, candidates: Tensor, powers: Tensor) -> Tensor:
+        """[B, C, U * outputs] for U units, from weights [N, U * n_weights] and powers [B, U, orders * H, inputs]."""
+        weights = lookup(table, candidates).unflatten(2, (powers.shape[1], -1)).transpose(1, 2)
+        return self.per_user(weights, powers).transpose(1, 2).flatten(2)
 
     def _layers(self, weights: Tensor) -> tuple[Tensor, Tensor]:
         first, second = weights.split([self.hidden * self.inputs, self.hidden * self.outputs], dim=-1)

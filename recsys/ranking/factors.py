@@ -21,7 +21,7 @@ def item_factors(log: EventLog, n_items: int, seed: int) -> Tensor:
     with warnings.catch_warnings(action="ignore"):  # that sparse tensors are in beta
         matrix = torch.sparse_csr_tensor(offsets_of(per_user), item, values, (log.n_users, n_items))
         flipped = torch.sparse_csr_tensor(offsets_of(per_item), user[order], values[order], (n_items, log.n_users))
-    basis = torch.randn(n_items, RANK, generator=torch.Generator().manual_seed(seed)).to(values.device)
+    basis = torch.randn(n_items, RANK, generator=torch.Generator(item.device).manual_seed(seed), device=item.device)
     for _ in range(POWER_STEPS + 1):
         basis = flipped @ (matrix @ basis)
         # Whitening through the small Gram matrix costs far less than a QR of a million rows.

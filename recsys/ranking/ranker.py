@@ -1,6 +1,6 @@
 """The ranker: xDeepFM over the user's and the item's fields, with CAN's co-action among the DNN's inputs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -13,6 +13,7 @@ from recsys.nn.layers import Dropout, FieldEmbedding, id_table
 from recsys.ranking.can import CoAction
 from recsys.ranking.xdeepfm import Side, Sizes, XDeepFM
 
+Kernel = Callable[[CoAction, Tensor, Tensor, Tensor], Tensor]
 VECTOR_FIELDS = 2  # fields made from each tower's vector
 SIGNAL_LIMIT = 6.0  # standard deviations; a value never seen in training must not decide a list
 
@@ -117,16 +118,17 @@ class Ranker(nn.Module):
         fields, as_history, can_weights = self._encode_items(items)
         return ItemParts(self.xdeepfm.items(folded, fields), as_history, can_weights)
 
-    def forward(self, folded: Sequence[Tensor], requests: Requests, parts: ItemParts) -> Tensor:
+    def forward(
+        self, folded: Sequence[Tensor], requests: Requests, parts: ItemParts, coact: Kernel = CoAction.gathered
+    ) -> Tensor:
         """[B, C] scores. The requests' items are rows of `parts`."""
         candidates, present = requests.candidates.clamp(min=0), requests.history >= 0
         fields, histories = self._encode_users(requests, parts.as_history)
         users = self.xdeepfm.users(folded, fields, self.user_scaling(requests.user_signals))
         pair = self.pair_scaling(requests.pair_signals)
         if self.n_units:
-            weights = lookup(parts.can_weights, candidates).unflatten(2, (self.n_units, -1)).transpose(1, 2)
-            coactions = self.can.per_user(weights, self.can.powers(histories, present[:, None]))  # [B, units, C, out]
-            pair = torch.cat([pair, coactions.transpose(1, 2).flatten(2) * self._can_scale(present)[:, None]], dim=2)
+            coactions = coact(self.can, parts.can_weights, candidates, self.can.powers(histories, present[:, None]))
+            pair = torch.cat([pair, coactions * self._can_scale(present)[:, None]], dim=2)
         scores: Tensor = requests.retrieval_scores + self.xdeepfm(users, parts.side, candidates, pair)
         return scores
 

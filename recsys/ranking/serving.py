@@ -6,14 +6,20 @@ import torch
 from torch import Tensor
 
 from recsys.data.tensors import lookup, true_at
-from recsys.ranking.ranker import ItemInputs, ItemParts, Ranker, Requests
+from recsys.ranking.can import CoAction
+from recsys.ranking.ranker import ItemInputs, ItemParts, Kernel, Ranker, Requests
 
 
 class Scorer:
     @torch.inference_mode()
-    def __init__(self, ranker: Ranker, items: ItemInputs) -> None:
+    def __init__(self, ranker: Ranker, items: ItemInputs, fused_can: bool = False) -> None:
         self.ranker, self.items = ranker.eval(), items
         self.folded = ranker.xdeepfm.fold()
+        self.coact: Kernel = CoAction.gathered
+        if fused_can:
+            from recsys.ranking.can_kernel import fused_coaction
+
+            self.coact = fused_coaction
         first = torch.zeros(1, dtype=torch.long, device=items.id_row.device)
         n_items = len(items.id_row)
         # Untouched pages cost nothing, so one user's list never pays for a million items.
@@ -30,7 +36,7 @@ class Scorer:
                     for stored, computed in zip(self.parts.leaves(), self._compute(rows).leaves(), strict=True):
                         stored.index_copy_(0, rows, computed)
                     self.ready[rows] = True
-        scores: Tensor = self.ranker(self.folded, requests, self.parts)
+        scores: Tensor = self.ranker(self.folded, requests, self.parts, self.coact)
         return scores.masked_fill_(requests.candidates < 0, -torch.inf)
 
     def _compute(self, rows: Tensor) -> ItemParts:

@@ -8,12 +8,12 @@ from torch.nn import functional
 
 from recsys.data.features import Features, FeatureSet
 from recsys.data.log import EventLog
+from recsys.data.slots import Slots
 from recsys.data.tensors import half_life_weights, lookup, sum_by
 from recsys.ranking.ranker import Requests
 from recsys.retrieval.habits import N_BLENDED_HABITS
 from recsys.retrieval.popularity import LIFETIME, N_BLENDED_ITEM_SIGNALS, TRENDING
 from recsys.retrieval.retriever import Queries, Retrieved, Retriever
-from recsys.retrieval.slots import Slots
 
 TASTE_EVENTS = 256
 TASTE_HALF_LIVES = (0.3, 4.0, 100.0)  # in events

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from recsys.data.log import EventLog
+from recsys.data.slots import Slots
 from recsys.data.tensors import Tensors, best_in_groups, half_life_weights, lookup, pair_key, split_key, sum_by
-from recsys.retrieval.slots import Slots
 
 PAIR_BUDGET, NEIGHBOUR_BUDGET = 5_000_000, 4_000_000
 RECENT_EVENTS = 24

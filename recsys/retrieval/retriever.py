@@ -10,6 +10,7 @@ from torch import Tensor
 
 from recsys.data.features import Features
 from recsys.data.log import Clock, EventLog
+from recsys.data.slots import Slots
 from recsys.data.tensors import Rows, Tensors, best_first, lookup, true_at
 from recsys.index.item_index import ItemIndex
 from recsys.index.scope import Scope
@@ -18,7 +19,6 @@ from recsys.retrieval.blend import Blend
 from recsys.retrieval.covisitation import Covisitation
 from recsys.retrieval.habits import N_BLENDED_HABITS, Habits
 from recsys.retrieval.popularity import N_BLENDED_ITEM_SIGNALS, TRENDING, item_signals
-from recsys.retrieval.slots import Slots
 from recsys.retrieval.towers import UserTower
 
 SOURCES = ("trending", "covisitation", "tower", "repeat")  # of two that propose an item, the later is named
@@ -67,7 +67,8 @@ class Candidates(Rows):
     def best(self, count: int) -> Self:
         columns = best_first(self.score, self.item, count)
         signals = self.signals.gather(1, columns[:, :, None].expand(-1, -1, self.signals.shape[2]))
-        return type(self)(*(values.gather(1, columns) for values in (self.item, self.source, self.score)), signals)
+        item, source, score = (values.gather(1, columns) for values in (self.item, self.source, self.score))
+        return type(self)(item, source, score, signals)
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,10 @@ class Deadline:
     def passed(self) -> bool:
         return time.monotonic() >= self.at
 
+    @property
+    def seconds_left(self) -> float:
+        return max(self.at - time.monotonic(), 0)
+
     def share(self, fraction: float) -> Self:
         """An earlier deadline, that fraction of the way from now to this one."""
         now = time.monotonic()

@@ -12,10 +12,8 @@ from recsys.evaluation.compare import compare
 from recsys.pipeline.model import ItemState, Model
 from recsys.pipeline.record import RERANKED, Evaluation, Result, TrainingRecord
 from recsys.progress import Progress
-from recsys.ranking.factors import item_factors
 from recsys.ranking.ranker import Ranker, RankerShape
 from recsys.ranking.serving import Scorer
-from recsys.retrieval.retriever import Audience
 from recsys.training.blend import fit_blend
 from recsys.training.budget import Deadline
 from recsys.training.ranker import Lesson, RankerTrainer, make_examples
@@ -30,17 +28,16 @@ def train_model(data: Dataset, config: Config, device: torch.device, deadline: D
     keep_freed_memory()
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []), torch.enable_grad():
         torch.manual_seed(config.seed)
-        rehearsal = Rehearsal(data, config, device)
+        rehearsal = Rehearsal(data, config, device, deadline.seconds_left)
         rehearsal.run(deadline.share(0.6), progress)
         ranker, record = _second_stage(rehearsal, deadline.share(0.7), progress)
 
     progress.say("Indexing the catalogue")
-    log, n_items, trainer = rehearsal.log, len(data.items), rehearsal.towers
-    factors, audience = (
-        item_factors(log, n_items, config.seed),
-        Audience.of(log, rehearsal.clock, n_items, data.schema.repeats),
+    trainer, repeats = rehearsal.towers, data.schema.repeats
+    rehearsal.scenes, rehearsal.cold_scenes = [], []  # each holds several tables of the catalogue's size
+    state = ItemState.of(trainer.learnt, rehearsal.ranker_row, rehearsal.log, rehearsal.clock, repeats, config.seed).to(
+        CPU
     )
-    state = ItemState(trainer.learnt, rehearsal.ranker_row, factors, audience).to(CPU)
     vectors, towers = trainer.item_vectors().cpu(), trainer.towers.cpu()
     return Model(
         config,
@@ -73,7 +70,7 @@ def _second_stage(rehearsal: Rehearsal, deadline: Deadline, progress: Progress) 
     record = replace(record, ranker_curve=tuple(curve), fields_helped=trainer.with_fields, verdict=verdict)
     reranked, retrieval = verdict.overall[:2]
     # NDCG is noisy, so a small loss in it counts only if the far steadier held-out loss agrees.
-    if retrieval.lead_high < 0 or (retrieval.lead <= 0 and min(curve[1:]) >= curve[0]):
+    if retrieval.lead_high < 0 or (retrieval.lead <= 0 and min(curve) > curve[0] - 1e-4):
         return None, replace(record, verdict=_with_rejected_ranker(_verdict(rehearsal, None), reranked, retrieval))
     trainer.finish(lessons + held_out, deadline)
     return trainer.ranker, record

@@ -125,7 +125,7 @@ class RankerTrainer:
 
     def _train(self, batches: Iterator[Lesson], deadline: Deadline) -> None:
         for batch in batches:
-            if deadline.passed:
+            if deadline.passed and self.optimiser.steps >= self.steps_per_check:  # the first few are worth any delay
                 return
             self.optimiser.step(self._loss(self.optimiser.network, batch) / self.batch_size)
 

@@ -1,5 +1,6 @@
 """Living through the log's last windows as production would: catch the towers up, recommend, see what happened."""
 
+import math
 from copy import deepcopy
 from dataclasses import dataclass
 
@@ -24,7 +25,8 @@ from recsys.training.budget import Deadline
 from recsys.training.towers import TowerTrainer
 from recsys.training.trials import Replay
 
-MAX_QUERIES = 25_000  # per window
+LEAST_QUERIES, MAX_QUERIES = 1000, 25_000  # per window
+QUERIES_PER_SECOND_OF_LIMIT = 80  # so that replaying them leaves most of a time limit for learning
 MAX_SEARCHED_PAIRS = 5_000_000_000  # per window, as windows search exactly
 TOWER_VALIDATION_SHARE = 8  # the towers are checked often, so on this many times fewer users
 CATCH_UP_SHARE = 1.0  # of the towers' first training, over all windows
@@ -45,14 +47,15 @@ class Scene:
 
 
 class Rehearsal:
-    def __init__(self, data: Dataset, config: Config, device: torch.device) -> None:
+    def __init__(self, data: Dataset, config: Config, device: torch.device, seconds: float = math.inf) -> None:
         self.data, self.config, self.log = data, config, data.log.to(device)
         self.clock, self.windows = plan_windows(self.log, data.schema.timed)
         self.towers = TowerTrainer(data, config.tower, device)
         self.blend = Blend(data.schema.repeats).to(device)
         in_catalogue = data.items.in_catalogue.to(device)
         self.replay = Replay(self.log, self.towers.user_features, in_catalogue, data.schema.repeats, config.seed)
-        self.limit = min(MAX_QUERIES, MAX_SEARCHED_PAIRS // len(data.items))
+        affordable = max(seconds * QUERIES_PER_SECOND_OF_LIMIT, LEAST_QUERIES)
+        self.limit = int(min(MAX_QUERIES, MAX_SEARCHED_PAIRS / len(data.items), affordable))
         self.windows = [window for window in self.windows if self.replay.trial(window, 1)]
         if len(self.windows) < 2:  # one to learn from and one to judge by, or else none
             self.windows = []
