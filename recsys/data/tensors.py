@@ -1,5 +1,6 @@
 """Bundles of tensors, and operations on ragged rows."""
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from functools import cache
@@ -65,6 +66,12 @@ def spans(starts: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
     span = torch.repeat_interleave(lengths)
     shift = starts - (lengths.cumsum(0) - lengths)
     return span, torch.arange(len(span), device=span.device) + shift.index_select(0, span)
+
+
+def sparse_rows(offsets: Tensor, columns: Tensor, values: Tensor, width: int) -> Tensor:
+    # Not `catch_warnings`, which is unsafe among threads.
+    warnings.filterwarnings("ignore", "Sparse (CSR tensor support is in beta|invariant checks)")
+    return torch.sparse_csr_tensor(offsets, columns, values, (len(offsets) - 1, width), device=values.device)
 
 
 def sum_by(group: Tensor, values: Tensor, n_groups: int) -> Tensor:

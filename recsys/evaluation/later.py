@@ -57,10 +57,9 @@ def _refuse_training_events(model: Model, table: Table, later: EventLog, known: 
     if timed:
         now = latest_time(model.log.time)
         # Events beyond the clock, or exactly on it, are old only if the model has them.
-        at_the_edge = torch.isin(later_pairs, known_pairs[known.time >= now]) & torch.isin(
-            later.time, known.time[known.time >= now]
-        )
-        n_old = int(((later.time < now) | at_the_edge).sum())
+        edge = known.time >= now
+        held = torch.isin(later_pairs, known_pairs[edge]) & torch.isin(later.time, known.time[edge])
+        n_old = int(((later.time < now) | held).sum())
         problem = f"{n_old:,} events from the time that the model was trained on, which ends at {format_time(now)}"
     else:
         n_old = _count_known(model, later, known, torch.isin(later_pairs, known_pairs))

@@ -27,8 +27,9 @@ def conclusion(evaluation: Evaluation | None) -> str:
             f"with {ours.users:,} users to judge by."
         )
     else:
-        margin = f", by {ours.ndcg / strongest.ndcg - 1:.0%}" if strongest.ndcg else ""
-        sentence = f"Worth deploying: recsys beats every baseline, even {strongest.recommender}{margin}."
+        sentence = "Worth deploying: recsys beats every baseline."
+        if strongest.ndcg:
+            sentence += f" It leads the strongest, {strongest.recommender}, by {ours.ndcg / strongest.ndcg - 1:.0%}."
     if any(result.recommender == RERANKED for result in evaluation.overall):
         sentence += " Re-ranking did not help here, so lists keep retrieval's order."
     return sentence

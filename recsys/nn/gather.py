@@ -1,11 +1,10 @@
 """Dot products of each user's vector with their candidates' vectors."""
 
-import warnings
 
 import torch
 from torch import Tensor
 
-from recsys.data.tensors import lookup
+from recsys.data.tensors import lookup, sparse_rows
 
 WORTH_A_SPARSE_CALL = 200_000  # numbers gathered
 
@@ -20,10 +19,7 @@ def gather_dot(users: Tensor, items: Tensor, candidates: Tensor) -> Tensor:
     small = candidates.numel() * users.shape[1] < WORTH_A_SPARSE_CALL
     if small or users.is_cuda or users.requires_grad or items.requires_grad or candidates.shape[1] > len(items):
         return plain_gather_dot(users, items, candidates)
-    starts = torch.arange(len(users) + 1) * candidates.shape[1]
-    with warnings.catch_warnings(action="ignore"):  # that sparse tensors are in beta
-        pattern = torch.sparse_csr_tensor(
-            starts, candidates.flatten(), users.new_zeros(candidates.numel()), (len(users), len(items))
-        )
-        products: Tensor = torch.sparse.sampled_addmm(pattern, users, items.T).values()
+    starts = torch.arange(len(users) + 1, device=users.device) * candidates.shape[1]
+    pattern = sparse_rows(starts, candidates.flatten(), users.new_zeros(candidates.numel()), len(items))
+    products: Tensor = torch.sparse.sampled_addmm(pattern, users, items.T).values()
     return products.view(candidates.shape)

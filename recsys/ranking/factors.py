@@ -1,12 +1,11 @@
 """A low-rank linear item model. It sees whole histories, where the tower and co-visitation see recent events."""
 
-import warnings
 
 import torch
 from torch import Tensor
 
 from recsys.data.log import EventLog
-from recsys.data.tensors import lookup, offsets_of, split_key
+from recsys.data.tensors import lookup, offsets_of, sparse_rows, split_key
 
 RANK = 64
 POWER_STEPS = 3
@@ -18,9 +17,8 @@ def item_factors(log: EventLog, n_items: int, seed: int) -> Tensor:
     per_user, per_item = torch.bincount(user, minlength=log.n_users), torch.bincount(item, minlength=n_items)
     values = (lookup(per_user, user) + 5.0).rsqrt() * (lookup(per_item, item) + 10.0).rsqrt()
     order = item.argsort(stable=True)
-    with warnings.catch_warnings(action="ignore"):  # that sparse tensors are in beta
-        matrix = torch.sparse_csr_tensor(offsets_of(per_user), item, values, (log.n_users, n_items))
-        flipped = torch.sparse_csr_tensor(offsets_of(per_item), user[order], values[order], (n_items, log.n_users))
+    matrix = sparse_rows(offsets_of(per_user), item, values, n_items)
+    flipped = sparse_rows(offsets_of(per_item), user[order], values[order], log.n_users)
     basis = torch.randn(n_items, RANK, generator=torch.Generator(item.device).manual_seed(seed), device=item.device)
     for _ in range(POWER_STEPS + 1):
         basis = flipped @ (matrix @ basis)

@@ -50,7 +50,9 @@ class _LogPartition(torch.autograd.Function):
         logits = (users @ items.T).add_(correction)
         # Scattering bfloat16 copies the whole tensor to float32 and back; scattering its bits does not.
         bits = torch.int16 if logits.element_size() == 2 else torch.int32
-        logits.view(bits).scatter_(1, masked, int(torch.tensor(IMPOSSIBLE, dtype=logits.dtype, device="cpu").view(bits)))
+        logits.view(bits).scatter_(
+            1, masked, int(torch.tensor(IMPOSSIBLE, dtype=logits.dtype, device="cpu").view(bits))
+        )
         top = logits.amax(dim=1).float()
         chances = torch.softmax(logits, dim=1, out=logits)
         ctx.save_for_backward(users, items, chances)

@@ -35,16 +35,14 @@ def train_model(data: Dataset, config: Config, device: torch.device, deadline: D
     progress.say("Indexing the catalogue")
     trainer, repeats = rehearsal.towers, data.schema.repeats
     rehearsal.scenes, rehearsal.cold_scenes = [], []  # each holds several tables of the catalogue's size
-    state = ItemState.of(trainer.learnt, rehearsal.ranker_row, rehearsal.log, rehearsal.clock, repeats, config.seed).to(
-        CPU
-    )
+    state = ItemState.of(trainer.learnt, rehearsal.ranker_row, rehearsal.log, rehearsal.clock, repeats, config.seed)
     vectors, towers = trainer.item_vectors().cpu(), trainer.towers.cpu()
     return Model(
         config,
         data,
         record,
         rehearsal.clock,
-        state,
+        state.to(CPU),
         index_items(vectors, data, rehearsal.clock, towers.user, config),
         towers.item.state_dict(),
         towers.user,
@@ -98,11 +96,8 @@ def new_trainer(rehearsal: Rehearsal, lessons: list[Lesson], config: RankerConfi
 
 def _verdict(rehearsal: Rehearsal, ranker: Ranker | None) -> Evaluation:
     scene = rehearsal.scenes[-1]
-    clock, pipeline = (
-        scene.window.clock,
-        replace(scene.pipeline, scorer=Scorer(ranker, scene.items) if ranker else None),
-    )
-    if clock.timed:
+    pipeline = replace(scene.pipeline, scorer=Scorer(ranker, scene.items) if ranker else None)
+    if (clock := scene.window.clock).timed:
         window = f"the events after {format_time(clock.now)}"
     else:
         window = f"each user's last {clock.horizon} events" if clock.horizon > 1 else "each user's last event"
