@@ -42,9 +42,8 @@ def what_was_read(data: Dataset) -> Iterator[Line]:
 
 def what_was_learnt(model: Model) -> Iterator[Line]:
     tower, ranker = model.config.tower, model.config.ranker
-    sources = (
-        f"co-visitation, {'trending' if model.clock.timed else 'popular'} items" + ", own items" * model.schema.repeats
-    )
+    popular = "trending" if model.clock.timed else "popular"
+    sources = f"co-visitation, {popular} items" + ", own items" * model.schema.repeats
     yield "retrieval", f"two towers ({tower.width} wide, over the last {tower.history} events), {sources}"
     yield "index", describe_index(model.index.facts)
     parts = "xDeepFM + CAN" if ranker.can_orders else "xDeepFM"

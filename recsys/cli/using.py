@@ -46,10 +46,8 @@ def recommend(
     from recsys.cli.output import print_rows
 
     recommender = recsys.load(model, device=device, verify=False)
-    items = (
-        None if history is None else [item for row in csv.reader(history.splitlines()) for item in row if item.strip()]
-    )
-    person = inputs.one_person(recommender.model, user, items, pairs(feature, "--feature"))
+    items = [item for row in csv.reader((history or "").splitlines()) for item in row if item.strip()]
+    person = inputs.one_person(recommender.model, user, items or None, pairs(feature, "--feature"))
     if user is not None and person.rows[0] < 0:
         basis = "the history and features that you gave" if items or feature else "what is popular now"
         say(f'note: The model does not know user "{printable(user)}", so this list comes from {basis}.')

@@ -61,10 +61,8 @@ def make_shop(n_users: int = 2000, n_items: int = 600, n_events: int = 40_000, s
     item = np.where(style[offered[1]] == taste[user], offered[1], offered[0])
     second = random.integers(DAYS * 86_400, size=n_events)
     follows = np.flatnonzero(random.random(n_events // 2) < 0.4) * 2 + 1
-    user[follows], second[follows] = (
-        user[follows - 1],
-        second[follows - 1] + random.integers(60, 4 * 86_400, len(follows)),
-    )
+    user[follows] = user[follows - 1]
+    second[follows] = second[follows - 1] + random.integers(60, 4 * 86_400, len(follows))
     item[follows] = random.permutation(n_items)[item[follows - 1]]
     events = pd.DataFrame(
         {

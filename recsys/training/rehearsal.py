@@ -29,6 +29,7 @@ LEAST_QUERIES, MAX_QUERIES = 1000, 25_000  # per window
 QUERIES_PER_SECOND_OF_LIMIT = 80  # so that replaying them leaves most of a time limit for learning
 MAX_SEARCHED_PAIRS = 5_000_000_000  # per window, as windows search exactly
 TOWER_VALIDATION_SHARE = 8  # the towers are checked often, so on this many times fewer users
+LEAST_VALIDATION_USERS = 100  # the noise in fewer would stop the towers long before their best
 CATCH_UP_SHARE = 1.0  # of the towers' first training, over all windows
 FINAL_SHARE = 0.35
 COLD_WINDOWS = 2
@@ -74,7 +75,8 @@ class Rehearsal:
             return
         first = self.windows[0]
         trial = self.replay.trial(first, self.limit // TOWER_VALIDATION_SHARE + 1)
-        self.tower_curve = self.towers.fit(first.known(self.log), first.clock, trial, deadline.share(0.5), progress)
+        judge = trial if len(trial) >= LEAST_VALIDATION_USERS else None
+        self.tower_curve = self.towers.fit(first.known(self.log), first.clock, judge, deadline.share(0.5), progress)
         with progress.task("Replaying the latest windows", len(self.windows) + 1) as advance:
             for to_come, window in zip(range(len(self.windows) - 1, -1, -1), self.windows, strict=True):
                 known = window.known(self.log)
