@@ -22,6 +22,7 @@ from rectools.dataset import Dataset
 from rectools.model_selection import LastNSplitter
 from rectools.models import ranking
 
+SMALL = {"n_factors": 64, "n_heads": 2, "session_max_len": 50}  # several times faster than the default sizes
 CORES = len(os.sched_getaffinity(0))
 NDCG = metrics.NDCG(10, divide_by_achievable=True)
 
@@ -57,7 +58,7 @@ def two_stage(task, repeats):
     return {"train_s": seconds(lambda: model.fit(dataset)), **speed_of(model, dataset, repeats)}
 
 
-def sasrec(callbacks=(), **limits):
+def sasrec(sizes, callbacks=(), **limits):
     torch.manual_seed(0)
     quiet = {
         "logger": False,
@@ -69,17 +70,17 @@ def sasrec(callbacks=(), **limits):
     def trainer():
         return Trainer(callbacks=list(callbacks), **quiet, **limits)
 
-    return models.SASRecModel(n_factors=64, n_heads=2, session_max_len=50, lr=0.003, get_trainer_func=trainer)
+    return models.SASRecModel(**sizes, get_trainer_func=trainer)
 
 
 def sasrec_serving(task, repeats):
     """Serving costs the same however long the training was. The epoch's time is scaled up from a sixth of one."""
-    dataset, model = Dataset.construct(read(task)), sasrec(max_epochs=1, limit_train_batches=1 / 6)
+    dataset, model = Dataset.construct(read(task)), sasrec(SMALL, max_epochs=1, limit_train_batches=1 / 6)
     return {"epoch_s": 6 * seconds(lambda: model.fit(dataset)), **speed_of(model, dataset, repeats)}
 
 
 def sasrec_training(task):
-    """The training time up to its best test NDCG, looked at every ten epochs until sixty bring no gain."""
+    """With RecTools' default sizes, the training time up to its best test NDCG within six minutes."""
     dataset, truth = Dataset.construct(read(task)), pd.read_parquet(Path(task, "truth.parquet"))
     points = []
 
@@ -91,14 +92,14 @@ def sasrec_training(task):
 
         def on_train_epoch_end(self, trainer, module):
             self.trained += time.perf_counter() - self.start
-            if (epoch := trainer.current_epoch + 1) % 10 == 0:
+            if (epoch := trainer.current_epoch + 1) % 5 == 0:
                 model.is_fitted = True
                 lists = model.recommend(truth.user_id.unique(), dataset, k=10, filter_viewed=True)
                 points.append((NDCG.calc(lists, truth), self.trained, epoch))
-                trainer.should_stop = epoch - max(points)[2] >= 60
+                print(*points[-1], file=sys.stderr)
                 module.train()
 
-    model = sasrec([Look()], max_epochs=500)
+    model = sasrec({}, [Look()], max_epochs=500, max_time={"minutes": 6})
     model.fit(dataset)
     return dict(zip(("ndcg", "train_s", "epochs"), max(points), strict=True))
 
