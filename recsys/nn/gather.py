@@ -1,6 +1,5 @@
 """Dot products of each user's vector with their candidates' vectors."""
 
-
 import torch
 from torch import Tensor
 

@@ -1,6 +1,5 @@
 """A low-rank linear item model. It sees whole histories, where the tower and co-visitation see recent events."""
 
-
 import torch
 from torch import Tensor
 
