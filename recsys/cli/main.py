@@ -60,6 +60,10 @@ def main() -> None:
         _fail(str(error), error.exit_code)
     except MemoryError:
         _fail("The machine ran out of memory. Free some, or use less data.", RetryableError.exit_code)
+    finally:
+        # This spares one more search of those objects at exit. Triton would report its own as leaks.
+        if "triton" not in sys.modules:
+            gc.freeze()
 
 
 def _fail(message: str, exit_code: int) -> None:
