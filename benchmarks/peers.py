@@ -80,7 +80,7 @@ def sasrec_serving(task, repeats):
 
 
 def sasrec_training(task):
-    """With RecTools' default sizes, the training time up to its best test NDCG within six minutes."""
+    """With RecTools' default sizes, the training time up to its best test NDCG within five minutes."""
     dataset, truth = Dataset.construct(read(task)), pd.read_parquet(Path(task, "truth.parquet"))
     points = []
 
@@ -99,7 +99,7 @@ def sasrec_training(task):
                 print(*points[-1], file=sys.stderr)
                 module.train()
 
-    model = sasrec({}, [Look()], max_epochs=500, max_time={"minutes": 6})
+    model = sasrec({}, [Look()], max_epochs=500, max_time={"minutes": 5})
     model.fit(dataset)
     return dict(zip(("ndcg", "train_s", "epochs"), max(points), strict=True))
 
