@@ -41,6 +41,10 @@ class Slots:
         found = true_at(number)
         return found, lookup(user * self.n_slots - 1, found // item.shape[1]) + lookup(number, found)
 
+    def strike(self, mask: Tensor, user: Tensor, item: Tensor) -> None:
+        """Clear `mask` [B, C] wherever a candidate is one of these (user, item) pairs."""
+        mask.view(-1).index_fill_(0, self.find(user, item[:, None])[1], False)
+
     def totals(self, slots: Tensor, values: Tensor) -> Tensor:
         """[B, C, V]: the sums of `values` [E, V] by flat slot."""
         sums = sum_by(slots, values, self.n_users * self.n_slots)

@@ -83,10 +83,6 @@ def _read(path: Path) -> pa.Table:
     return csv.read_csv(path, parse_options=dialect, convert_options=as_text)
 
 
-def is_text(values: pa.Array) -> bool:
-    return bool(pa.types.is_string(values.type) or pa.types.is_large_string(values.type))
-
-
 def is_list(values: pa.Array) -> bool:
     kinds = (pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list)
     return any(kind(values.type) for kind in kinds)

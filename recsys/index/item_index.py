@@ -49,9 +49,7 @@ class ItemIndex:
         items = self._ask_faiss(users, k * self.facts.shortlist, scope)
         usable = (items >= 0) & lookup(scope.allowed, items.clamp(min=0))
         if seen is not None:
-            usable.view(-1).index_fill_(
-                0, Slots(items, len(self.vectors)).find(seen.user, seen.item[:, None])[1], False
-            )
+            Slots(items, len(self.vectors)).strike(usable, seen.user, seen.item)
         # The index holds four bits per coordinate, so the shortlist is scored again from the full vectors.
         scores = gather_dot(users, self.vectors, items.clamp(min=0)).masked_fill_(~usable, -torch.inf)
         items = items.gather(1, best_first(scores, items, k))

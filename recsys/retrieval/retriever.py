@@ -123,7 +123,7 @@ class Retriever:
         slots, item = Slots(proposed, len(allowed)), proposed.clamp(min=0)
         usable = slots.occupied & lookup(allowed, item)
         if not self.repeats:
-            usable.view(-1).index_fill_(0, slots.find(history.user, history.item[:, None])[1], False)
+            slots.strike(usable, history.user, history.item)
         parts = [
             gather_dot(users, vectors, item)[:, :, None],
             lookup(self.audience.signals, item)[:, :, :N_BLENDED_ITEM_SIGNALS],
