@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 from recsys.errors import InputError, RecsysError, RecsysWarning, RefusedError, RetryableError
 
 if TYPE_CHECKING:
-    from recsys.api.recommender import Recommender, load, train
+    from recsys.api.recommender import Recommender, load
+    from recsys.api.training import inspect, train
 
 __all__ = [
     "InputError",
@@ -20,6 +21,7 @@ __all__ = [
     "RecsysWarning",
     "RefusedError",
     "RetryableError",
+    "inspect",
     "load",
     "train",
 ]
@@ -28,5 +30,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     # torch takes a second to import, and `recsys --help` must not wait for it.
     if name in __all__:
-        return getattr(import_module("recsys.api.recommender"), name)
+        return getattr(
+            import_module(f"recsys.api.{'training' if name in ('inspect', 'train') else 'recommender'}"), name
+        )
     raise AttributeError(f"module 'recsys' has no attribute {name!r}")

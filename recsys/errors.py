@@ -1,6 +1,9 @@
 """Errors that are meant for users. Each kind has its own exit code."""
 
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from difflib import get_close_matches
 
 
@@ -30,6 +33,27 @@ class RetryableError(RecsysError):
 
 class RecsysWarning(UserWarning):
     """The result is right, but part of the request matched nothing."""
+
+
+_notes: ContextVar[list[str] | None] = ContextVar("notes", default=None)
+
+
+def note(message: str) -> None:
+    """A `RecsysWarning`, unless the caller is collecting them."""
+    if (notes := _notes.get()) is None:
+        warnings.warn(message, RecsysWarning, stacklevel=2)
+    else:
+        notes.append(message)
+
+
+@contextmanager
+def collecting_notes() -> Iterator[list[str]]:
+    """Unlike `warnings.catch_warnings`, this is safe among threads."""
+    token = _notes.set(notes := list[str]())
+    try:
+        yield notes
+    finally:
+        _notes.reset(token)
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -11,9 +11,7 @@ import pytest
 from conftest import TINY_TOML, run
 
 import recsys
-from recsys.api import inputs
-from recsys.batch import output, score
-from recsys.progress import SILENT
+from recsys.batch.output import open_output
 
 
 @pytest.fixture
@@ -75,25 +73,7 @@ def test_every_interface_gives_the_same_list(work, recommender):
         pd.testing.assert_frame_equal(
             rows[rows.user_id == 7].reset_index(drop=True), wanted, check_dtype=False, atol=1e-4
         )
-        output.check_output(work / name, [])  # the next run may replace it
-
-
-def test_a_new_run_replaces_the_old_one_whole(recommender, tmp_path, monkeypatch):
-    monkeypatch.setattr(output, "ROWS_PER_PART", 1000)
-    monkeypatch.setitem(score.ROWS_AT_ONCE, "cpu", 500)
-    request, out = recommender.request(10, True, None, None), tmp_path / "out"
-    score.score(recommender, inputs.everybody(recommender.model), request, out, SILENT)
-    assert len(list(out.glob("part-*"))) == 4 and pd.read_parquet(out).user_id.nunique() == 400
-
-    def broken():
-        yield recommender.engine.recommend(inputs.people(recommender.model, [1]), request)
-        raise OSError(28, "No space left on device")
-
-    with pytest.raises(recsys.RetryableError):
-        output.write_output(out, broken(), dict)
-    assert len(pd.read_parquet(out)) == 4000
-    score.score(recommender, inputs.people(recommender.model, []), request, out, SILENT)
-    assert pd.read_parquet(out).empty and json.loads((out / "_SUCCESS").read_text())["users"] == 0
+        open_output(work / name).check([])  # the next run may replace it
 
 
 def test_score_takes_users_and_filters_from_files(work):

@@ -12,7 +12,7 @@ from recsys.config import Config, DataConfig, parse
 from recsys.data.dataset import read_dataset
 from recsys.data.log import latest_time
 from recsys.data.splits import plan_windows
-from recsys.data.values import format_time, to_times
+from recsys.data.times import format_time, to_times
 
 TRICKY = ["007", "7", "NA", str(2**53 + 1), "null", 'é,"x', "=1+1"]
 
@@ -51,7 +51,7 @@ def test_a_longer_id_does_not_match_its_prefix():
 
 def test_floats_are_ids_only_while_they_are_exact():
     data = read(tiny(user_id=[17850.0, np.nan]), users=pd.DataFrame({"user_id": ["17850"]}))
-    assert data.users.ids.keys.tolist() == [b"17850"] and data.findings.dropped_rows == {"no user_id": 1}
+    assert data.users.ids.keys.tolist() == [b"17850"] and len(data.ledgers.anonymous.log) == 1
     with pytest.raises(recsys.InputError, match="lost digits"):
         read(tiny(user_id=[2.0**53, 1.0]))
 
@@ -169,7 +169,7 @@ def test_no_cut_off_splits_a_basket(shop):
         (tiny().drop(columns="item_id"), None, "--column item_id=NAME"),
         (tiny().rename(columns={"item_id": "movieId"}).assign(product_id=1), None, "could be item_id"),
         (tiny(), pd.DataFrame({"item_id": ["00", "01"]}), "Only 0 of the 4 events"),
-        (tiny(), pd.DataFrame({"item_id": [0, 1, 1]}), 'first: "1"'),
+        (tiny(), pd.DataFrame({"item_id": [0, 1, 1], "price": [1, 2, 3]}), 'conflicting rows for item_id "1"'),
         (tiny(timestamp=["2024-01-01", "soon"]), None, '"soon" is not a time'),
         (tiny(rating=["4", "good"]), None, '"good" is not a number'),
         (tiny(quantity=[0, -1]), None, "counts as a like"),

@@ -117,7 +117,7 @@ def test_a_new_catalogue_needs_no_training(folder, shop):
 
 def test_a_cut_off_catalogue_needs_force(folder, shop):
     model = recsys.load(folder)
-    with pytest.raises(recsys.RefusedError, match="lacks 50 of"):
+    with pytest.raises(recsys.RefusedError, match="remove 50 of"):
         model.build_index(shop.items.head(100))
     with pytest.raises(recsys.InputError, match='no column "price"'):
         model.build_index(shop.items.drop(columns="price"))

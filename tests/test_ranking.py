@@ -76,13 +76,13 @@ def test_the_served_ranker_equals_its_reference(recommender, trained, users):
     ranker, items = model.ranker, engine.pipeline.scorer.items
     if not trained:  # large random weights, so that no part can hide behind a small read-out
         ranker = Ranker(
-            model.schema.item_features, model.schema.user_features, ranker.shape, model.config.ranker
+            model.schema.item_features, model.schema.query_features, ranker.shape, model.config.ranker
         ).eval()
         for weight in ranker.parameters():
             weight.normal_(std=0.3)
     queries = engine.queries(inputs.people(model, users))
     retrieved = engine.pipeline.retrieve(queries, engine.request(10, True).offer, 10, 30)
     requests = engine.pipeline.signals.requests(queries, retrieved)
-    served = Scorer(ranker, items)(requests)
-    assert (served - requests.retrieval_scores).std() > 1e-3
+    served = Scorer(ranker, items, model.config.ranker)(requests)
+    assert (served - requests.base_scores).std() > 1e-3
     assert_close(served, ranker.reference(requests, items), atol=1e-4, rtol=1e-4)

@@ -4,7 +4,9 @@ import torch
 from torch.testing import assert_close
 
 from recsys.config import IndexConfig
-from recsys.data.log import Clock, EventLog
+from recsys.data.features import FeatureSet
+from recsys.data.ledger import Entries, Ledger, Marks
+from recsys.data.log import Clock
 from recsys.data.slots import Slots
 from recsys.data.tensors import best_first
 from recsys.index.build import build_index
@@ -24,7 +26,8 @@ def seeded():
 
 def log_of(*events):
     user, item, time = torch.tensor(events).T
-    return EventLog.of(user, item, time, torch.ones(len(user)), int(user.max()) + 1, seed=0)
+    marks = Marks(torch.zeros_like(user).short(), torch.zeros_like(user), FeatureSet().blank(len(user)))
+    return Ledger.of(Entries(user, item, time, torch.ones(len(user)), marks), int(user.max()) + 1, seed=0).log
 
 
 def test_the_fused_softmax_equals_the_plain_one():
@@ -103,4 +106,9 @@ def test_habits_count_an_item_once_per_basket():
 def test_trends_follow_recent_users_and_not_one_bot():
     old, recent = [(user, 0, 0) for user in range(9)], [(user, 1, 99) for user in range(3)]
     log = log_of(*old, *recent, *((9, 2, time) for time in range(100)))
-    assert Audience.of(log, Clock(True, now=100, horizon=10), 4, True).trending.tolist() == [1, 2, 0, 3]
+    assert Audience.of(log, log.keep(log.item < 0), Clock(True, now=100, horizon=10), 4, True).trending.tolist() == [
+        1,
+        2,
+        0,
+        3,
+    ]

@@ -1,5 +1,7 @@
 """Guarantee 6, odd logs, and that nothing leaks from the future."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -13,7 +15,7 @@ from recsys.data.dataset import read_dataset
 from recsys.evaluation.verdict import conclusion, standing
 from recsys.progress import SILENT
 from recsys.training.budget import Deadline
-from recsys.training.listwise import listwise_loss
+from recsys.training.objectives import LISTS
 from recsys.training.rehearsal import Rehearsal
 
 
@@ -63,7 +65,8 @@ def test_a_spent_time_limit_still_gives_a_model(shop):
 
 
 def test_a_ranker_that_hurts_is_not_served(shop, monkeypatch):
-    monkeypatch.setattr("recsys.training.ranker.listwise_loss", lambda scores, *rest: listwise_loss(-scores, *rest))
+    backwards = replace(LISTS, loss=lambda scores, *rest: LISTS.loss(-scores, *rest))
+    monkeypatch.setattr("recsys.training.job.LISTS", backwards)
     model = train(shop.events, config={"ranker": {**TINY["ranker"], "learning_rate": 0.1}})
     assert "Re-ranking did not help" in conclusion(model.verdict)
     pd.testing.assert_frame_equal(model.recommend(1), model.recommend(1, rerank=False))

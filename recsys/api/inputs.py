@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,85 +11,112 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 
-from recsys.data.features import Feature
-from recsys.data.ids import id_text, id_type
-from recsys.data.roles import ITEM, USER, id_column
-from recsys.data.tables import Table, read_table
+from recsys.data.columns import Column
+from recsys.data.files import read_table
+from recsys.data.ids import canonical, id_text, id_type
+from recsys.data.layout import Layout, Values
+from recsys.data.roles import ITEM, USER, find_column, id_column
+from recsys.data.tables import Table
 from recsys.data.tensors import true_at
-from recsys.data.values import strict_numbers
 from recsys.errors import InputError, suggest
-from recsys.pipeline.engine import People
 from recsys.pipeline.model import Model
+from recsys.pipeline.request import People
 
 Id: TypeAlias = str | int
-Ids: TypeAlias = "Id | Iterable[Id] | os.PathLike[str] | pd.DataFrame"
+Ids: TypeAlias = "Id | Iterable[Id] | os.PathLike[str] | pd.DataFrame | Table"
 
 
-def item_ids(model: Model, items: "Ids | None") -> pa.Array | None:
-    """As text. None stays None, and an empty list stays empty."""
-    if items is None:
-        return None
-    table = _as_table(items, ITEM)
-    return _text(table, id_column(table, ITEM, model.schema.columns[ITEM]))
-
-
-def everybody(model: Model) -> People:
-    rows = torch.arange(len(model.users.ids))
-    return People(model.users.ids.ids(rows), rows)
-
-
-def people(model: Model, users: Ids) -> People:
-    """Each user once. If `users` is a table with feature columns, they describe users that the model lacks."""
-    table = _as_table(users, USER)
-    key = id_column(table, USER, model.schema.columns.get(USER))
-    text = _text(table, key)
-    ids = pc.unique(text) if len(text) > 1 else text
-    rows = model.users.ids.rows(ids)
-    names = set(model.schema.user_features.names) & set(table.names)
-    given = ids.cast(id_type(table.column(key)) if len(ids) else model.users.ids.type)
-    if not names or not len(strangers := true_at(rows < 0)):
-        return People(given, rows)
-    places = pc.index_in(ids.take(strangers.numpy()), text)
-    return People(given, rows, features={name: table.column(name).take(places) for name in names}, described=strangers)
-
-
-def one_person(model: Model, user: "Ids | None", history: "Ids | None", features: Mapping[str, Any]) -> People:
-    """A user or a visitor, with more history or other features than the model holds."""
-    person = People(pa.nulls(1, model.users.ids.type), torch.tensor([-1])) if user is None else people(model, user)
-    if len(person.rows) != 1:
-        raise InputError(f"A history or features describe one user, but {len(person.rows):,} were given.")
-    known = {feature.name: feature for feature in model.schema.user_features.features}
-    columns = dict(person.features)
-    for name, value in features.items():
-        if name not in known:
-            raise InputError(f'The model has no user feature "{name}". {suggest(name, known)}')
-        columns[name] = _feature_value(known[name], value)
-    return People(person.ids, person.rows, item_ids(model, history), columns, torch.tensor([0]) if columns else None)
-
-
-def _feature_value(feature: Feature, value: Any) -> pa.Array:
-    column = pa.array([value], from_pandas=True)
-    if feature.type == "number":
-        strict_numbers(column, f'the feature "{feature.name}"')
-    return column
-
-
-def _as_table(ids: Ids, role: str) -> Table:
+def id_table(model: Model, ids: Ids, role: str) -> Table:
     noun = f"{role.removesuffix('_id')}s"
-    if isinstance(ids, os.PathLike | pd.DataFrame):
-        return read_table(ids, noun)
+    if isinstance(ids, os.PathLike | pd.DataFrame | Table):
+        return read_table(ids, noun, model.schema.settings)
     values = [ids] if isinstance(ids, str) or not isinstance(ids, Iterable) else ids
     if not isinstance(values, np.ndarray | pd.Series | pd.Index):
         values = list(values)
     try:
         column = pa.array(values, from_pandas=True)
+    except UnicodeError as error:
+        raise InputError(f"One of the {noun} has an id that is not valid text.") from error
     except (pa.ArrowException, OverflowError):  # integers mixed with text, or beyond 64 bits
         column = pa.array(pd.Series(values, dtype=object).astype("str"))
     return Table(f"the list of {noun}", pa.table({role: column}))
 
 
-def _text(table: Table, key: str) -> pa.Array:
-    text = id_text(table.column(key), table.where(key))
+def ids_in(table: Table, role: str) -> tuple[pa.Array, pa.DataType]:
+    """A column of ids as text, and the type that it has."""
+    key = id_column(table, role)
+    text = id_text(column := table.column(key), table.where(key))
     if text.null_count:
         raise InputError(f"In {table.name}, {text.null_count:,} ids are blank. Fill or drop them.")
-    return text
+    return text, column.type
+
+
+def id_list(model: Model, ids: "Ids | None", role: str) -> pa.Array | None:
+    """As text. None stays None, and an empty list stays empty."""
+    return None if ids is None else ids_in(id_table(model, ids, role), role)[0]
+
+
+def exclusions(model: Model, items: "Ids | None") -> tuple[pa.Array | None, pa.Array | None]:
+    """The items, and if the table names users too, whom each is for."""
+    if items is None:
+        return None, None
+    table = id_table(model, items, ITEM)
+    key = find_column(table, USER, table.settings.columns.get(USER))
+    return ids_in(table, ITEM)[0], id_text(table.column(key), table.where(key)) if key else None
+
+
+def distinct_ids(table: Table, role: str, usual_type: str) -> tuple[pa.Array, pa.Array]:
+    """Every row's id as text, and each id once, in the type in which it is to come back."""
+    text, kind = ids_in(table, role)
+    ids = pc.unique(text) if len(text) > 1 else text
+    return text, ids.cast(id_type(kind) if len(ids) else usual_type)
+
+
+def people(model: Model, users: Ids) -> People:
+    """Each user once. If `users` is a table with feature columns, they describe users that the model lacks."""
+    table = id_table(model, users, USER)
+    text, ids = distinct_ids(table, USER, model.users.ids.type)
+    rows = model.users.ids.rows(ids.cast(text.type))
+    if len(table.names) == 1 or not len(strangers := true_at(rows < 0)):
+        return People(ids, rows)
+    places = pc.index_in(ids.take(strangers.numpy()).cast(text.type), text)
+    features = model.schema.users.read(replace(table, columns=table.columns.take(places)))
+    return People(ids, rows, features=features, described=strangers)
+
+
+def everybody(model: Model, newcomers: pa.Array) -> People:
+    ids = model.users.ids.extended(newcomers) if len(newcomers) else model.users.ids
+    rows = torch.arange(len(ids))
+    return People(ids.ids(rows), rows.masked_fill(rows >= len(model.users.ids), -1))
+
+
+def one_person(model: Model, user: "Ids | None", history: "Ids | None", features: Mapping[str, Any]) -> People:
+    """A user or a visitor, with more history or other features than the model holds."""
+    person = People(pa.nulls(1, model.users.ids.type), torch.tensor([-1])) if user is None else people(model, user)
+    if len(person) != 1:
+        raise InputError(f"A history or features describe one user, but {len(person):,} were given.")
+    columns = person.features | named_values(model.schema.users, features, "user feature")
+    return People(
+        person.ids, person.rows, id_list(model, history, ITEM), columns, torch.tensor([0]) if columns else None
+    )
+
+
+def named_values(layout: Layout, given: Mapping[str, Any], noun: str) -> Values:
+    """One row of typed columns."""
+    values = {}
+    for name, value in given.items():
+        derived = [Column(feature.name, feature.type) for feature in layout.features.features if feature.name == name]
+        if not (column := layout.column(name) or next(iter(derived), None)):
+            raise InputError(f'The model has no {noun} "{name[:100]}". {suggest(name[:100], layout.features.names)}')
+        try:
+            table = Table(f"the {noun}s", pa.table({name: pa.array([value], from_pandas=True)}))
+        except (pa.ArrowException, OverflowError, UnicodeError) as error:
+            raise InputError(f'The {noun} "{name}" cannot be {value!r:.100}.') from error
+        values[column.name] = column.read(table, name, strict=True)
+    return values
+
+
+def stored_form(model: Model, users: pa.Array) -> pa.Array:
+    """Users' ids as the model and the journal spell them."""
+    rows = model.users.ids.rows(users)
+    return pc.if_else(pa.array((rows >= 0).numpy()), model.users.ids.text(rows.clamp(min=0)), canonical(users))

@@ -1,31 +1,52 @@
-"""`train`, `load` and the `Recommender` that they return."""
+"""`load`, and the `Recommender` that it returns."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import asdict, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
+import torch
 
 from recsys.api import inputs
+from recsys.api.home import Home
 from recsys.api.inputs import Ids
-from recsys.api.summary import aligned, what_was_learnt, what_was_read
-from recsys.bundle.folder import ModelFolder
-from recsys.bundle.format import load_model, save_model
-from recsys.config import Config, parse, parse_duration, read_config
-from recsys.data.dataset import read_dataset
+from recsys.api.live import journal_events
+from recsys.api.options import Options, request_time
+from recsys.api.predicting import predictions
+from recsys.api.summary import what_was_learnt, what_was_read
+from recsys.bundle.folder import Generation, ModelFolder
+from recsys.bundle.format import load_model
+from recsys.bundle.journal import LAST_PLACE
+from recsys.config import Config, ConfigSource, read_config
+from recsys.data import growth, text_model
+from recsys.data.columns import vector_column
 from recsys.data.entities import KeyedTable
-from recsys.data.roles import ITEM
-from recsys.data.tables import TableSource, read_table
+from recsys.data.events import Events
+from recsys.data.files import TableSource, read_table
+from recsys.data.roles import ITEM, USER
+from recsys.data.tables import Table
+from recsys.data.tensors import true_at
+from recsys.data.times import SECOND, Moment, wall_clock
 from recsys.device import pick_device
+from recsys.errors import InputError
 from recsys.evaluation import later
-from recsys.pipeline.engine import Engine, Request
+from recsys.evaluation.clicks import judge_clicks
+from recsys.pipeline.engine import Engine
+from recsys.pipeline.explain import explain as explained
 from recsys.pipeline.model import Model
-from recsys.pipeline.record import Evaluation
-from recsys.progress import Progress
-from recsys.updating.catalogue import CatalogueChange, reindex, replace_catalogue
+from recsys.pipeline.record import ClickResult, Evaluation
+from recsys.pipeline.request import People, Request
+from recsys.pipeline.similar import similar
+from recsys.updating import update as updating
+from recsys.updating.catalogue import CatalogueChange, compare_catalogues, reindex, with_data
+from recsys.updating.update import Additions, Change
+
+Conditions = str | Sequence[str] | None
 
 
 class Recommender:
@@ -34,19 +55,34 @@ class Recommender:
     Wherever ids are asked for, give one id, a list of them, or a table: a DataFrame or a `Path`.
     """
 
-    def __init__(self, model: Model, device: str = "auto", origin: tuple[Path, str] | None = None) -> None:
-        self.model, self.device = model, pick_device(device)
-        self._origin = origin  # the folder and generation that it was loaded from, or last saved as
-        self._made_by = "train"
+    def __init__(self, model: Model, device: str = "auto", home: Home | None = None) -> None:
+        self.model, self.device, self.home = model, pick_device(device), home or Home()
+
+    def __repr__(self) -> str:
+        items, users, events = int(self.model.items.in_catalogue.sum()), len(self.model.users.ids), len(self.model.log)
+        return f"<Recommender {self.id or '(not saved)'}: {users:,} users, {items:,} items, {events:,} events>"
 
     @cached_property
     def engine(self) -> Engine:
         return Engine(self.model, self.device)
 
     @property
+    def id(self) -> str | None:
+        """The id under which the model was loaded or last saved."""
+        return self.home.generation.id if self.home.generation else None
+
+    @property
     def verdict(self) -> Evaluation | None:
         """How the model did against the baselines on the log's held-out latest window."""
         return self.model.record.verdict
+
+    @property
+    def data_age(self) -> float:
+        """Seconds since the model's latest event, or without timestamps since it last changed."""
+        latest, generation = self.model.clock.now / SECOND, self.home.generation
+        if not self.model.schema.timed:
+            latest = datetime.fromisoformat(generation.created).timestamp() if generation else float("inf")
+        return max(wall_clock() / SECOND - latest, 0)
 
     def recommend(
         self,
@@ -57,29 +93,54 @@ class Recommender:
         features: Mapping[str, Any] | None = None,
         only_items: "Ids | None" = None,
         exclude_items: "Ids | None" = None,
+        where: Conditions = None,
+        max_per: Mapping[str, int] | None = None,
+        context: Mapping[str, Any] | None = None,
+        at: Moment | None = None,
         rerank: bool = True,
         titles: bool = False,
+        explain: bool = False,
     ) -> pd.DataFrame:
         """The best `k` items for each user, as rows of user_id, item_id, rank, score and source.
 
         `history` (oldest first) and `features` add to what is known of one user, or of a visitor if
-        `users` is None. Nothing is stored.
+        `users` is None. Nothing is stored. `explain` adds retrieval_rank and reasons.
 
-        >>> recommender.recommend([7, 12], k=5)
-        >>> recommender.recommend(history=["B0042", "B0007"], features={"country": "France"})
+        >>> recommender.recommend([7, 12], k=5, where="price<20", max_per={"brand": 2})
+        >>> recommender.recommend(history=["P042", "P007"], features={"age": 30}, explain=True)
         """
-        if users is None or history is not None or features:
-            people = inputs.one_person(self.model, users, history, features or {})
-        else:
-            people = inputs.people(self.model, users)
-        rows = self.engine.recommend(people, self.request(k, rerank, only_items, exclude_items), titles)
-        frame: pd.DataFrame = rows.to_pandas(use_threads=False)
-        return frame
+        request = Options(k, only_items, exclude_items, where, max_per, context, at, rerank).request(self.engine)
+        return _frame(self.lists(self.people(users, history, features), request, titles, explain))
 
-    def request(self, k: int, rerank: bool, only_items: "Ids | None", exclude_items: "Ids | None") -> Request:
-        return self.engine.request(
-            k, rerank, *(inputs.item_ids(self.model, ids) for ids in (only_items, exclude_items))
-        )
+    def similar(
+        self,
+        items: Ids,
+        k: int = 10,
+        *,
+        only_items: "Ids | None" = None,
+        exclude_items: "Ids | None" = None,
+        where: Conditions = None,
+        max_per: Mapping[str, int] | None = None,
+        titles: bool = False,
+    ) -> pd.DataFrame:
+        """The `k` nearest items to each item, as rows of similar_to, item_id, rank, score and source.
+
+        >>> recommender.similar("P042", k=5, where="price<20")
+        """
+        request = Options(k, only_items, exclude_items, where, max_per).request(self.engine)
+        return _frame(self.neighbours(items, request, titles))
+
+    def predict(
+        self, pairs: TableSource, *, context: Mapping[str, Any] | None = None, at: Moment | None = None
+    ) -> pd.DataFrame:
+        """A score for each row of user_id and item_id, in their order: a probability if the log had labels.
+
+        Rows may have context columns and a timestamp. `context` and `at` serve where they do not.
+
+        >>> recommender.predict(pd.DataFrame({"user_id": [7, 7], "item_id": ["P042", "P007"]}))
+        """
+        frame = _frame(self.predictions(read_table(pairs, "pairs", self.model.schema.settings), context, at))
+        return frame.set_axis(pairs.index) if isinstance(pairs, pd.DataFrame) else frame
 
     def evaluate(
         self,
@@ -89,14 +150,19 @@ class Recommender:
         recommendations: "TableSource | None" = None,
         only_items: "Ids | None" = None,
         exclude_items: "Ids | None" = None,
+        where: Conditions = None,
     ) -> Evaluation:
         """Judge the model, the baselines and any other `recommendations` on events that came after training.
 
-        >>> pd.DataFrame(recommender.evaluate("next_week.parquet").results)
+        >>> pd.DataFrame(recommender.evaluate(next_week).results)
         """
-        supplied = None if recommendations is None else read_table(recommendations, "recommendations")
-        request = self.request(k, True, only_items, exclude_items)
-        return later.evaluate(self.engine, read_table(events, "events"), request, supplied)
+        schema = self.model.schema
+        supplied = None if recommendations is None else read_table(recommendations, "recommendations", schema.settings)
+        request = Options(k, only_items, exclude_items, where).request(self.engine)
+        if request.bans:
+            raise InputError("An evaluation takes items to exclude for everybody, so the table cannot name users.")
+        rows = growth.later_events(schema, read_table(events, "events", schema.settings))
+        return replace(later.evaluate(self.engine, rows, request, supplied), clicks=self._judge_clicks(rows))
 
     def write_report(
         self, path: str | os.PathLike[str], evaluation: Evaluation | None = None, *, examples: int = 0
@@ -110,78 +176,189 @@ class Recommender:
         facts = [*what_was_read(self.model.data), *what_was_learnt(self.model)]
         write_report(Path(path), self.engine, evaluation or self.verdict, facts, examples)
 
+    def item_embeddings(self) -> pd.DataFrame:
+        """item_id and embedding, for the catalogue. Each has length 1.
+
+        >>> recommender.item_embeddings().to_parquet("items.parquet")
+        """
+        rows = true_at(self.model.items.in_catalogue)
+        return _embeddings(ITEM, self.model.items.ids.ids(rows), self.model.index.vectors[rows])
+
+    def user_embeddings(self, users: "Ids | None" = None) -> pd.DataFrame:
+        """user_id and embedding, for everybody or for `users`. Its dot product with an item's is the towers' score.
+
+        >>> recommender.user_embeddings([7, 12])
+        """
+        people = self.with_live(self.everybody()) if users is None else self.people(users)
+        return _embeddings(USER, people.ids, self.engine.user_vectors(people))
+
     def build_index(self, items: "TableSource | None" = None, *, force: bool = False) -> CatalogueChange:
         """Embed the catalogue and index it again. `items` replaces the catalogue, with no training.
 
         Losing over a fifth of the items needs `force`. Call `save` to keep the result.
         """
-        model, change = self.model, CatalogueChange()
+        data = self.model.data
         if items is not None:
-            model, change = replace_catalogue(model, KeyedTable.read(items, ITEM, model.schema.columns[ITEM]), force)
-        self.model = reindex(model, self.device)
-        self.__dict__.pop("engine", None)
-        if self._origin:
-            self._made_by = "build-index"
+            data = growth.with_catalogue(data, KeyedTable.read(items, ITEM, data.schema.settings))
+        change = compare_catalogues(self.model.items, data.items, force)
+        self._become(reindex(with_data(self.model, data), self.device, retune=True), "build-index")
         return change
 
-    def save(self, folder: str | os.PathLike[str]) -> str:
-        """Make this the folder's current model, and return its id. The previous one is kept."""
-        path = Path(folder).resolve()
-        # A new index must not undo a training that finished in the meantime.
-        based_on = self._origin[1] if self._origin and self._origin[0] == path and self._made_by != "train" else None
-        generation = save_model(self.model, ModelFolder(folder), self._made_by, based_on)
-        self._origin = (path, generation.id)
-        return generation.id
+    def update(
+        self,
+        events: "TableSource | None" = None,
+        items: "TableSource | None" = None,
+        users: "TableSource | None" = None,
+        *,
+        remove_items: "Ids | None" = None,
+        forget_users: "Ids | None" = None,
+        force: bool = False,
+    ) -> Change:
+        """Add events, and add or change items and users, with no training. The journal's events join too.
 
-    @property
-    def id(self) -> str | None:
-        """The id under which the model was loaded or last saved."""
-        return self._origin[1] if self._origin else None
+        Call `save` to keep the result. That also erases `forget_users` from the folder's older versions.
 
+        >>> recommender.update(events=next_week, remove_items=["P042"])
+        """
+        model, settings = self.model, self.model.schema.settings
+        forgotten = inputs.id_list(model, forget_users, USER)
+        exports, place = self.exports(events)
+        additions = Additions(
+            exports,
+            None if items is None else KeyedTable.read(items, ITEM, settings, may_be_empty=True),
+            None if users is None else KeyedTable.read(users, USER, settings, may_be_empty=True),
+            inputs.id_list(model, remove_items, ITEM),
+        )
+        model, change = updating.update(model, additions, self.device, force)
+        if forgotten is not None:
+            forgotten, n_users = inputs.stored_form(model, forgotten), len(model.users.ids)
+            model = updating.forget(model, forgotten)
+            change = replace(change, forgotten_users=n_users - len(model.users.ids))
+            self.home = replace(self.home, forgotten=(*self.home.forgotten, forgotten))
+        self._become(replace(model, journal_place=place), "update")
+        return change
 
-def train(
-    events: TableSource,
-    items: "TableSource | None" = None,
-    users: "TableSource | None" = None,
-    *,
-    config: Config | Mapping[str, Any] | str | os.PathLike[str] | None = None,
-    columns: Mapping[str, str] | None = None,
-    repeats: bool | None = None,
-    seed: int | None = None,
-    time_limit: str | float | None = None,
-    device: str = "auto",
-    verbose: bool = True,
-) -> Recommender:
-    """Train a recommender from DataFrames or files.
+    def configure(self, config: ConfigSource) -> None:
+        """Take standing rules, and ways of reading files, from a `recsys.toml` or a dict. The rest needs training.
 
-    `config` is a `recsys.toml` or a dict of the same shape; `columns`, `repeats` and `seed` override it.
-    `time_limit` is seconds, or text such as "10m".
+        >>> recommender.configure({"rules": {"where": ["price>0"]}})
+        """
+        model, schema = self.model, self.model.schema
+        given = read_config(config, Config(data=replace(schema.settings, text_model=None), rules=model.config.rules))
+        if given.data.text_model:
+            text_model.allow(given.data.text_model)
+        data = replace(
+            model.data, schema=replace(schema, settings=replace(given.data, text_model=schema.settings.text_model))
+        )
+        self._become(
+            replace(model, config=replace(model.config, rules=given.rules), data=data), "update", checked=False
+        )
 
-    >>> recommender = recsys.train("events.parquet", items="items.parquet")
-    >>> recommender.save("model")
-    """
-    from recsys.training.budget import Deadline
-    from recsys.training.job import train_model
+    def save(self, folder: str | os.PathLike[str], *, force: bool = False) -> str:
+        """Make this the folder's current model, and return its id. The previous one is kept.
 
-    deadline = Deadline.after(None if time_limit is None else parse_duration(time_limit))
-    settings, progress, target = (_settings(config, columns, repeats, seed), Progress(verbose), pick_device(device))
-    data = read_dataset(events, items, users, settings.data, settings.seed)
-    progress.say(aligned(what_was_read(data)))
-    return Recommender(train_model(data, settings, target, deadline, progress), device)
+        A newly trained model that clearly loses to a baseline needs `force` to replace another.
+        """
+        self.engine.request(1, True)  # a standing rule that cannot be applied must not be stored
+        self.home = self.home.saved(self.model, ModelFolder(folder), force)
+        assert self.id
+        return self.id
+
+    # The rest is for the command line, the server and nightly scoring, which work in Arrow.
+
+    def people(
+        self, users: "Ids | None", history: "Ids | None" = None, features: Mapping[str, Any] | None = None
+    ) -> People:
+        if users is None or history is not None or features:
+            return self.with_live(inputs.one_person(self.model, users, history, features or {}))
+        return self.with_live(inputs.people(self.model, users))
+
+    def everybody(self, until: int = LAST_PLACE) -> People:
+        """The model's users and the journal's, without their live events."""
+        journal = self.home.journal
+        return inputs.everybody(self.model, journal.users(self.model.journal_place, until) if journal else pa.array([]))
+
+    def with_live(self, people: People, until: int = LAST_PLACE) -> People:
+        if not (journal := self.home.journal) or not journal.path.exists():
+            return people
+        rows = journal.read(self.model.journal_place, until, inputs.stored_form(self.model, people.text))
+        return replace(people, live=journal_events(self.model, rows))
+
+    def lists(self, people: People, request: Request, titles: bool = False, explain: bool = False) -> pa.Table:
+        return (
+            explained(self.engine, people, request, titles)
+            if explain
+            else self.engine.recommend(people, request, titles)
+        )
+
+    def neighbours(self, items: Ids, request: Request, titles: bool = False) -> pa.Table:
+        ids = inputs.distinct_ids(inputs.id_table(self.model, items, ITEM), ITEM, self.model.items.ids.type)[1]
+        return similar(self.engine, ids, request, titles)
+
+    def predictions(self, table: Table, context: Mapping[str, Any] | None = None, at: Moment | None = None) -> pa.Table:
+        given = inputs.named_values(self.model.schema.context, context or {}, "context")
+        return predictions(self.engine, table, self.people(table), given, request_time(self.model, at))
+
+    def exports(self, events: "TableSource | None") -> tuple[list[Events], int]:
+        """These events and the journal's unread ones, and the place in the journal up to which that is."""
+        model, journal, exports = self.model, self.home.journal, []
+        if events is not None and len(table := read_table(events, "events", model.schema.settings)):
+            exports.append(growth.checked_export(model.data, table))
+        place = max(journal.last_place() if journal else 0, model.journal_place)
+        if journal and (live := journal_events(model, journal.read(model.journal_place, place))):
+            exports.append(live)
+        return exports, place
+
+    def _judge_clicks(self, events: Events) -> tuple[ClickResult, ...]:
+        rates, events = self.model.state.click_rates, events.where(events.by_someone)
+        if rates is None or events.clicked.all():
+            return ()
+        columns = events.table.columns
+        for role, ids in ((USER, events.user), (ITEM, events.item)):
+            columns = columns.append_column(f"{role}\0", ids.dictionary_decode())
+        settings = replace(events.table.settings, columns={role: f"{role}\0" for role in (USER, ITEM)})
+        table = replace(events.table, columns=columns, settings=settings)
+        # Without the journal, which may hold these very events.
+        scored = predictions(self.engine, table, inputs.people(self.model, table), {}, None)
+        user, item = torch.tensor(events.user.indices.to_numpy()), self.model.items.ids.rows(events.item)
+        return judge_clicks(torch.tensor(scored["score"].to_numpy()), events.clicked, user, item, rates)
+
+    def _become(self, model: Model, made_by: str, checked: bool = True) -> None:
+        engine = Engine(model, self.device)
+        if checked:
+            engine.request(1, True)
+        self.model, self.__dict__["engine"], self.home = model, engine, self.home.changed_by(made_by)
 
 
 def load(folder: str | os.PathLike[str] = "model", *, device: str = "auto", verify: bool = True) -> Recommender:
-    """Open a saved model. Without `verify`, large files are checked by size alone, which is quicker."""
+    """Open a saved model. Without `verify`, large files are checked by size alone, which is quicker.
+
+    >>> recommender = recsys.load("model")
+    """
     models = ModelFolder(folder)
-    generation = models.current()
-    return Recommender(load_model(models, generation, verify), device, (models.path.resolve(), generation.id))
+    while True:
+        generation = models.current()
+        try:
+            return load_version(models, generation, device, verify)
+        except InputError:
+            if models.current() == generation:  # else a writer replaced it while it was being opened
+                raise
 
 
-def _settings(config: Any, columns: Mapping[str, str] | None, repeats: bool | None, seed: int | None) -> Config:
-    if isinstance(config, str | os.PathLike):
-        config = read_config(Path(config))
-    elif not isinstance(config, Config):
-        config = parse(Config, config or {})
-    data = replace(config.data, columns={**config.data.columns, **(columns or {})})
-    data = data if repeats is None else replace(data, repeats=repeats)
-    return parse(Config, asdict(replace(config, data=data, seed=config.seed if seed is None else seed)))
+def load_version(
+    folder: ModelFolder, generation: Generation, device: str, verify: bool, mapped: bool = True
+) -> Recommender:
+    return Recommender(
+        load_model(folder, generation, verify, mapped), device, Home(folder.path.resolve(), generation, None)
+    )
+
+
+def _frame(rows: pa.Table) -> pd.DataFrame:
+    frame: pd.DataFrame = rows.to_pandas(use_threads=False)
+    return frame
+
+
+def _embeddings(key: str, ids: pa.Array, vectors: torch.Tensor) -> pd.DataFrame:
+    return _frame(
+        pa.table({key: ids, "embedding": vector_column(vectors.numpy(), torch.ones(len(ids)).bool().numpy())})
+    )

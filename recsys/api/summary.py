@@ -1,10 +1,10 @@
 """A model in words: what was read, and what was learnt."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
-from recsys.data.dataset import Dataset
+from recsys.data.dataset import Dataset, Sources
 from recsys.data.features import FeatureSet
-from recsys.data.values import format_time
+from recsys.data.times import format_time
 from recsys.index.build import RECALL_AT
 from recsys.index.item_index import IndexFacts
 from recsys.pipeline.model import Model
@@ -17,27 +17,56 @@ def aligned(lines: Iterable[Line]) -> str:
     return "\n".join(f"  {topic:<13}{printable(text)}" for topic, text in lines)
 
 
+def file_forms(sources: Sources) -> Iterator[Line]:
+    for table in sources.tables:
+        if table.form:
+            yield "file", f"{table.name}: {table.form}"
+
+
 def what_was_read(data: Dataset) -> Iterator[Line]:
     schema, findings, log, catalogue = data.schema, data.findings, data.log, data.items.in_catalogue
     span = "no timestamps, so row order is each user's order"
-    if schema.timed:
-        span = f"from {format_time(int(log.time.min()))} to {format_time(int(log.time.max()))}"
+    if schema.timed and len(log):
+        order = f" (dates are {schema.settings.date_order})" if schema.settings.date_order else ""
+        span = f"from {format_time(int(log.time.min()))} to {format_time(int(log.time.max()))}{order}"
     yield "events", f"{len(log):,}, {span}"
-    yield ("columns", ", ".join(role if role == name else f"{role} = {name}" for role, name in schema.columns.items()))
+    if passed := len(data.ledgers.passed.log):
+        yield "not clicked", f"{passed:,} more rows were shown; {len(log) / (len(log) + passed):.1%} were clicked"
+    if anonymous := len(data.ledgers.anonymous.log):
+        yield "no user", f"{anonymous:,} more events count toward popularity alone"
+    roles = schema.columns | schema.display
+    yield "columns", ", ".join(role if role == name else f"{role} = {name}" for role, name in roles.items())
     for line in schema.grading.describe():
         yield "grading", line
+    if schema.grading.describe() and (disliked := int((log.grade == 0).sum())):
+        yield "not likes", f"{disliked:,} events"
     if findings.dropped_rows:
-        yield ("dropped", ", ".join(f"{count:,} rows ({reason})" for reason, count in findings.dropped_rows.items()))
-    yield "users", f"{len(data.users.ids):,}; features: {_features(schema.user_features)}"
+        yield "dropped", counted_rows(findings.dropped_rows)
+    if schema.order_lines:
+        described = (f"{name} describes the {role.removesuffix('_id')}" for name, role in schema.order_lines.items())
+        yield "order lines", f"{', '.join(described)}; the latest value counts"
+    yield "users", f"{len(data.users.ids):,}; features: {_features(schema.users.features)}"
     without_events = int(catalogue.clone().index_fill_(0, log.item, False).sum())
     counted = f"{int(catalogue.sum()):,}" + f", {without_events:,} of them without events" * bool(without_events)
     yield "items", f"{counted}; features: {_features(schema.item_features)}"
-    if outside := int((~catalogue[log.item]).sum()):
-        yield "history only", f"{outside:,} events are on items outside the catalogue"
+    if schema.context.features:
+        yield "context", _features(schema.context.features)
+    if schema.has_catalogue:
+        outside = int((~catalogue[log.item]).sum())
+        rest = f"; the other {outside:,} count as history only" * bool(outside)
+        yield "join", f"{1 - outside / max(len(log), 1):.1%} of the events are on items in the catalogue{rest}"
+    if findings.described_users is not None:
+        yield "join", f"{findings.described_users:,} users with events are in the user table"
+    if findings.odd_values:
+        yield "odd values", "; ".join(f"{name}: {words}" for name, words in findings.odd_values.items())
     if findings.unused_columns:
         yield "unused", ", ".join(f"{name} ({reason})" for name, reason in findings.unused_columns.items())
     rule = "seen items may be recommended again" if schema.repeats else "seen items are left out"
     yield "repeats", f"{findings.repeat_share:.1%} of events come back to an item; {rule}"
+
+
+def counted_rows(dropped: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} rows ({reason})" for reason, count in dropped.items())
 
 
 def what_was_learnt(model: Model) -> Iterator[Line]:
@@ -46,11 +75,19 @@ def what_was_learnt(model: Model) -> Iterator[Line]:
     sources = f"co-visitation, {popular} items" + ", own items" * model.schema.repeats
     yield "retrieval", f"two towers ({tower.width} wide, over the last {tower.history} events), {sources}"
     yield "index", describe_index(model.index.facts)
-    parts = "xDeepFM + CAN" if ranker.can_orders else "xDeepFM"
+    extras = {"CAN": ranker.can_orders, "DIEN": ranker.dien, "Cartesian features": ranker.cartesian}
+    parts = " + ".join(["xDeepFM", *(name for name, used in extras.items() if used)])
+    if model.clicks:
+        yield "clicks", f"{parts} on the shown rows" if model.click_ranker else "click rates alone, as the log is small"
     if not model.record.fields_helped:
         parts += " (on its signals alone, as the fields, the CIN and CAN did not help)"
     reason = "re-ranking did not help" if model.record.ranker_curve else "the log is too small to learn one"
     yield ("ranker", f"{parts} over the best {ranker.candidates} candidates" if model.ranker else f"none: {reason}")
+    rules = model.config.rules
+    standing = [*rules.where, *(f"at most {limit} per {name}" for name, limit in rules.max_per.items())]
+    standing += [] if rules.only_items is None else [f"only {len(rules.only_items):,} listed items"]
+    if standing := standing + [f"never {len(rules.exclude_items):,} listed items"] * bool(rules.exclude_items):
+        yield "rules", "; ".join(standing)
 
 
 def describe_index(facts: IndexFacts) -> str:

@@ -1,28 +1,44 @@
-"""Rows of recommendations as CSV or JSON text."""
+"""Tables as CSV, JSON or Parquet."""
+
+from collections.abc import Iterable
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-OUTPUT_COLUMNS = ["user_id", "item_id", "rank", "score", "source"]
+ID_COLUMNS = ("user_id", "item_id", "similar_to")
 
 
 def csv_bytes(rows: pa.Table, header: bool) -> bytes:
-    """Ids stay exact, for joins. A title that a spreadsheet would run as a formula gets a leading quote."""
+    """Ids stay exact, for joins. Other text that a spreadsheet would run as a formula gets a leading quote."""
     from pyarrow import csv
 
-    if "title" in rows.column_names:
-        safe = pc.replace_substring_regex(rows["title"], r"^([=+\-@\t\r])", r"'\1")
-        rows = rows.set_column(rows.column_names.index("title"), "title", safe)
+    for at, column in enumerate(rows.schema):
+        if column.name not in (*ID_COLUMNS, "source") and column.type in (pa.string(), pa.large_string()):
+            rows = rows.set_column(at, column.name, pc.replace_substring_regex(rows[at], r"^([=+\-@\t\r])", r"'\1"))
     sink = pa.BufferOutputStream()
     csv.write_csv(rows, sink, csv.WriteOptions(include_header=header))
     return bytes(sink.getvalue())
 
 
 def json_text(rows: pa.Table, lines: bool) -> str:
-    frame: pd.DataFrame = rows.to_pandas()
-    return (
-        frame.to_json(orient="records", lines=lines, force_ascii=False, double_precision=7)
-        if len(frame) or not lines
-        else ""
-    )
+    frame: pd.DataFrame = rows.to_pandas(integer_object_nulls=True)
+    if lines and not len(frame):
+        return ""
+    return frame.to_json(orient="records", lines=lines, force_ascii=False, double_precision=7)
+
+
+def write_tables(sink: Any, suffix: str, tables: Iterable[pa.Table]) -> None:
+    """At least one table, and all with one schema."""
+    from pyarrow import parquet
+
+    writer = None
+    for at, table in enumerate(tables):
+        if suffix == ".parquet":
+            writer = writer or parquet.ParquetWriter(sink, table.schema)
+            writer.write_table(table)
+        else:
+            sink.write(csv_bytes(table, header=not at) if suffix == ".csv" else json_text(table, lines=True).encode())
+    if writer:
+        writer.close()

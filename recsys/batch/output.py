@@ -1,128 +1,195 @@
-"""Where nightly scores go. Everything is written beside its place, then swapped in whole."""
+"""Where results go. They are written beside their place, and then put in it whole."""
 
 import json
+import os
+import re
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from itertools import chain
-from pathlib import Path
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import pyarrow as pa
 from filelock import FileLock, Timeout
-from pyarrow import parquet
+from pyarrow import fs, parquet
 
-from recsys.batch.formats import OUTPUT_COLUMNS, csv_bytes, json_text
+from recsys.batch.formats import write_tables
+from recsys.data.locations import Location, is_remote, locate, shown
 from recsys.disk import exchange, flush, publish
 from recsys.errors import InputError, RefusedError, RetryableError
 
 SUCCESS = "_SUCCESS"
 SUFFIXES = ("", ".parquet", ".csv", ".jsonl")
-ROWS_PER_PART = 5_000_000
+LIST_COLUMNS = ("user_id", "item_id", "rank", "score", "source")
+# A part or a shard's record, with its shard, its run and the state of the journal that it saw.
+OUR_FILE = re.compile(
+    r"(?:part|_shard)-(?P<shard>\d{5})(?:-\d{5})?-(?P<run>[0-9a-f]{12})-(?P<seen>\w+)\.(parquet|json)"
+)
+WAIT_TO_PUBLISH_SECONDS = 600
+
+Writer = Callable[[Any], object]
 
 
-def check_output(path: Path, inputs: Iterable[Path]) -> None:
-    """An output may replace an earlier output, and nothing else."""
-    if path.suffix.lower() not in SUFFIXES:
-        raise InputError(
-            f"Cannot write {path}. End the name with .parquet, .csv or .jsonl, or with nothing for a folder."
-        )
-    place = path.resolve()
-    for source in inputs:
-        if place.is_relative_to(source.resolve()) or source.resolve().is_relative_to(place):
-            raise RefusedError(f"The output {path} would overwrite the input {source}. Choose another --output.")
-    if place.exists() and not _is_earlier_output(place):
-        raise RefusedError(
-            f"{path} holds something that `recsys score` did not write. Move it, or choose another --output."
-        )
+class Output:
+    """On a store such as S3, where a file appears whole but nothing can be renamed or locked."""
+
+    def __init__(self, location: Location) -> None:
+        self.name = shown(location)
+        self.system, path = locate(location if is_remote(location) else Path(location).expanduser().resolve())
+        self.path = PurePosixPath(path)
+        self.suffix = PurePosixPath(self.name).suffix.lower()
+        self.work = self.path.parent / f".{self.path.name}.recsys-work"
+
+    def check(self, inputs: Iterable[Location], columns: Sequence[str] = LIST_COLUMNS) -> None:
+        """An output may replace an earlier output with these columns, and nothing else."""
+        if self.suffix not in SUFFIXES:
+            raise InputError(
+                f"Cannot write {self.name}. End the name with .parquet, .csv or .jsonl, or with nothing for a folder."
+            )
+        for source in inputs:
+            path = PurePosixPath(locate(source if is_remote(source) else Path(source).expanduser().resolve())[1])
+            if self.path.is_relative_to(path) or path.is_relative_to(self.path):
+                raise RefusedError(f"The output {self.name} would overwrite the input {shown(source)}. Choose another.")
+        with self.failures():
+            is_free = self._is_free(columns)
+        if not is_free:
+            raise RefusedError(
+                f"{self.name} holds something that this command did not write. Move it, or choose another."
+            )
+
+    def _is_free(self, columns: Sequence[str]) -> bool:
+        found = self.system.get_file_info(str(self.path))
+        if found.type == fs.FileType.NotFound:
+            return True
+        if found.type == fs.FileType.Directory:
+            names = self.names(self.path)
+            return (
+                not self.suffix
+                and names != [SUCCESS]
+                and all(name == SUCCESS or OUR_FILE.fullmatch(name) for name in names)
+            )
+        if not self.suffix or not found.is_file or not found.size:
+            return bool(self.suffix and found.is_file)
+        with self.system.open_input_file(str(self.path)) as file, suppress(ValueError, TypeError):
+            if self.suffix == ".parquet":
+                return parquet.read_schema(file).names == list(columns)  # type: ignore[no-any-return]
+            line = file.read(100_000).decode(errors="replace").partition("\n")[0]
+            return list(json.loads(line) if self.suffix == ".jsonl" else line.replace('"', "").split(",")) == list(
+                columns
+            )
+        return False
+
+    def names(self, folder: PurePosixPath) -> list[str]:
+        return sorted(entry.base_name for entry in self.system.get_file_info(fs.FileSelector(str(folder), True)))
+
+    def read(self, path: PurePosixPath) -> bytes:
+        with self.system.open_input_file(str(path)) as file:
+            return bytes(file.read())
+
+    def put(self, path: PurePosixPath, write: Writer) -> None:
+        # Closing a stream completes its upload even after a failure, so the file is made here first.
+        with tempfile.TemporaryFile() as draft:
+            write(draft)
+            draft.seek(0)
+            with self.system.open_output_stream(str(path), compression=None) as sink:
+                shutil.copyfileobj(draft, sink, 2**23)
+
+    def remove(self, path: PurePosixPath) -> None:
+        with suppress(FileNotFoundError):
+            is_folder = self.system.get_file_info(str(path)).type == fs.FileType.Directory
+            (self.system.delete_dir if is_folder else self.system.delete_file)(str(path))
+
+    def lock(self, name: str, wait: bool = False) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def write_file(self, tables: Iterable[pa.Table]) -> None:
+        self.put(self.path, lambda sink: write_tables(sink, self.suffix, tables))
+
+    def write_folder(self, files: Mapping[str, PurePosixPath], record: bytes | None) -> None:
+        """The folder comes to hold `files`, by name, and then `record` as its mark of success."""
+        present = set(self.names(self.path)) - {SUCCESS}
+        tags = {(match["shard"], match["run"]) for name in files if (match := OUR_FILE.fullmatch(name))}
+        # Another shard of this run may be adding its own files right now, so those stay.
+        stale = [
+            name
+            for name in present - set(files)
+            if (match := OUR_FILE.fullmatch(name))
+            and ((match["shard"], match["run"]) in tags or match["run"] not in {run for _, run in tags})
+        ]
+        if stale or set(files) - present:
+            self.remove(self.path / SUCCESS)
+        for name in stale:
+            self.remove(self.path / name)
+        for name in sorted(set(files) - present, reverse=True):  # parts come before their shard's record
+            self.system.copy_file(str(files[name]), str(self.path / name))
+        if record:
+            self.put(self.path / SUCCESS, lambda sink: sink.write(record))
+
+    @contextmanager
+    def failures(self) -> Iterator[None]:
+        try:
+            yield
+        except Timeout as error:
+            raise RetryableError(f"Another run is writing {self.name}. Run again when it is done.") from error
+        except (PermissionError, NotADirectoryError, FileExistsError) as error:
+            raise InputError(f"Cannot write {self.name}: {error}. Choose another --output.") from error
+        except OSError as error:
+            raise RetryableError(f"Cannot write {self.name}: {error}.\nRun again to go on from here.") from error
 
 
-def write_output(path: Path, batches: Iterator[pa.Table], record: Callable[[], Mapping[str, Any]]) -> None:
-    """`batches` yields at least one table. A folder ends with `record`, asked for once the rows are written."""
-    place, suffix = path.resolve(), path.suffix.lower()
-    with _draft_for(place) as draft:
-        if suffix:
-            _write_file(draft, suffix, batches)
-            publish(draft, place)
-            return
+class LocalOutput(Output):
+    def put(self, path: PurePosixPath, write: Writer) -> None:
+        """The caller holds a lock that covers `path`."""
+        folder = Path(self.work if path == self.path else path.parent)
+        folder.mkdir(parents=True, exist_ok=True)
+        draft = folder / f"draft-{path.name}"
+        try:
+            with draft.open("wb") as sink:
+                write(sink)
+            publish(draft, Path(path))
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def lock(self, name: str, wait: bool = False) -> AbstractContextManager[object]:
+        Path(self.work).mkdir(parents=True, exist_ok=True)
+        return FileLock(Path(self.work, f"{name}.lock"), timeout=WAIT_TO_PUBLISH_SECONDS * wait)
+
+    def write_folder(self, files: Mapping[str, PurePosixPath], record: bytes | None) -> None:
+        draft, place = Path(self.work, "draft"), Path(self.path)
+        for leftover in (draft, draft.with_name("draft-previous")):
+            self.remove(PurePosixPath(leftover))
         draft.mkdir()
-        parts = []
-        for number, first in enumerate(batches):
-            parts.append(draft / f"part-{number:05}.parquet")
-            _write_file(parts[-1], ".parquet", _up_to(ROWS_PER_PART, chain([first], batches)))
-            flush(parts[-1])
-        (draft / SUCCESS).write_text(json.dumps({**record(), "parts": [part.name for part in parts]}, indent=2))
-        flush(draft / SUCCESS)
-        check_output(place, [])  # someone may have put a file there during the run
+        for name, source in files.items():
+            try:
+                os.link(source, draft / name)
+            except OSError:  # a file system without links
+                flush(shutil.copyfile(source, draft / name))
+        if record:
+            (draft / SUCCESS).write_bytes(record)
+            flush(draft / SUCCESS)
+        self.check([])  # someone may have put a file there during the run
+        flush(draft)
         if place.exists():
             exchange(draft, place)
+            shutil.rmtree(draft)
         else:
             publish(draft, place)
 
 
-@contextmanager
-def _draft_for(place: Path) -> Iterator[Path]:
-    draft = place.with_name(f".{place.name}.recsys-draft")
-    try:
-        place.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(place.with_name(f".{place.name}.recsys-lock"), timeout=0):
-            _remove(draft)  # left by a run that was killed
-            try:
-                yield draft
-            finally:
-                _remove(draft)
-    except Timeout as error:
-        raise RetryableError(f"Another run is writing {place}. Run again when it is done.") from error
-    except (PermissionError, NotADirectoryError, FileExistsError) as error:
-        raise InputError(f"Cannot write {place}: {error}. Choose another --output.") from error
-    except OSError as error:
-        raise RetryableError(f"Cannot write {place}: {error}.\nThe previous output, if any, is unchanged.") from error
+def open_output(location: Location) -> Output:
+    return Output(location) if is_remote(location) else LocalOutput(location)
 
 
-def _remove(draft: Path) -> None:
-    if draft.is_dir():
-        shutil.rmtree(draft)
-    draft.unlink(missing_ok=True)
-
-
-def _up_to(n_rows: int, batches: Iterator[pa.Table]) -> Iterator[pa.Table]:
-    for batch in batches:
-        yield batch
-        n_rows -= len(batch)
-        if n_rows <= 0:
-            return
-
-
-def _write_file(path: Path, suffix: str, batches: Iterator[pa.Table]) -> None:
-    first = next(batches)
-    if suffix == ".parquet":
-        with parquet.ParquetWriter(path, first.schema) as writer:
-            for batch in chain([first], batches):
-                writer.write_table(batch)
-        return
-    with path.open("wb") as file:
-        for batch in chain([first], batches):
-            file.write(
-                csv_bytes(batch, header=batch is first) if suffix == ".csv" else json_text(batch, lines=True).encode()
-            )
-
-
-def _is_earlier_output(path: Path) -> bool:
-    try:
-        if path.is_dir():
-            names = {entry.name for entry in path.iterdir()}
-            return not path.suffix and (
-                not names or names <= {SUCCESS, *json.loads((path / SUCCESS).read_text())["parts"]}
-            )
-        if not path.suffix or not path.is_file():
-            return False
-        if not path.stat().st_size:
-            return True
-        if path.suffix.lower() == ".parquet":
-            return bool(parquet.read_schema(path).names == OUTPUT_COLUMNS)
-        with path.open() as file:
-            line = file.readline(10_000)
-        columns = json.loads(line) if path.suffix.lower() == ".jsonl" else line.strip().replace('"', "").split(",")
-        return list(columns) == OUTPUT_COLUMNS
-    except (OSError, ValueError, KeyError, TypeError):
-        return False
+def write_table(
+    location: Location, inputs: Iterable[Location], columns: Sequence[str], make: Callable[[], pa.Table]
+) -> int:
+    """One file, from `make`, which is called only once the place is known to be fit. Returns its rows."""
+    output = open_output(location)
+    if not output.suffix:
+        raise InputError(f"Cannot write {output.name}. End the name with .parquet, .csv or .jsonl.")
+    output.check(inputs, columns)
+    table = make()
+    with output.failures(), output.lock("publish"):
+        output.write_file([table])
+    return len(table)

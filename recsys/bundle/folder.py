@@ -3,6 +3,7 @@
 recsys-model.json        the pointer: the format, and the kept generations, current first
 generations/ID.json      a manifest; ID is the start of its own SHA-256
 files/SHA256.SUFFIX      contents, shared by the generations that list them
+journal.sqlite           events that arrived live, which outlast every generation
 """
 
 import hashlib
@@ -10,21 +11,21 @@ import json
 import os
 import re
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from filelock import FileLock, Timeout
 
 from recsys.config import parse
 from recsys.disk import publish
-from recsys.errors import InputError, RefusedError, RetryableError
+from recsys.errors import InputError, RefusedError, RetryableError, suggest
 
 FORMAT = 1
-POINTER = "recsys-model.json"
+POINTER, JOURNAL = "recsys-model.json", "journal.sqlite"
 KEPT_GENERATIONS = 4
 QUICK_CHECK_BYTES = 2**22  # a quick load still verifies files up to this size
 WAIT_FOR_WRITER_SECONDS = 60
@@ -32,7 +33,8 @@ _LOCK, _DRAFT = ".recsys-lock", ".recsys-draft-"
 _STORED_NAME = re.compile(r"[0-9a-f]{64}\.(npy|safetensors|arrow|faiss)")
 _MANIFEST_NAME = re.compile(r"[0-9a-f]{16}\.json")
 
-Writer = Callable[[Path], object]
+Content: TypeAlias = Sequence[bytes | memoryview]  # a file, in pieces
+Version: TypeAlias = tuple[Any, Mapping[str, Content]]  # a generation's facts and files
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,11 @@ class Generation:
     id: str
     made_by: str  # the command
     created: str
+    abandoned: bool = False  # by a rollback
+
+    @property
+    def is_training(self) -> bool:
+        return self.made_by in ("train", "demo")
 
 
 @dataclass(frozen=True)
@@ -56,9 +63,15 @@ class ModelFolder:
         """Current first; none where no model was saved yet."""
         if not (self.path / POINTER).is_file():
             return []
-        with self._reading(self.path / POINTER):
+        for name in (POINTER, _LOCK, JOURNAL, f"{JOURNAL}-journal", "files", "generations"):
+            if (self.path / name).is_symlink():
+                raise InputError(f"{self.path / name} is a link, and a model must not reach outside its folder.")
+        with reading(self.path / POINTER):
             pointer = _versioned(self.path / POINTER, (self.path / POINTER).read_bytes())
-            return [parse(Generation, entry) for entry in pointer["generations"]]
+            generations = [parse(Generation, entry) for entry in pointer["generations"]]
+            for generation in generations:
+                datetime.fromisoformat(generation.created)
+            return generations
 
     def current(self) -> Generation:
         if not (generations := self.generations()):
@@ -67,24 +80,29 @@ class ModelFolder:
             )
         return generations[0]
 
+    def manifest_path(self, generation: Generation) -> Path:
+        return self.path / "generations" / f"{generation.id}.json"
+
     def open(self, generation: Generation, verify: bool) -> tuple[Any, dict[str, Path]]:
         """The manifest's facts, and the path of each of its files."""
         facts, files = self._manifest(generation)
         paths = {}
         for part, file in files.items():
             path = paths[part] = self.path / "files" / file.name
-            with self._reading(path):
-                if path.is_symlink() or path.stat().st_size != file.size:
+            with reading(path):
+                if path.is_symlink() or not path.is_file():
+                    raise ValueError("it is missing, or is a link")
+                if path.stat().st_size != file.size:
                     raise ValueError("its size is not the saved one")
                 if (verify or file.size <= QUICK_CHECK_BYTES) and _digest(path) != path.stem:
                     raise ValueError("its checksum is not the saved one")
         return facts, paths
 
     def _manifest(self, generation: Generation) -> tuple[Any, dict[str, StoredFile]]:
-        path = self.path / "generations" / f"{generation.id}.json"
-        with self._reading(path):
-            if not _MANIFEST_NAME.fullmatch(f"{generation.id}.json"):
-                raise ValueError("that is not the name of a generation")
+        path = self.manifest_path(generation)
+        with reading(path):
+            if not _MANIFEST_NAME.fullmatch(f"{generation.id}.json") or path.is_symlink() or not path.is_file():
+                raise ValueError("there is no such generation in this folder")
             content = path.read_bytes()
             if _generation_id(content) != generation.id:
                 raise ValueError("its checksum is not the saved one")
@@ -93,19 +111,6 @@ class ModelFolder:
             if not all(_STORED_NAME.fullmatch(file.name) for file in files.values()):
                 raise ValueError("it names a file outside the model")
             return manifest["facts"], files
-
-    @contextmanager
-    def _reading(self, path: Path) -> Iterator[None]:
-        try:
-            yield
-        except _NewerFormatError:
-            raise
-        except PermissionError as error:
-            raise InputError(f"Cannot read {path}: a model is private to the account that saved it.") from error
-        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-            raise InputError(
-                f"{path} is damaged: {error}.\nRestore the folder from a copy, or train into a new one."
-            ) from error
 
     def check_writable(self) -> None:
         """Refuse now, rather than after the training."""
@@ -119,25 +124,63 @@ class ModelFolder:
         if not nearest.is_dir() or not os.access(nearest, os.W_OK):
             raise InputError(f"Cannot write a model into {nearest}. Name another folder with --model.")
 
-    def commit(self, facts: Any, files: Mapping[str, Writer], made_by: str, based_on: str | None) -> Generation:
+    def commit(self, version: Version, made_by: str, based_on: str | None) -> Generation:
         """Add a generation and make it current. Until the last step, readers see the previous one.
 
         `based_on` is the generation that this one was made from, which must still be current.
         """
+        with self._writing() as older:
+            if based_on and older and older[0].id != based_on:
+                raise RetryableError(f"The model in {self.path} changed while this one was made. Run again.")
+            new = Generation(self._store(version), made_by, datetime.now(UTC).isoformat(timespec="seconds"))
+            if based_on == new.id:
+                return older[0] if older else new  # nothing changed, so the data is no younger
+            self._point_to(_worth_keeping([new, *(generation for generation in older if generation.id != new.id)]))
+            return new
+
+    def roll_back(self, wanted: str | None) -> Generation:
+        """Return to the generation whose id starts with `wanted`, or else to the one before the current one."""
+        self.current()
+        with self._writing() as (current, *older):
+            matches = [entry for entry in [current, *older] if wanted and entry.id.startswith(wanted)]
+            if wanted is None:
+                matches = [entry for entry in older if not entry.abandoned][:1]
+            if len(matches) != 1:
+                problem = "no earlier version" if wanted is None else f'no single version "{wanted}"'
+                choices = suggest(wanted or "", [entry.id for entry in older])
+                raise InputError(f"{self.path} keeps {problem}.\nName one with --to. {choices}")
+            target = matches[0]
+            self.open(target, verify=True)
+            at = (kept := [current, *older]).index(target)
+            # The versions that are left behind stay, so that a rollback can be undone.
+            left = [replace(entry, abandoned=True) for entry in kept[:at]]
+            self._point_to([replace(target, abandoned=False), *left, *kept[at + 1 :]])
+            return target
+
+    def rewrite(self, change: Callable[[Generation], Version | None]) -> Generation:
+        """Replace every kept generation by `change` of it, where that is not None. Returns the current one."""
+        with self._writing() as older:
+            kept: dict[str, Generation] = {}
+            for generation in older:
+                if version := change(generation):
+                    generation = replace(generation, id=self._store(version))
+                kept.setdefault(generation.id, generation)
+            self._point_to(list(kept.values()))
+            return next(iter(kept.values()))
+
+    @contextmanager
+    def _writing(self) -> Iterator[list[Generation]]:
         self.check_writable()
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             self.path.chmod(0o700)
             with FileLock(self.path / _LOCK, timeout=WAIT_FOR_WRITER_SECONDS, mode=0o600):
-                older = self.generations()
-                if based_on and older and older[0].id != based_on:
-                    raise RetryableError(f"The model in {self.path} changed while this one was made. Run again.")
-                if not older:
+                if not (older := self.generations()):
                     self._point_to([])  # claims the folder, so that a first save that is killed can be run again
                 for name in ("files", "generations"):
                     (self.path / name).mkdir(mode=0o700, exist_ok=True)
                 try:
-                    return self._commit(facts, files, made_by, older)
+                    yield older
                 finally:
                     self._sweep()
         except Timeout as error:
@@ -147,28 +190,31 @@ class ModelFolder:
                 f"Cannot save to {self.path}: {error}.\nThe previous model, if any, is unchanged."
             ) from error
 
-    def _commit(self, facts: Any, files: Mapping[str, Writer], made_by: str, older: list[Generation]) -> Generation:
-        stored = {part: asdict(self._store(part, write)) for part, write in files.items()}
-        content = json.dumps({"format": FORMAT, "facts": facts, "files": stored}, sort_keys=True).encode()
-        new = Generation(_generation_id(content), made_by, datetime.now(UTC).isoformat(timespec="seconds"))
-        self._place(lambda draft: draft.write_bytes(content), lambda _: Path("generations", f"{new.id}.json"))
-        self._point_to(_worth_keeping([new, *(generation for generation in older if generation.id != new.id)]))
-        return new
+    def _store(self, version: Version) -> str:
+        facts, files = version
+        stored = {part: asdict(self._store_file(part, content)) for part, content in files.items()}
+        manifest = json.dumps({"format": FORMAT, "facts": facts, "files": stored}, sort_keys=True).encode()
+        self._place([manifest], self.path / "generations" / f"{_generation_id(manifest)}.json")
+        return _generation_id(manifest)
+
+    def _store_file(self, part: str, content: Content) -> StoredFile:
+        checksum = hashlib.sha256()
+        for piece in content:
+            checksum.update(piece)
+        path = self.path / "files" / (checksum.hexdigest() + Path(part).suffix)
+        if path.is_symlink() or not path.is_file() or _digest(path) != path.stem:
+            self._place(content, path)
+        return StoredFile(path.name, path.stat().st_size)
 
     def _point_to(self, kept: list[Generation]) -> None:
         pointer = json.dumps({"format": FORMAT, "generations": [asdict(entry) for entry in kept]}, indent=2)
-        self._place(lambda draft: draft.write_text(pointer), lambda _: Path(POINTER))
+        self._place([pointer.encode()], self.path / POINTER)
 
-    def _store(self, part: str, write: Writer) -> StoredFile:
-        path = self._place(write, lambda draft: Path("files", _digest(draft) + Path(part).suffix))
-        return StoredFile(path.name, path.stat().st_size)
-
-    def _place(self, write: Writer, name: Callable[[Path], Path]) -> Path:
-        handle, draft_name = tempfile.mkstemp(prefix=_DRAFT, dir=self.path)
-        os.close(handle)
-        write(draft := Path(draft_name))
-        draft.chmod(0o600)
-        return publish(draft, self.path / name(draft))
+    def _place(self, content: Content, path: Path) -> None:
+        handle, draft = tempfile.mkstemp(prefix=_DRAFT, dir=self.path)
+        with os.fdopen(handle, "wb") as file:
+            file.writelines(content)
+        publish(Path(draft), path)
 
     def _sweep(self) -> None:
         """Delete our own drafts, and whatever no kept generation lists."""
@@ -190,9 +236,24 @@ class _NewerFormatError(InputError):
     pass
 
 
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Whatever goes wrong in here, that file of a model is at fault."""
+    try:
+        yield
+    except _NewerFormatError:
+        raise
+    except PermissionError as error:
+        raise InputError(f"Cannot read {path}: a model is private to the account that saved it.") from error
+    except Exception as error:
+        raise InputError(
+            f"{path} is damaged: {str(error)[:300]}.\nRestore the folder from a copy, or use `recsys rollback`."
+        ) from error
+
+
 def _worth_keeping(generations: list[Generation]) -> list[Generation]:
-    """The newest few, and the last two trainings, however many new indexes came after them."""
-    trainings = [generation for generation in generations if generation.made_by in ("train", "demo")][:2]
+    """The newest few, and the last two trainings, however many updates came after them."""
+    trainings = [generation for generation in generations if generation.is_training and not generation.abandoned][:2]
     return [entry for age, entry in enumerate(generations) if age < KEPT_GENERATIONS or entry in trainings]
 
 

@@ -1,29 +1,34 @@
 """A model as files. Nothing is pickled, and arrays are mapped rather than read."""
 
+import io
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
-from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar, get_type_hints
+from typing import Any, TypeVar, get_args, get_type_hints
 
 import numpy as np
 import pyarrow as pa
 import torch
-from safetensors.torch import load_file, save
+from safetensors.torch import load, load_file, save
 from torch import Tensor, nn
 
-from recsys.bundle.folder import Generation, ModelFolder, Writer
+from recsys.bundle.checks import check_model
+from recsys.bundle.folder import Content, Generation, ModelFolder, Version, reading
 from recsys.config import Config, parse
-from recsys.data.dataset import Dataset, Findings, Schema
+from recsys.data.dataset import Dataset, Findings
 from recsys.data.entities import Items, Users
 from recsys.data.features import Features
 from recsys.data.ids import IdMap, IdType
-from recsys.data.log import Clock, EventLog
+from recsys.data.layout import Values
+from recsys.data.ledger import Ledgers
+from recsys.data.log import Clock
+from recsys.data.schema import Schema
 from recsys.data.tensors import Tensors
 from recsys.index.item_index import IndexFacts, ItemIndex
-from recsys.pipeline.model import ItemState, Model
+from recsys.pipeline.model import ItemState, Model, Taught
 from recsys.pipeline.record import TrainingRecord
-from recsys.ranking.ranker import Ranker, RankerShape
+from recsys.ranking.inputs import RankerShape
+from recsys.ranking.ranker import Ranker
 from recsys.retrieval.blend import Blend
 from recsys.retrieval.towers import UserTower
 
@@ -36,114 +41,147 @@ class _Facts:
     config: Config
     schema: Schema
     findings: Findings
+    exports: tuple[str, ...]
     record: TrainingRecord
     clock: Clock
     index: IndexFacts
-    ranker: RankerShape | None
-    user_id_type: IdType
-    item_id_type: IdType
+    rankers: dict[str, RankerShape]
+    id_types: dict[str, IdType]
+    journal_place: int
 
 
-def save_model(model: Model, folder: ModelFolder, made_by: str, based_on: str | None = None) -> Generation:
-    users, items, index = model.users, model.items, model.index
-    shape = model.ranker.shape if model.ranker else None
+@dataclass(frozen=True)
+class _Files:
+    paths: Mapping[str, Path]
+    mapped: bool
+
+    def array(self, name: str) -> Any:
+        # Copy-on-write: torch wants a writable array, and the file must never change.
+        return np.asarray(np.load(self.paths[f"{name}.npy"], "c" if self.mapped else None, allow_pickle=False))
+
+    def content(self, name: str) -> Any:
+        return np.memmap(self.paths[name], mode="r") if self.mapped else np.fromfile(self.paths[name], np.uint8)
+
+    def weights(self, name: str) -> dict[str, Tensor]:
+        path = self.paths[f"{name}.safetensors"]
+        return load_file(path) if self.mapped else load(path.read_bytes())
+
+
+def version_of(model: Model) -> Version:
+    data, index = model.data, model.index
+    rankers = {name: ranker for name in ("ranker", "click_ranker") if (ranker := getattr(model, name))}
+    tables: dict[str, Users | Items] = {"users": model.users, "items": model.items}
     facts = _Facts(
         model.config,
         model.schema,
-        model.data.findings,
+        data.findings,
+        data.exports,
         model.record,
         model.clock,
         index.facts,
-        shape,
-        users.ids.type,
-        items.ids.type,
+        {name: ranker.shape for name, ranker in rankers.items()},
+        {name: table.ids.type for name, table in tables.items()},
+        model.journal_place,
     )
-    arrays: dict[str, Any] = {"items.in_catalogue": items.in_catalogue, "items.vectors": index.vectors}
-    for name, table in (("users", users), ("items", items)):
+    arrays: dict[str, Any] = {"items.in_catalogue": model.items.in_catalogue, "items.vectors": index.vectors}
+    for name, table in tables.items():
         arrays |= {f"{name}.keys": table.ids.keys, f"{name}.order": table.ids.order}
         arrays |= _flatten(f"{name}.features", table.features)
-    arrays |= _flatten("log", model.log) | _flatten("state", model.state)
-    networks = {"user_tower": model.user_tower, "blend": model.blend, "ranker": model.ranker}
-    weights = {name: network.state_dict() for name, network in networks.items() if network} | {
-        "item_tower": model.item_tower
-    }
+    arrays |= _flatten("events", data.ledgers) | _flatten("taught", model.taught) | _flatten("state", model.state)
+    networks = {"user_tower": model.user_tower, "blend": model.blend, **rankers}
+    weights = {name: network.state_dict() for name, network in networks.items()} | {"item_tower": model.item_tower}
 
-    files: dict[str, Writer] = {f"{name}.npy": partial(_write_array, array) for name, array in arrays.items()}
-    files |= {f"{name}.safetensors": partial(_write_weights, tensors) for name, tensors in weights.items()}
-    files["titles.arrow"] = partial(_write_titles, items.titles)
-    files["index.faiss"] = lambda path: path.write_bytes(index.serialised.data)
-    return folder.commit(asdict(facts), files, made_by, based_on)
+    files = {f"{name}.npy": _array_content(array) for name, array in arrays.items()}
+    for name, tensors in weights.items():
+        files[f"{name}.safetensors"] = [save({key: tensor.contiguous() for key, tensor in tensors.items()})]
+    files["items.arrow"], files["index.faiss"] = _table_content(model.items.attributes), [index.serialised.data]
+    return asdict(facts), files
 
 
-def load_model(folder: ModelFolder, generation: Generation, verify: bool) -> Model:
+def load_model(folder: ModelFolder, generation: Generation, verify: bool, mapped: bool = True) -> Model:
+    """Unless `mapped`, it is read whole, so that nothing that happens to its files can reach it."""
     document, paths = folder.open(generation, verify)
-    facts = parse(_Facts, document)
+    # Checksums show that the files are whole, but not that recsys wrote them.
+    with reading(folder.manifest_path(generation)):
+        model = _assemble(parse(_Facts, document), _Files(paths, mapped))
+        check_model(model, verify)
+    return model
+
+
+def _assemble(facts: _Facts, files: _Files) -> Model:
     config, schema = facts.config, facts.schema
 
-    def ids(name: str, type: IdType) -> IdMap:
-        return IdMap(_read_array(paths, f"{name}.keys"), _read_array(paths, f"{name}.order"), type)
+    def ids(name: str) -> IdMap:
+        return IdMap(files.array(f"{name}.keys"), files.array(f"{name}.order"), facts.id_types[name])
 
     def trained(name: str, network: Network) -> Network:
-        network.load_state_dict(load_file(paths[f"{name}.safetensors"]))
+        network.load_state_dict(files.weights(name))
         return network.eval().requires_grad_(False)
 
-    titles = pa.ipc.open_file(pa.memory_map(str(paths["titles.arrow"]))).get_batch(0).column(0)
-    in_catalogue, vectors = (
-        torch.from_numpy(_read_array(paths, f"items.{name}")) for name in ("in_catalogue", "vectors")
-    )
+    def ranker(name: str) -> Ranker | None:
+        if (shape := facts.rankers.get(name)) is None:
+            return None
+        if not 0 < shape.n_ids <= len(vectors) + 1 or not 0 <= shape.user_signals + shape.pair_signals < 10_000:
+            raise ValueError("its ranker is larger than its files")
+        return trained(name, Ranker(schema.item_features, schema.query_features, shape, config.ranker))
+
+    table = pa.ipc.open_file(pa.py_buffer(files.content("items.arrow"))).read_all()
+    attributes = {name: column.chunk(0) for name, column in zip(table.column_names, table.columns, strict=True)}
+    in_catalogue, vectors = (torch.from_numpy(files.array(f"items.{name}")) for name in ("in_catalogue", "vectors"))
+    users = Users(ids("users"), _gather(Features, files, "users.features"))
+    items = Items(ids("items"), _gather(Features, files, "items.features"), in_catalogue, attributes)
     with torch.random.fork_rng(devices=[]):  # building a network must not move the caller's random numbers
-        shape = facts.ranker
-        ranker = Ranker(schema.item_features, schema.user_features, shape, config.ranker) if shape else None
-        user_tower = UserTower(schema.user_features, config.tower)
-    users = Users(ids("users", facts.user_id_type), _gather(Features, paths, "users.features"))
-    items = Items(ids("items", facts.item_id_type), _gather(Features, paths, "items.features"), in_catalogue, titles)
-    return Model(
-        config,
-        Dataset(schema, facts.findings, users, items, _gather(EventLog, paths, "log")),
-        facts.record,
-        facts.clock,
-        _gather(ItemState, paths, "state"),
-        ItemIndex(vectors, facts.index, config.index, np.memmap(paths["index.faiss"], mode="r")),
-        load_file(paths["item_tower.safetensors"]),
-        trained("user_tower", user_tower),
-        trained("blend", Blend(schema.repeats)),
-        trained("ranker", ranker) if ranker else None,
-    )
+        return Model(
+            config,
+            Dataset(schema, facts.findings, users, items, _gather(Ledgers, files, "events"), facts.exports),
+            facts.record,
+            facts.clock,
+            _gather(Taught, files, "taught"),
+            _gather(ItemState, files, "state"),
+            ItemIndex(vectors, facts.index, config.index, files.content("index.faiss")),
+            files.weights("item_tower"),
+            trained("user_tower", UserTower(schema.query_features, config.tower)),
+            trained("blend", Blend(schema.repeats)),
+            ranker("ranker"),
+            ranker("click_ranker"),
+            facts.journal_place,
+        )
 
 
 def _flatten(prefix: str, group: Tensors) -> dict[str, Tensor]:
     flat: dict[str, Tensor] = {}
     for entry in fields(group):
-        name, value = f"{prefix}.{entry.name}", getattr(group, entry.name)
-        flat |= _flatten(name, value) if isinstance(value, Tensors) else {name: value}
+        if (value := getattr(group, entry.name)) is not None:
+            name = f"{prefix}.{entry.name}"
+            flat |= _flatten(name, value) if isinstance(value, Tensors) else {name: value}
     return flat
 
 
-def _gather(kind: type[Group], paths: Mapping[str, Path], prefix: str) -> Group:
-    parts = {
-        name: torch.from_numpy(_read_array(paths, f"{prefix}.{name}"))
-        if hint is Tensor
-        else _gather(hint, paths, f"{prefix}.{name}")
-        for name, hint in get_type_hints(kind).items()
-    }
+def _gather(kind: type[Group], files: _Files, prefix: str) -> Group:
+    parts: dict[str, Any] = {}
+    for field, hint in get_type_hints(kind).items():
+        name = f"{prefix}.{field}"
+        if hint is Tensor:
+            parts[field] = torch.from_numpy(files.array(name))
+        elif optional := get_args(hint):
+            parts[field] = (
+                _gather(optional[0], files, name) if any(part.startswith(name) for part in files.paths) else None
+            )
+        else:
+            parts[field] = _gather(hint, files, name)
     return kind(**parts)
 
 
-def _read_array(paths: Mapping[str, Path], name: str) -> Any:
-    # Copy-on-write: torch wants a writable array, and the file must never change.
-    return np.asarray(np.load(paths[f"{name}.npy"], mmap_mode="c", allow_pickle=False))
+def _array_content(array: Any) -> Content:
+    array, header = np.ascontiguousarray(array.numpy() if isinstance(array, Tensor) else array), io.BytesIO()
+    np.lib.format.write_array_header_1_0(header, np.lib.format.header_data_from_array_1_0(array))
+    return [header.getvalue(), array.reshape(-1).view(np.uint8).data]
 
 
-def _write_array(array: Any, path: Path) -> None:
-    with path.open("wb") as file:
-        np.save(file, np.ascontiguousarray(array.numpy() if isinstance(array, Tensor) else array), allow_pickle=False)
-
-
-def _write_weights(tensors: dict[str, Tensor], path: Path) -> None:
-    path.write_bytes(save({name: tensor.contiguous() for name, tensor in tensors.items()}))
-
-
-def _write_titles(titles: pa.Array, path: Path) -> None:
-    batch = pa.record_batch({"title": titles.take(np.arange(len(titles)))})  # `take` drops hidden bytes
-    with pa.ipc.new_file(str(path), batch.schema) as file:
+def _table_content(columns: Values) -> Content:
+    # `take` drops hidden bytes, which would change the checksum.
+    batch = pa.record_batch({name: columns[name].take(np.arange(len(columns[name]))) for name in sorted(columns)})
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_file(sink, batch.schema) as file:
         file.write_batch(batch)
+    return [memoryview(sink.getvalue())]

@@ -1,6 +1,7 @@
 """The `recsys` command."""
 
 import gc
+import io
 import os
 import sys
 import warnings
@@ -8,19 +9,26 @@ from typing import Annotated, Any
 
 import typer
 
-from recsys.cli import making, using
+from recsys.cli import changing, making, serving, using, writing
 from recsys.errors import RecsysError, RecsysWarning, RetryableError
 from recsys.progress import printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 for command in (
     making.demo,
+    making.inspect,
     making.train,
-    making.build_index,
     using.recommend,
-    using.score,
+    writing.score,
+    using.similar,
+    writing.predict,
     using.evaluate,
+    changing.update,
+    changing.build_index,
+    changing.rollback,
     using.info,
+    serving.serve,
+    writing.embeddings,
 ):
     app.command()(command)
 
@@ -45,6 +53,9 @@ def main() -> None:
     gc.set_threshold(1_000_000)
     # By default an idle OpenMP thread spins for milliseconds, so two jobs on the same cores slow a hundredfold.
     os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+    for stream in (sys.stdout, sys.stderr):  # a title must not fail to print under an ASCII locale
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
     show_other = warnings.showwarning
 
     def show_warning(message: Warning | str, *details: Any, **more: Any) -> None:

@@ -1,4 +1,4 @@
-"""Commands that make or change a model."""
+"""Commands that make a model."""
 
 import shlex
 import sys
@@ -8,32 +8,31 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 import recsys
-from recsys.cli.options import (
-    DEFAULT_MODEL,
-    Device,
-    DeviceOption,
-    ExamplesOption,
-    Format,
-    ModelOption,
-    ReportOption,
-    pairs,
-)
-from recsys.errors import RefusedError
+from recsys.cli import options
+from recsys.cli.options import DEFAULT_MODEL, Device, Format
+from recsys.errors import InputError, RefusedError
 from recsys.progress import Progress, printable
 
 if TYPE_CHECKING:
     from recsys import Recommender
 
 say = Progress().say
+EVENTS_HELP = "The event log: user_id, item_id and, if you have it, timestamp."
 
 
 def train(
-    events: Annotated[Path, Argument(help="The event log: user_id, item_id and, if you have it, timestamp.")],
-    items: Annotated[Path | None, Option(metavar="FILE", help="The catalogue: item_id and any features.")] = None,
-    users: Annotated[Path | None, Option(metavar="FILE", help="user_id and any features.")] = None,
-    model: ModelOption = DEFAULT_MODEL,
-    config: Annotated[Path | None, Option(metavar="FILE", help="Settings, such as recsys.toml.")] = None,
-    column: Annotated[list[str] | None, Option(metavar="ROLE=NAME", help="Name a column's role. Repeatable.")] = None,
+    events: Annotated[str | None, Argument(help=EVENTS_HELP, show_default=False)] = None,
+    items: options.ItemsOption = None,
+    users: options.UsersOption = None,
+    model: options.ModelOption = DEFAULT_MODEL,
+    start_from: Annotated[
+        Path | None, Option("--from", metavar="DIR", help="Start from this model's weights, events and journal.")
+    ] = None,
+    config: options.ConfigOption = None,
+    column: options.ColumnOption = None,
+    header: options.HeaderOption = None,
+    date_order: options.DateOrderOption = None,
+    missing_id: options.MissingIdOption = None,
     repeats: Annotated[
         bool | None, Option("--repeats/--no-repeats", help="Recommend seen items again. Default: read from the log.")
     ] = None,
@@ -41,38 +40,83 @@ def train(
     time_limit: Annotated[
         str | None, Option(metavar="10m", help="Cut the learning short to end near this time.")
     ] = None,
-    report: ReportOption = None,
-    report_examples: ExamplesOption = 0,
-    device: DeviceOption = Device.auto,
+    force: Annotated[bool, Option("--force", help="Replace the model even with one that loses to a baseline.")] = False,
+    report: options.ReportOption = None,
+    report_examples: options.ExamplesOption = 0,
+    device: options.DeviceOption = Device.auto,
 ) -> None:
     """Train a model from your files, index included."""
+    from recsys.api.summary import aligned, what_was_learnt
     from recsys.bundle.folder import ModelFolder
+    from recsys.cli.output import print_verdict
     from recsys.evaluation.report import check_report_path
 
     ModelFolder(model).check_writable()
     if report:
         check_report_path(report)
+    given = options.settings(config, column, header, date_order, missing_id)
     recommender = recsys.train(
         events,
         items,
         users,
-        config=config,
-        columns=pairs(column, "--column"),
+        config=given,
         repeats=repeats,
         seed=seed,
         time_limit=time_limit,
+        start_from=start_from,
+        force=force,
         device=device,
     )
-    recommender.save(model)
-    if report:
-        recommender.write_report(report, examples=report_examples)
-    _conclude(recommender, model)
+    say(aligned(what_was_learnt(recommender.model)) + "\n")
+    print_verdict(recommender.verdict, sys.stderr)
+    try:
+        recommender.save(model, force=force)
+    finally:
+        if report:  # it matters most when the model is refused
+            recommender.write_report(report, examples=report_examples)
+    _show_next_steps(recommender, model)
 
 
-def demo(model: ModelOption = DEFAULT_MODEL, device: DeviceOption = Device.auto) -> None:
+def inspect(
+    events: Annotated[str, Argument(help=EVENTS_HELP)],
+    items: options.ItemsOption = None,
+    users: options.UsersOption = None,
+    config: options.ConfigOption = None,
+    column: options.ColumnOption = None,
+    header: options.HeaderOption = None,
+    date_order: options.DateOrderOption = None,
+    missing_id: options.MissingIdOption = None,
+    write_config: Annotated[
+        Path | None, Option(metavar="recsys.toml", help="Write the findings as settings to edit.")
+    ] = None,
+    format: options.FormatOption = Format.table,
+    model: Annotated[Path, Option(hidden=True)] = DEFAULT_MODEL,
+) -> None:
+    """Show what `train` would understand of your files."""
+    from recsys.api.findings import findings_toml
+    from recsys.api.summary import file_forms, what_was_read
+    from recsys.api.training import read_all
+    from recsys.cli.output import print_lines
+
+    if write_config and write_config.exists():
+        raise RefusedError(f"{write_config} exists. Move it, or choose another name.")
+    given = options.settings(config, column, header, date_order, missing_id)
+    sources, data = read_all(events, items, users, given)
+    print_lines([*file_forms(sources), *what_was_read(data)], format)
+    if write_config:
+        try:
+            write_config.write_text(findings_toml(data, given), "utf-8")
+        except OSError as error:
+            raise InputError(f"Cannot write {write_config}: {error}.") from error
+        say(f"Wrote {write_config}. Edit it, and pass it to `recsys train` with --config.")
+
+
+def demo(model: options.ModelOption = DEFAULT_MODEL, device: options.DeviceOption = Device.auto) -> None:
     """Train on a small synthetic shop, and show a user's recommendations."""
+    from recsys.api.summary import aligned, what_was_learnt
     from recsys.bundle.folder import ModelFolder
-    from recsys.bundle.format import save_model
+    from recsys.bundle.format import version_of
+    from recsys.cli.output import print_verdict
     from recsys.cli.using import recommend
     from recsys.data.synthetic import make_shop
 
@@ -86,36 +130,23 @@ def demo(model: ModelOption = DEFAULT_MODEL, device: DeviceOption = Device.auto)
     say("This shop is synthetic: its users, items and events are made up, and so are its scores.")
     shop = make_shop()
     recommender = recsys.train(shop.events, shop.items, shop.users, device=device)
-    save_model(recommender.model, folder, "demo")
-    _conclude(recommender, model)
+    folder.commit(version_of(recommender.model), "demo", None)
+    say(aligned(what_was_learnt(recommender.model)) + "\n")
+    print_verdict(recommender.verdict, sys.stderr)
+    _show_next_steps(recommender, model)
     user = _example_user(recommender)
     latest = shop.events[shop.events["user_id"] == int(user)].tail(3).merge(shop.items)
     say(f"\nUser {user} last bought: {', '.join(latest['title'])}. Their recommendations:")
     recommend(user=user, model=model, device=device, format=Format.table)
 
 
-def build_index(
-    items: Annotated[Path | None, Option(metavar="FILE", help="A table that replaces the catalogue.")] = None,
-    force: Annotated[bool, Option("--force", help="Accept a catalogue that loses over a fifth of the items.")] = False,
-    model: ModelOption = DEFAULT_MODEL,
-    device: DeviceOption = Device.auto,
-) -> None:
-    """Embed the catalogue and build its FAISS index, with no training."""
-    from recsys.api.summary import describe_index
-
-    recommender = recsys.load(model, device=device)
-    change = recommender.build_index(items, force=force)
-    recommender.save(model)
-    print(f"Items: {change.added:,} added, {change.changed:,} changed, {change.removed:,} removed.")
-    print(f"Index: {describe_index(recommender.model.index.facts)}.")
-
-
-def _conclude(recommender: "Recommender", folder: Path) -> None:
-    from recsys.api.summary import aligned, what_was_learnt
-    from recsys.cli.output import print_verdict
-
-    say(aligned(what_was_learnt(recommender.model)) + "\n")
-    print_verdict(recommender.verdict, sys.stderr)
+def _show_next_steps(recommender: "Recommender", folder: Path) -> None:
+    journal = recommender.home.journal
+    if journal and (unread := journal.count(recommender.model.journal_place)):
+        say(
+            f"\nnote: The journal holds {unread:,} events that this training did not use. They still reach their "
+            "users' lists. `recsys update` adds them to the model, and `recsys train --from` learns from them."
+        )
     where = [] if folder == DEFAULT_MODEL else ["--model", str(folder)]
     commands = (["recommend", "--user", _example_user(recommender)], ["score", "--output", "recommendations.parquet"])
     say(f"\nSaved to {folder}. Next:")

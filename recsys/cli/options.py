@@ -1,12 +1,19 @@
 """Options that several commands share."""
 
+import csv
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+import recsys
+from recsys.config import config_values, merged
 from recsys.errors import InputError
+
+if TYPE_CHECKING:
+    from recsys import Recommender
+    from recsys.data.tables import Table
 
 
 class Device(StrEnum):
@@ -22,27 +29,90 @@ class Format(StrEnum):
 
 
 DEFAULT_MODEL = Path("model")
+Repeated = list[str] | None
 
 ModelOption = Annotated[Path, Option("--model", metavar="DIR", help="The model folder.")]
 DeviceOption = Annotated[Device, Option("--device", help="auto takes a CUDA GPU if there is one.")]
 FormatOption = Annotated[Format, Option("--format", help="How to print the results.")]
-KOption = Annotated[int, Option("-k", help="Items per list.")]
-OnlyOption = Annotated[Path | None, Option("--only-items", metavar="FILE", help="A table of the only items to show.")]
-ExcludeOption = Annotated[
-    Path | None, Option("--exclude-items", metavar="FILE", help="A table of items never to show.")
-]
-RerankOption = Annotated[bool, Option("--rerank/--no-rerank", help="Without the ranker, lists keep retrieval's order.")]
 ReportOption = Annotated[Path | None, Option("--report", metavar="FILE.html", help="Also write a page with charts.")]
 ExamplesOption = Annotated[
     int, Option("--report-examples", min=0, max=50, help="Put this many users' histories and lists in the report.")
 ]
 
+# Tables are named by text, since a Path would fold the slashes of s3://.
+ItemsOption = Annotated[str | None, Option("--items", metavar="FILE", help="item_id and any features.")]
+UsersOption = Annotated[str | None, Option("--users", metavar="FILE", help="user_id and any features.")]
+ConfigOption = Annotated[Path | None, Option("--config", metavar="FILE", help="Settings, such as recsys.toml.")]
+ColumnOption = Annotated[Repeated, Option("--column", metavar="ROLE=NAME", help="Name a column's role. Repeatable.")]
+HeaderOption = Annotated[
+    Repeated, Option("--header", metavar="TABLE=A,B,C", help="Column names for a file that has none. Repeatable.")
+]
+DateOrderOption = Annotated[
+    str | None, Option("--date-order", metavar="ORDER", help="day-first, month-first or year-first.")
+]
+MissingIdOption = Annotated[
+    Repeated, Option("--missing-id", metavar="ID", help='An id that means "missing", such as guest. Repeatable.')
+]
 
-def pairs(entries: list[str] | None, option: str) -> dict[str, str]:
-    parsed = {}
+KOption = Annotated[int, Option("-k", help="Items per list.")]
+OnlyOption = Annotated[str | None, Option("--only-items", metavar="FILE", help="A table of the only items to show.")]
+ExcludeOption = Annotated[
+    str | None,
+    Option("--exclude-items", metavar="FILE", help="A table of items never to show; with user_id, to that user."),
+]
+WhereOption = Annotated[Repeated, Option("--where", metavar="CONDITION", help='Such as "price<20". Repeatable.')]
+MaxPerOption = Annotated[
+    Repeated, Option("--max-per", metavar="COLUMN=N", help="At most N items with one value. Repeatable.")
+]
+ContextOption = Annotated[
+    Repeated, Option("--context", metavar="NAME=VALUE", help="The request's circumstances. Repeatable.")
+]
+AtOption = Annotated[
+    str | None, Option("--at", metavar="TIME|now", help="The request's time. Default: the model's latest event.")
+]
+RerankOption = Annotated[bool, Option("--rerank/--no-rerank", help="Without the ranker, lists keep retrieval's order.")]
+
+
+def pairs(entries: Repeated, option: str) -> dict[str, str]:
+    parsed: dict[str, str] = {}
     for entry in entries or []:
         name, equals, value = entry.partition("=")
         if not equals:
             raise InputError(f'{option} takes NAME=VALUE, but got "{entry}".')
-        parsed[name.strip()] = value
+        is_another = option == "--column" and name.strip() == "context" and "context" in parsed
+        parsed[name.strip()] = f"{parsed['context']},{value}" if is_another else value
     return parsed
+
+
+def caps(entries: Repeated) -> dict[str, int]:
+    try:
+        return {name: int(limit) for name, limit in pairs(entries, "--max-per").items()}
+    except ValueError as error:
+        raise InputError("--max-per takes a column and a whole number, such as brand=2.") from error
+
+
+def listed(text: str | None) -> list[str]:
+    return [entry for row in csv.reader((text or "").splitlines()) for entry in row if entry.strip()]
+
+
+def settings(
+    config: Path | None, column: Repeated, header: Repeated, date_order: str | None, missing_id: Repeated = None
+) -> dict[str, Any]:
+    """The file's settings, with the options laid over them."""
+    headers = {table: listed(names) for table, names in pairs(header, "--header").items()}
+    data = {"columns": pairs(column, "--column") or None, "headers": headers or None}
+    return merged(config_values(config), {"data": data | {"date_order": date_order, "missing_ids": missing_id or None}})
+
+
+def opened(model: Path, device: Device, given: dict[str, Any]) -> "Recommender":
+    """A model that reads files as `given` says. Its standing rules stay, as only `train` and `update` set them."""
+    recommender = recsys.load(model, device=device)
+    if given["data"]:
+        recommender.configure({"data": given["data"]})
+    return recommender
+
+
+def table(recommender: "Recommender", path: str | None, purpose: str) -> "Table | None":
+    from recsys.data.files import read_table
+
+    return None if path is None else read_table(path, purpose, recommender.model.schema.settings)

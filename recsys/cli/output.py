@@ -1,27 +1,38 @@
 """Printing results."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from typing import TextIO
+from typing import Any, TextIO
 
 import pyarrow as pa
 
+from recsys.api.summary import Line, aligned
 from recsys.batch.formats import csv_bytes, json_text
 from recsys.cli.options import Format
-from recsys.evaluation.verdict import candidate_recall, conclusion, standing
+from recsys.evaluation.verdict import CLICK_HEADER, candidate_recall, click_row, conclusion, standing
 from recsys.pipeline.record import OURS, Evaluation
 from recsys.progress import printable
 
 
 def print_rows(rows: pa.Table, format: Format) -> None:
+    if "reasons" in rows.column_names and format is not Format.json:
+        reasons = [", ".join(map(_reason, entry)) for entry in rows["reasons"].to_pylist()]
+        rows = rows.drop_columns("reasons").append_column("reasons", pa.array(reasons, pa.string()))
     if format is Format.json:
-        print(json_text(rows, lines=False))
+        sys.stdout.buffer.write(f"{json_text(rows, lines=False)}\n".encode())
     elif format is Format.csv:
         sys.stdout.buffer.write(csv_bytes(rows, header=True))
     else:
         cells = [[_cell(value) for value in row.values()] for row in rows.to_pylist()]
         _print_table(rows.column_names, cells, sys.stdout)
+
+
+def print_lines(lines: Sequence[Line], format: Format) -> None:
+    if format is Format.table:
+        print(aligned(lines))
+    else:
+        print_rows(pa.Table.from_pylist([{"topic": topic, "value": text} for topic, text in lines]), format)
 
 
 def print_verdict(verdict: Evaluation | None, file: TextIO) -> None:
@@ -42,6 +53,9 @@ def print_verdict(verdict: Evaluation | None, file: TextIO) -> None:
     ]
     _print_table(["", f"NDCG@{verdict.k}", "recall", "our lead (95% interval)", ""], rows, file)
     print(conclusion(verdict), file=file)
+    if verdict.clicks:
+        print(f"\nPredicting clicks on {verdict.clicks[0].rows:,} shown rows:", file=file)
+        _print_table(CLICK_HEADER, [click_row(result) for result in verdict.clicks], file)
 
 
 def print_evaluation(evaluation: Evaluation, format: Format) -> None:
@@ -51,7 +65,16 @@ def print_evaluation(evaluation: Evaluation, format: Format) -> None:
         print(f"\n{candidate_recall(evaluation)}\n")
         print_verdict(evaluation, sys.stdout)
     else:
-        print_rows(rows.append_column("candidate_recall", pa.repeat(evaluation.candidate_recall, len(rows))), format)
+        overall: dict[str, float | None] = {"candidate_recall": evaluation.candidate_recall}
+        for ours in evaluation.clicks[:1]:
+            overall |= {name: getattr(ours, name) for name in ("auc", "user_auc", "log_loss", "calibration_error")}
+        for name, value in overall.items():
+            rows = rows.append_column(name, pa.array([value] + [None] * (len(rows) - 1), pa.float64()))
+        print_rows(rows, format)
+
+
+def _reason(reason: Mapping[str, Any]) -> str:
+    return f"{reason['title'] or reason['name']} ({reason['effect']:+.2f})"
 
 
 def _cell(value: object) -> str:

@@ -1,59 +1,177 @@
 """An event table to checked, graded columns."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import hashlib
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
 from recsys.config import DateOrder
-from recsys.data.grading import Grading
-from recsys.data.ids import id_text
+from recsys.data.features import Features
+from recsys.data.grading import Grading, event_types
+from recsys.data.ids import canonical, coded_ids, fingerprints, id_text, recoded
+from recsys.data.ledger import Entries, Marks
+from recsys.data.numbers import strict_numbers
 from recsys.data.roles import ITEM, TIME, USER
-from recsys.data.tables import Table
-from recsys.data.values import strict_numbers, to_times
+from recsys.data.tables import MISSING_WORDS, Table, matching
+from recsys.data.tensors import mixed, occurrences, true_at
+from recsys.data.times import to_times
 from recsys.errors import InputError
+
+PLACEHOLDER_WORDS = (*MISSING_WORDS, "guest", "anonymous", "anon", "unknown", "undefined", "missing", "(not set)")
+PLACEHOLDER_NUMBERS = ("0", "-1", "00000000-0000-0000-0000-000000000000")
+PLACEHOLDER_SHARE, PLACEHOLDER_ROWS = 0.05, 20
+# How many times the busiest real id's events it takes. Numbering often starts at 0, with the most popular.
+PLACEHOLDER_LEAD = {"word": 1.5, "number": 5}
+SESSION_PREFIX = "session-"
+WORTH_THREADS = 100_000  # rows
 
 
 @dataclass(frozen=True)
 class Events:
-    user: pa.Array
-    item: pa.Array
+    table: Table  # the usable rows
+    user: pa.DictionaryArray  # null for nobody
+    item: pa.DictionaryArray
     time: Tensor | None
     grade: Tensor
+    clicked: Tensor  # true, unless a label says otherwise
+    type: Tensor
+    id: Tensor
     date_order: DateOrder | None
     dropped: dict[str, int]  # rows, by reason
 
+    def __len__(self) -> int:
+        return len(self.grade)
 
-def read_events(table: Table, columns: Mapping[str, str], grading: Grading, order: DateOrder | None) -> Events:
+    @property
+    def by_someone(self) -> Tensor:
+        return ~_blank(self.user)
+
+    def entries(self, user: Tensor, item: Tensor, context: Features) -> Entries:
+        """`user` and `item` are the rows of our ids."""
+        time = torch.zeros_like(item) if self.time is None else self.time
+        return Entries(user, item, time, self.grade, Marks(self.type, self.id, context))
+
+    def where(self, wanted: Tensor) -> Self:
+        if wanted.all():
+            return self
+        mask, time = pa.array(wanted.numpy()), None if self.time is None else self.time[wanted]
+        changes: dict[str, Any] = {name: getattr(self, name)[wanted] for name in ("grade", "clicked", "type", "id")}
+        table = replace(self.table, columns=self.table.columns.filter(mask))
+        return replace(
+            self, table=table, user=self.user.filter(mask), item=self.item.filter(mask), time=time, **changes
+        )
+
+    def digest(self) -> str:
+        """The same for the same rows in the same order, in any file form."""
+        hashes = mixed(fingerprints(self.user), fingerprints(self.item), self.type.long(), self.clicked.long())
+        return hashlib.sha256(hashes.numpy().tobytes() + self.grade.numpy().tobytes()).hexdigest()[:32]
+
+
+def read_events(table: Table, columns: Mapping[str, str], grading: Grading) -> Events:
     if not len(table):
         raise InputError(f"{table.name} has no rows. Export the events again.")
+    steps: tuple[Callable[[Table, Mapping[str, str]], Any], ...] = (_users, _items, _times)
+    if len(table) < WORTH_THREADS:
+        user, item, (time, order) = (step(table, columns) for step in steps)
+    else:
+        with ThreadPoolExecutor(len(steps)) as pool:
+            user, item, (time, order) = pool.map(lambda step: step(table, columns), steps)
+    grade = torch.from_numpy(grading.grades(table, columns))
+    labels = _labels(table, columns)
+    types, ids = torch.zeros(len(table), dtype=torch.int16), torch.zeros(len(table), dtype=torch.long)
+    if "event_type" in columns:
+        types = fingerprints(event_types(table, columns)).short()
 
-    def ids(role: str) -> pa.Array:
-        return id_text(table.column(columns[role]), table.where(columns[role]))
-
-    rows = {
-        USER: pc.coalesce(*(ids(role) for role in (USER, "session_id") if role in columns)),
-        ITEM: ids(ITEM),
-        "grade": pa.array(grading.grades(table, columns)),
-    }
-    if TIME in columns:
-        rows[TIME], order = to_times(table.column(columns[TIME]), table.where(columns[TIME]), order)
-    checks = {f"no {role}": rows[role].is_valid() for role in (ITEM, USER, TIME) if role in rows}
-    if "label" in columns:
-        labels = strict_numbers(table.column(columns["label"]), table.where(columns["label"]))
-        checks["shown but not clicked"] = pa.array(labels > 0)
-
-    usable, dropped = pa.repeat(True, len(table)), {}
-    for reason, passed in checks.items():
-        if count := pc.and_not(usable, passed).true_count:
-            dropped[reason] = count
-            usable = pc.and_(usable, passed)
-    if not usable.true_count:
+    failed = {f"no {ITEM}": _blank(item), "no label": labels.isnan(), "shown to nobody": _blank(user) & (labels <= 0)}
+    if time is not None:
+        failed[f"no {TIME}"] = _blank(time)
+        time = torch.from_numpy(np.array(time.fill_null(0)))
+    if "event_id" in columns:
+        ids = fingerprints(canonical(id_text(table.column(columns["event_id"]), table.where(columns["event_id"]))))
+        failed["an event_id seen before"] = _copies(table, columns, ids, mixed(*map(fingerprints, (user, item))), time)
+    usable, dropped = torch.ones(len(table), dtype=torch.bool), {}
+    for reason, rows in failed.items():
+        if count := int((usable & rows).count_nonzero()):
+            dropped[reason], usable = count, usable & ~rows
+    if not usable.any():
         reasons = ", ".join(f"{count:,} with {reason}" for reason, count in dropped.items())
         raise InputError(f"{table.name} has no usable rows: {reasons}.\nCheck the columns, or set them with --column.")
-    rows = {name: values.filter(usable) for name, values in rows.items()}
-    time = torch.tensor(rows[TIME].to_numpy()) if TIME in rows else None
-    return Events(rows[USER], rows[ITEM], time, torch.tensor(rows["grade"].to_numpy()), order, dropped)
+    return Events(table, user, item, time, grade, labels > 0, types, ids, order, dropped).where(usable)
+
+
+def refuse_placeholders(ids: pa.DictionaryArray, where: str, real: pa.Array | None = None) -> None:
+    """An id such as "guest" would be learnt as one very busy user. `real` are ids that a table vouches for."""
+    text = canonical(ids.dictionary)
+    counts = np.bincount(ids.indices.drop_null().to_numpy(), minlength=len(text))
+    busy = np.flatnonzero(counts >= max(PLACEHOLDER_SHARE * len(ids), PLACEHOLDER_ROWS))
+    kinds = dict.fromkeys(PLACEHOLDER_WORDS, "word") | dict.fromkeys(PLACEHOLDER_NUMBERS, "number")
+    suspects = {at: id for at, id in zip(busy, text.take(busy).to_pylist(), strict=True) if id.lower() in kinds}
+    busiest_other = np.delete(counts, list(suspects)).max(initial=0)
+    for at, id in suspects.items():
+        vouched = real is not None and pc.equal(real, id).true_count
+        if not vouched and counts[at] > PLACEHOLDER_LEAD[kinds[id.lower()]] * busiest_other:
+            raise InputError(
+                f'In {where}, "{id}" holds {counts[at] / len(ids):.0%} of the events, and looks like a placeholder.\n'
+                f'If it means "missing", add --missing-id "{id}", or set missing_ids = ["{id}"] under [data] in '
+                "recsys.toml. If it is a real id, set missing_ids = []."
+            )
+
+
+def _ids(table: Table, column: str) -> pa.DictionaryArray:
+    return coded_ids(table.column(column), table.where(column), table.settings.missing_ids)
+
+
+def _items(table: Table, columns: Mapping[str, str]) -> pa.DictionaryArray:
+    return _ids(table, columns[ITEM])
+
+
+def _users(table: Table, columns: Mapping[str, str]) -> pa.DictionaryArray:
+    user = _ids(table, columns.get(USER) or columns["session_id"])
+    if USER not in columns or "session_id" not in columns or not user.null_count:
+        return user
+    session = _ids(table, columns["session_id"])
+    names = canonical(session.dictionary)
+    # Session 5 is not user 5.
+    clashes = pc.or_(matching(names, r"^\d+$"), pc.is_in(names, user.dictionary))
+    session = recoded(session, pc.if_else(clashes, pc.utf8_replace_slice(names, 0, 0, SESSION_PREFIX), names))
+    codes = pc.coalesce(user.indices, pc.add(session.indices, pa.scalar(len(user.dictionary), user.indices.type)))
+    return pa.DictionaryArray.from_arrays(codes, pa.concat_arrays([user.dictionary, session.dictionary]))
+
+
+def _times(table: Table, columns: Mapping[str, str]) -> tuple[pa.Array | None, DateOrder | None]:
+    if TIME not in columns:
+        return None, table.settings.date_order
+    return to_times(table.column(columns[TIME]), table.where(columns[TIME]), table.settings.date_order)
+
+
+def _labels(table: Table, columns: Mapping[str, str]) -> Tensor:
+    if "label" not in columns:
+        return torch.ones(len(table))
+    column = columns["label"]
+    return torch.from_numpy(strict_numbers(table.column(column), table.where(column), table.settings.decimal_mark))
+
+
+def _blank(values: pa.Array) -> Tensor:
+    return torch.from_numpy(values.is_null().to_numpy(zero_copy_only=False))
+
+
+def _copies(table: Table, columns: Mapping[str, str], ids: Tensor, pairs: Tensor, time: Tensor | None) -> Tensor:
+    """The rows that repeat an earlier row's event_id."""
+    order = torch.arange(len(ids)) if time is None else time.argsort(stable=True)
+    again = torch.empty(len(ids), dtype=torch.bool).index_copy_(0, order, occurrences(ids[order]) > 0) & (ids != 0)
+    shared = true_at(torch.isin(ids, ids[again]))
+    clashing = (occurrences(ids[shared]) > 0) & (occurrences(mixed(ids[shared], pairs[shared])) == 0)
+    if clashing.any():
+        value = table.columns[columns["event_id"]][int(shared[clashing][0])]
+        raise InputError(
+            f'In {table.where(columns["event_id"])}, "{value}" is on events of different users or items.\n'
+            "Give each event an id of its own, or ignore the column with --column event_id="
+        )
+    return again

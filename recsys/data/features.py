@@ -1,11 +1,11 @@
 """Feature columns as weighted tokens, the one form that both models and the signals read.
 
 A category is one token, and a list or a text is several. A number or a date is a mix of the two
-quantiles around it, so an outlier is no more than the top quantile.
+quantiles around it, so an outlier is no more than the top quantile. A vector is a mix of its main axes.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
 from typing import Self
@@ -18,15 +18,16 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from recsys.config import DateOrder, FeatureType
-from recsys.data.tables import is_list
+from recsys.config import FeatureType
+from recsys.data.columns import matrix, words
 from recsys.data.tensors import Rows, best_in_groups, pair_key, split_key
-from recsys.data.values import present_text, to_numbers, to_times
+from recsys.errors import InputError
 
 QUANTILES = 16
 MAX_TOKENS_PER_VALUE = 24
 MAX_VOCABULARY = 50_000
 MAX_FIELDS = 8
+VECTOR_AXES, VECTOR_SAMPLE = 48, 20_000
 MISSING = 0  # each feature's first token
 
 
@@ -57,17 +58,20 @@ class Feature:
     quantiles: tuple[float, ...] = ()
     vocabulary: tuple[str, ...] = ()
     rarity: tuple[float, ...] = ()  # inverse document frequency, by word
-    date_order: DateOrder | None = None
+    centre: tuple[float, ...] = ()
+    axes: tuple[float, ...] = ()  # [len(centre), slots], flat
 
     @classmethod
-    def fit(cls, name: str, type: FeatureType, values: pa.Array, order: DateOrder | None) -> Self:
+    def fit(cls, name: str, type: FeatureType, values: pa.Array) -> Self:
+        """From a typed column, whose rows are in the order of their ids."""
         if type in ("number", "date"):
-            numbers, order = _magnitudes(name, type, values, order)
-            known = numbers[~np.isnan(numbers)]
+            known = _magnitudes(values.drop_null())
             points = np.quantile(known, np.linspace(0, 1, QUANTILES), method="nearest") if len(known) else known
-            return cls(name, type, 2, quantiles=tuple(np.unique(points).tolist()), date_order=order)
-        rows, words = _words(type, values)
-        coded = pc.dictionary_encode(words)
+            return cls(name, type, 2, quantiles=tuple(np.unique(points).tolist()))
+        if type == "vector":
+            return cls._of_vectors(name, matrix(values))
+        rows, entries = words(values, type)
+        coded = pc.dictionary_encode(entries)
         row, word = _distinct(rows, coded.indices)
         counts = pa.table({"word": coded.dictionary, "rows": np.bincount(word, minlength=len(coded.dictionary))})
         # A word that only one row has says nothing about any other row.
@@ -77,17 +81,51 @@ class Feature:
         slots = min(int(np.bincount(row, minlength=1).max()), MAX_TOKENS_PER_VALUE)
         return cls(name, type, slots, vocabulary=tuple(shared["word"].to_pylist()), rarity=tuple(rarity.tolist()))
 
+    @classmethod
+    def _of_vectors(cls, name: str, rows: NDArray[np.float32]) -> Self:
+        sample = torch.tensor(rows[:: len(rows) // VECTOR_SAMPLE + 1], dtype=torch.float64)
+        if len(sample) < 2:
+            return cls(name, "vector", 0)
+        centre = sample.median(dim=0).values
+        _, strengths, axes = torch.linalg.svd(functional.normalize(sample - centre, dim=1), full_matrices=False)
+        axes = axes[strengths > 1e-6 * strengths[0]][:VECTOR_AXES].T.round(decimals=5)
+        return cls(name, "vector", axes.shape[1], centre=tuple(centre.tolist()), axes=tuple(axes.flatten().tolist()))
+
+    @property
+    def is_useful(self) -> bool:
+        return len(self.quantiles) > 1 or bool(self.vocabulary or self.axes)
+
     @property
     def n_tokens(self) -> int:
-        return 1 + len(self.quantiles) + len(self.vocabulary)
+        return 1 + len(self.quantiles) + len(self.vocabulary) + self.slots * bool(self.axes)
+
+    def grown(self, values: pa.Array) -> Self:
+        """With the column's new words after the known ones, whose tokens stay."""
+        if not self.vocabulary:
+            return self
+        fresh = self.fit(self.name, self.type, values)
+        rarity = dict(zip(self.vocabulary, self.rarity, strict=True))
+        rarity = rarity | dict(zip(fresh.vocabulary, fresh.rarity, strict=True)) | rarity
+        return replace(self, vocabulary=tuple(rarity), rarity=tuple(rarity.values()))
 
     def encode(self, values: pa.Array) -> Features:
-        encoded = self._mix_quantiles(values) if self.quantiles else self._weigh_words(values)
-        encoded.weights[:, 0] += encoded.weights.sum(dim=1) == 0  # MISSING stands in
+        encoder = self._mix_quantiles if self.quantiles else self._mix_axes if self.axes else self._weigh_words
+        encoded = encoder(values)
+        encoded.weights[:, 0] += ~encoded.weights.any(dim=1)  # MISSING stands in
         return encoded
 
+    def _mix_axes(self, values: pa.Array) -> Features:
+        present, rows = torch.from_numpy(values.is_valid().to_numpy(zero_copy_only=False)), torch.tensor(matrix(values))
+        weights = torch.zeros(len(values), self.slots)
+        if len(rows) and rows.shape[1] != len(self.centre):
+            raise InputError(f'The vectors of "{self.name}" have {rows.shape[1]} numbers, not {len(self.centre)}.')
+        if len(rows):
+            along = (rows - torch.tensor(self.centre)) @ torch.tensor(self.axes).view(-1, self.slots)
+            weights[present] = functional.normalize(along, dim=1)
+        return Features(torch.arange(1, self.slots + 1, dtype=torch.int32) * weights.any(dim=1)[:, None], weights)
+
     def _mix_quantiles(self, values: pa.Array) -> Features:
-        numbers, _ = _magnitudes(self.name, self.type, values, self.date_order)
+        numbers = _magnitudes(values)
         known = ~np.isnan(numbers)[:, None]
         place = np.interp(np.nan_to_num(numbers), self.quantiles, np.arange(len(self.quantiles)))
         below = np.minimum(place.astype(np.int32), len(self.quantiles) - 2)
@@ -95,9 +133,13 @@ class Feature:
         weights = np.stack([1 - (place - below), place - below], axis=1) * known
         return Features(torch.from_numpy(tokens), torch.from_numpy(weights).float())
 
+    @cached_property
+    def _vocabulary(self) -> pa.Array:
+        return pa.array(self.vocabulary, pa.large_string())
+
     def _weigh_words(self, values: pa.Array) -> Features:
-        rows, words = _words(self.type, values)
-        code = pc.index_in(words, pa.array(self.vocabulary, words.type))
+        rows, entries = words(values, self.type)
+        code = pc.index_in(entries, self._vocabulary)
         row, word = _distinct(rows[code.is_valid().to_numpy(zero_copy_only=False)], code.drop_null())
         rarity = torch.tensor(self.rarity)[word]
         kept, slot = best_in_groups(row, rarity, self.slots)
@@ -136,6 +178,10 @@ class FeatureSet:
         n_fields = min(len(self), MAX_FIELDS)
         return [self.first_slots[field * len(self) // n_fields] for field in range(n_fields)]
 
+    @cached_property
+    def _feature_of_slot(self) -> Tensor:
+        return torch.tensor([at for at, feature in enumerate(self.features) for _ in range(feature.slots)]).long()
+
     def blank(self, n_rows: int) -> Features:
         """Rows in which every feature is missing."""
         tokens = torch.zeros(n_rows, self.first_slots[-1], dtype=torch.int32)
@@ -145,8 +191,18 @@ class FeatureSet:
             weights[:, slot] = 1
         return Features(tokens, weights)
 
-    def overlay(self, base: Features, rows: Tensor, columns: Mapping[str, pa.Array]) -> Features:
-        """A copy of `base` in which these rows take the given columns' values."""
+    def hiding(self, features: Features, hidden: Tensor) -> Features:
+        """With the features marked in `hidden` [rows, features] missing."""
+        with torch.device("cpu"):
+            blank, feature = self.blank(1).to(hidden.device), self._feature_of_slot.to(hidden.device)
+        by_slot = hidden[:, feature]
+        return Features(*(torch.where(by_slot, *pair) for pair in zip(blank.leaves(), features.leaves(), strict=True)))
+
+    def encode(self, columns: Mapping[str, pa.Array], n_rows: int) -> Features:
+        return self.overlay(self.blank(n_rows), slice(None), columns)
+
+    def overlay(self, base: Features, rows: Tensor | slice, columns: Mapping[str, pa.Array]) -> Features:
+        """A copy of `base` in which these rows take the given typed columns' values."""
         result = base.map(torch.clone)
         for feature, slot, token in zip(self.features, self.first_slots, self.first_tokens, strict=False):
             if feature.name in columns:
@@ -155,29 +211,23 @@ class FeatureSet:
                 result.weights[rows, slot : slot + feature.slots] = encoded.weights
         return result
 
+    def grown(self, columns: Mapping[str, pa.Array]) -> Self:
+        features = (entry.grown(columns[entry.name]) if entry.name in columns else entry for entry in self.features)
+        return type(self)(tuple(features))
 
-def _magnitudes(
-    name: str, type: FeatureType, values: pa.Array, order: DateOrder | None
-) -> tuple[NDArray[np.float64], DateOrder | None]:
-    if type == "date":
-        values, order = to_times(values, f'column "{name}"', order)
-    elif pa.types.is_float32(values.type):
-        values = values.cast(pa.string())  # 0.1 must mean what it means in a text file
-    return to_numbers(values), order
+    def tokens_of(self, smaller: Self) -> Tensor:
+        """Where each token of a set that this one was grown from now lies."""
+        spans = zip(self.first_tokens, smaller.features, strict=False)
+        return torch.cat([torch.arange(0), *(start + torch.arange(feature.n_tokens) for start, feature in spans)])
+
+    def moved(self, features: Features, smaller: Self) -> Features:
+        """Rows that were encoded by `smaller`, in this set's tokens."""
+        return Features(self.tokens_of(smaller).int()[features.tokens], features.weights)
 
 
-def _words(type: FeatureType, values: pa.Array) -> tuple[NDArray[np.int64], pa.Array]:
-    """Every word in the column, and the row that each is from."""
-    if is_list(values):
-        lists = values
-    elif type == "text":
-        lists = pc.split_pattern_regex(pc.utf8_lower(present_text(values)), r"[^\pL\pN\pM]+")
-    else:
-        lists = pc.split_pattern(present_text(values), "|" if type == "list" else "\0")
-    words = pc.utf8_lower(present_text(pc.list_flatten(lists)))
-    words = pc.replace_substring_regex(words, r"^(-?\d+)\.0+$", r"\1")  # a code beside a blank is saved as 17.0
-    row = pc.list_parent_indices(lists).filter(words.is_valid()).to_numpy()
-    return row, words.drop_null()
+def _magnitudes(values: pa.Array) -> NDArray[np.float64]:
+    numbers: NDArray[np.float64] = values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    return numbers.clip(-1e300, 1e300)  # so that differences stay finite
 
 
 def _distinct(row: NDArray[np.int64], word: pa.Array) -> tuple[Tensor, Tensor]:

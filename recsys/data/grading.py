@@ -9,18 +9,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from recsys.data.roles import plain
-from recsys.data.tables import Table, as_text
-from recsys.data.values import strict_numbers
+from recsys.data.ids import coded_ids
+from recsys.data.numbers import strict_numbers
+from recsys.data.tables import Table, plain
+from recsys.errors import InputError
 
 # The first row with a word inside the type's name decides, so "remove_from_cart" is not a cart.
 _TYPE_GRADES = (
     (0.0, ("return", "refund", "cancel", "remove", "dislike", "unlike", "thumbsdown", "skip", "impression")),
+    (0.0, ("chargeback", "void", "failed", "declined", "rejected", "unwish", "unfav", "unsave", "unsubscribe")),
     (1.0, ("purchase", "buy", "order", "transaction", "review")),
     (0.6, ("cart", "basket", "wish", "fav", "save")),
     (0.3, ("view", "click", "browse", "visit")),
 )
 DISLIKED_SHARE_OF_SCALE = 0.3
+MAX_EVENT_TYPES = 200
 
 
 @dataclass(frozen=True)
@@ -42,8 +45,14 @@ class Grading:
             weights = _numbers(table, columns["weight"])
             full_weight = float(np.quantile(weights[weights > 0], 0.9)) if (weights > 0).any() else 1.0
         if "event_type" in columns:
-            names = sorted(pc.unique(as_text(table.column(columns["event_type"]))).drop_null().to_pylist())
-            types = {name: min(max(chosen.get(name, _type_grade(name)), 0), 1.0) for name in names}
+            names = sorted(set(event_types(table, columns).dictionary.to_pylist()) - {""})
+            chosen = {name.lower(): grade for name, grade in chosen.items()}
+            types = {name: chosen.get(name, _type_grade(name)) for name in [*chosen, *names]}
+            if len(types) > MAX_EVENT_TYPES:
+                raise InputError(
+                    f"{table.where(columns['event_type'])} has {len(types):,} values, too many for types of event.\n"
+                    "Name the right column with --column event_type=NAME, or none with --column event_type="
+                )
         return cls(scale, full_weight, types)
 
     def grades(self, table: Table, columns: Mapping[str, str]) -> NDArray[np.float32]:
@@ -52,12 +61,13 @@ class Grading:
             low, high = self.rating_scale
             place = np.nan_to_num((_numbers(table, columns["rating"]) - low) / (high - low), nan=1)
             grade *= np.where(place <= DISLIKED_SHARE_OF_SCALE, 0, np.minimum(place + 0.25, 1))
-        if self.full_weight and "weight" in columns:
-            weight = np.nan_to_num(_numbers(table, columns["weight"]), nan=self.full_weight)
-            size = np.log1p(weight.clip(0, self.full_weight)) / np.log1p(self.full_weight)
+        if "weight" in columns:
+            full = self.full_weight or 1.0
+            weight = np.nan_to_num(_numbers(table, columns["weight"]), nan=full)
+            size = np.log1p(weight.clip(0, full)) / np.log1p(full)
             grade *= np.where(weight > 0, 0.5 + size / 2, 0)
-        if self.event_types and "event_type" in columns:
-            coded = pc.dictionary_encode(as_text(table.column(columns["event_type"])).fill_null(""))
+        if "event_type" in columns:
+            coded = event_types(table, columns)
             by_type = [self.event_types.get(name, _type_grade(name)) for name in coded.dictionary.to_pylist()]
             grade *= pa.array(by_type, pa.float64()).take(coded.indices).to_numpy()
         return grade.astype(np.float32)
@@ -75,8 +85,14 @@ class Grading:
         return lines
 
 
+def event_types(table: Table, columns: Mapping[str, str]) -> pa.DictionaryArray:
+    coded = coded_ids(table.column(columns["event_type"]), table.where(columns["event_type"]))
+    names = pa.concat_arrays([pc.utf8_lower(coded.dictionary).fill_null(""), pa.array([""], pa.large_string())])
+    return pa.DictionaryArray.from_arrays(coded.indices.fill_null(len(names) - 1), names)
+
+
 def _numbers(table: Table, column: str) -> NDArray[np.float64]:
-    return strict_numbers(table.column(column), table.where(column))
+    return strict_numbers(table.column(column), table.where(column), table.settings.decimal_mark)
 
 
 def _type_grade(name: str) -> float:

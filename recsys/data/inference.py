@@ -1,56 +1,78 @@
-"""What type of feature each column is. Columns are judged as text, so every file form gives one answer."""
+"""What type each column is. Columns are judged as text, so every file form gives one answer."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recsys.config import DateOrder, FeatureType
-from recsys.data.features import Feature, FeatureSet
-from recsys.data.roles import plain
-from recsys.data.tables import Table, is_list
-from recsys.data.values import ISO_DATE, LOCAL_DATE, NUMBER, present_text, share_matching
-from recsys.errors import InputError, suggest
+from recsys.config import FeatureType
+from recsys.data.columns import CONTACT, Column
+from recsys.data.numbers import share_of_numbers
+from recsys.data.roles import named_column
+from recsys.data.tables import Table, is_list, plain, present_text, share_matching
+from recsys.data.times import ANY_DATE, settled_order
 
-MAX_FEATURES = 200
+MOSTLY = 0.95
+EXTREME_SPREADS = 100  # how far beyond the bulk of a column a value counts as absurd
 _CODE_NAME = re.compile(r"(^|[\W_])(?i:id|code|zip|zipcode|postcode|sku)$|[a-z](Id|ID|Code)$")
-_CONTACT_NAME = re.compile(r"^(user|customer|contact)?(email|phone|telephone|mobile)(address|number|no)?$")
-_CONTACT_VALUE = r"^[^@\s]+@[^@\s]+\.[^@\s]+$|^\+\d[\d ().-]{7,}$|^\(?\d{3}\)?[ .-]\d{3}[ .-]\d{4}$"
+_PHONE_NAME = re.compile(r"phone|mobile|fax|^tel|^cell|whatsapp|msisdn")
+_VECTOR_TEXT = r"^\[\s*([+-]?[\d.]+([eE][+-]?\d+)?[\s,]*){2,}\]$"
 
 
-def fit_features(
-    table: Table, key: str, chosen: Mapping[str, FeatureType], order: DateOrder | None
-) -> tuple[FeatureSet, dict[str, str]]:
-    """The table's features, and why each other column is not one."""
-    for name in chosen:
-        if name not in table.names:
-            raise InputError(f'{table.name} has no column "{name}" to give a type. {suggest(name, table.names)}')
-    features, unused = [], {}
-    for name in sorted(set(table.names) - {key}):
-        values = table.column(name)
-        if reason := "ignored in the settings" if chosen.get(name) == "ignore" else _unusable(name, values):
+@dataclass(frozen=True)
+class TypedColumns:
+    columns: tuple[Column, ...]
+    values: dict[str, pa.Array]
+    unused: dict[str, str]  # why each other column is not kept
+
+
+def type_columns(table: Table, names: Iterable[str], chosen: Mapping[str, FeatureType]) -> TypedColumns:
+    types = {named_column(table, "a type", name): kind for name, kind in chosen.items()}
+    columns, values, unused = [], {}, {}
+    for name in sorted(names, key=lambda name: (plain(name), name)):
+        raw, kind = table.column(name), types.get(name)
+        if kind == "vector" or (kind in (None, "ignore") and _holds_vectors(raw)):
+            column = Column(name, "vector")
+        elif reason := _unusable(name, raw):
             unused[name] = reason
             continue
-        feature = Feature.fit(name, chosen.get(name) or _infer_type(name, values), values, order)
-        if len(feature.quantiles) > 1 or feature.vocabulary:
-            features.append(feature)
         else:
-            unused[name] = "it never varies" if feature.quantiles else "no two rows share a value"
-    if len(features) > MAX_FEATURES:
-        raise InputError(f"{table.name} has {len(features)} features; the limit is {MAX_FEATURES}. Drop some.")
-    return FeatureSet(tuple(features)), unused
+            kind = _infer_type(name, raw) if kind in (None, "ignore") else kind
+            column = Column(name, kind, settled_order(present_text(raw)) if kind == "date" else None)
+        columns.append(column)
+        values[name] = column.read(table, name)
+    return TypedColumns(tuple(columns), values, unused)
+
+
+def odd_values(column: Column, values: pa.Array) -> str:
+    """How many values are missing or absurd, in words."""
+    counts = {"missing or unreadable": values.null_count}
+    if column.type == "number" and len(known := values.drop_null().to_numpy() / 4):  # quartered, so nothing overflows
+        low, high = np.quantile(known, [0.05, 0.95], method="nearest")
+        beyond = np.maximum(known - high, low - known) / EXTREME_SPREADS
+        counts["extreme"] = int((beyond > high - low).sum()) if high > low else 0
+    return ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
+
+
+def _holds_vectors(values: pa.Array) -> bool:
+    if is_list(values):
+        return bool(pa.types.is_floating(values.type.value_type))
+    if pa.types.is_nested(values.type) or pa.types.is_binary(values.type):
+        return False
+    text = present_text(values)
+    return share_matching(text, _VECTOR_TEXT) >= MOSTLY and share_matching(text, r"\.") >= MOSTLY
 
 
 def _unusable(name: str, values: pa.Array) -> str | None:
-    entries = pc.list_flatten(values) if is_list(values) else values
-    if is_list(values) and pa.types.is_floating(entries.type):
-        return "vectors are not supported"
     try:
-        text = present_text(entries)
+        text = present_text(pc.list_flatten(values) if is_list(values) else values)
     except pa.ArrowException:
         return f"its type, {values.type}, is not supported"
-    if _CONTACT_NAME.match(plain(name)) or share_matching(text, _CONTACT_VALUE) > 0.5:
+    dialled = _PHONE_NAME.search(plain(name)) and share_matching(text, r"^\+?([ ().-]*\d){7,15}(\.0)?$") > 0.5
+    if dialled or share_matching(text, CONTACT) > 0.5:
         return "contact details are never stored"
     return "it is empty" if text.null_count == len(text) else None
 
@@ -59,13 +81,13 @@ def _infer_type(name: str, values: pa.Array) -> FeatureType:
     if is_list(values):
         return "list"
     text = present_text(values).drop_null()
-    if share_matching(text, NUMBER) >= 0.95:
+    distinct = pc.unique(text)
+    if share_matching(text, r"\d|(?i)inf") >= MOSTLY and share_of_numbers(text) >= MOSTLY:
         is_code = _CODE_NAME.search(name) or share_matching(text, r"^0\d+$") > 0.01
         return "category" if is_code else "number"
-    if share_matching(text, ISO_DATE) + share_matching(text, LOCAL_DATE) == 1:
+    if share_matching(text, ANY_DATE) >= MOSTLY:
         return "date"
-    mostly_distinct = pc.count_distinct(text).as_py() > len(text) / 2
-    is_prose = mostly_distinct and share_matching(text, r"\S\s+\S") > 0.5
-    if share_matching(text, r"\|") > (0.5 if is_prose else 0.01):
+    is_prose = len(distinct) > len(text) / 2 and share_matching(text, r"\S[\s\x{a0}]+\S") > 0.5
+    if share_matching(text, r"\|") > (0.5 if is_prose else 0.01) or share_matching(text, r"^\[.*\]$") >= MOSTLY:
         return "list"
     return "text" if is_prose else "category"

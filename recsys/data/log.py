@@ -1,34 +1,29 @@
 """Events grouped by user, oldest first. The whole log and a batch of histories have the same form."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from recsys.data.tensors import Tensors, lookup, offsets_of, pair_key, scramble, spans, split_key, true_at
+from recsys.data.tensors import Tensors, lookup, offsets_of, pair_key, spans, split_key, true_at
+from recsys.data.times import HOUR, wall_clock
 
 
 @dataclass(frozen=True)
 class EventLog(Tensors):
     offsets: Tensor  # [users + 1]
     item: Tensor  # [events]
-    time: Tensor  # [events] microseconds; without timestamps, the event's place in its user's history
+    time: Tensor  # [events] microseconds; without timestamps, its place among all that its user was shown
     grade: Tensor  # [events] from 0 (seen, but not liked) to 1
 
     @classmethod
-    def of(cls, user: Tensor, item: Tensor, time: Tensor | None, grade: Tensor, n_users: int, seed: int) -> Self:
-        """From events in any order; with no `time`, from each user's events oldest first."""
-        # Events that share a time are a basket. A hash orders them, since the item's id or the file's
-        # order would plant a pattern that serving never sees.
-        ties = (scramble(pair_key(user, item), seed) << 32) | grade.view(torch.int32)
-        order = torch.arange(len(user))
-        for key in [user] if time is None else [ties, time, user]:
-            order = lookup(order, lookup(key, order).argsort(stable=True))
+    def of_items(cls, user: Tensor, item: Tensor, n_users: int) -> Self:
+        """A set of items for each user, in the form of a log."""
         offsets = offsets_of(torch.bincount(user, minlength=n_users))
-        ordered_time = torch.arange(len(user)) - offsets[user[order]] if time is None else time[order]
-        return cls(offsets, item[order], ordered_time, grade[order])
+        return cls(offsets, item[user.argsort(stable=True)], torch.zeros_like(item), torch.ones_like(item).float())
 
     def __len__(self) -> int:
         return self.item.shape[0]
@@ -81,6 +76,19 @@ class EventLog(Tensors):
         events = true_at(wanted)
         return self if len(events) == len(self) else self._take(torch.searchsorted(events, self.offsets), events)
 
+    def followed_by(self, later: Self) -> Self:
+        """Each user's events, and then their events in `later`."""
+        user = torch.cat([self.user, later.user])
+        both = type(self)(self.offsets, *map(torch.cat, list(zip(self.leaves(), later.leaves(), strict=True))[1:]))
+        return both._take(self.offsets + later.offsets, user.argsort(stable=True))
+
+    def with_passers_by(self, events: Self) -> Self:
+        """With one more user for each of these events."""
+        if not len(events):
+            return self
+        more = replace(events, offsets=torch.arange(1, len(events) + 1, device=self.item.device) + len(self))
+        return type(self)(*map(torch.cat, zip(self.leaves(), more.leaves(), strict=True)))
+
     def recent(self, count: int) -> Self:
         return self if self.longest <= count else self.keep(self.steps_back < count)
 
@@ -104,8 +112,10 @@ class EventLog(Tensors):
     def repeat_share(self) -> float:
         """The share of liked (user, item, time) events that come back to an item."""
         liked = self.keep(self.grade > 0)
-        visits = pair_key(liked.starts_basket.cumsum(0), liked.item).unique()
-        return 1 - len(self.liked_pairs()) / max(len(visits), 1)
+        # A basket's copies of one item lie side by side.
+        visits = liked.starts_basket | (liked.item != liked.item.roll(1))
+        pairs = np.sort(pair_key(liked.user, liked.item).numpy())
+        return 1 - (int((pairs[1:] != pairs[:-1]).sum()) + 1) / int(visits.sum()) if len(liked) else 0.0
 
 
 @dataclass(frozen=True)
@@ -123,9 +133,12 @@ class Clock:
 
 
 def latest_time(times: Tensor) -> int:
-    """The last event's time, passing over a few stragglers dated far beyond the rest."""
+    """The last event's time, passing over the future, and a few stragglers dated far beyond the rest."""
     if not len(times):
         return 0
+    # A time without a zone is read as UTC, so it may be this far ahead. A wholly future log is a simulation.
+    if (past := times <= wall_clock() + 14 * HOUR).float().mean() > 0.5:
+        times = times[past]
     edge = len(times) // 1000 + 1
     early, late = (int(times.kthvalue(place).values) for place in (edge, max(len(times) - edge, 1)))
     return int(times[times <= late + (late - early) // 4].max())

@@ -1,12 +1,13 @@
 """Which column plays which role."""
 
-import re
 from collections.abc import Mapping, Sequence
 
-from recsys.data.tables import Table
+from recsys.config import DataConfig
+from recsys.data.tables import Table, plain
 from recsys.errors import InputError, suggest
 
 USER, ITEM, TIME = "user_id", "item_id", "timestamp"
+CONTEXT = "context"  # any number of columns, with commas between their names
 
 _USERS = ("user", "customer", "visitor", "client", "member", "household", "account", "reviewer")
 _ITEMS = ("item", "product", "movie", "article", "book", "track", "song", "video", "content", "game")
@@ -22,32 +23,45 @@ SPELLINGS: dict[str, Sequence[Sequence[str]]] = {
         ["time"],
     ],
     "rating": [["rating"], ["stars"]],
-    "weight": [["weight"], ["quantity", "qty"]],
-    "event_type": [["eventtype"], ["event", "action", "behavior", "behaviour"]],
+    "weight": [["quantity", "qty"], ["weight"]],
+    "event_type": [["eventtype"], ["event", "action", "behavior", "behaviour"], ["orderstatus", "status"]],
     "label": [["label"], ["clicked", "isclick"]],
     "session_id": [["sessionid"], ["session"]],
     "event_id": [["eventid"]],
     "title": [["title"], ["name", *(word + end for word in _ITEMS for end in ("title", "name"))], ["description"]],
+    "image": [
+        [word + end for word in ("image", "img", "thumbnail", "picture", "poster") for end in ("", "url", "link")]
+    ],
 }
-EVENT_ROLES = tuple(role for role in SPELLINGS if role != "title")
-
-
-def plain(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.lower())
+DISPLAY_ROLES = ("title", "image")
+EVENT_ROLES = tuple(role for role in SPELLINGS if role not in DISPLAY_ROLES)
 
 
 def check_roles(named: Mapping[str, str]) -> None:
     for role in named:
-        if role not in SPELLINGS:
-            raise InputError(f'There is no column role "{role}". {suggest(role, SPELLINGS)}')
+        if role not in (roles := [*SPELLINGS, CONTEXT]):
+            raise InputError(f'There is no column role "{role}". {suggest(role, roles)}')
+
+
+def is_key_name(name: str, settings: DataConfig) -> bool:
+    return plain(name) == "id" or _plays(name, (USER, ITEM), settings)
+
+
+def is_role_name(name: str, settings: DataConfig) -> bool:
+    return is_key_name(name, settings) or _plays(name, EVENT_ROLES, settings)
+
+
+def _plays(name: str, roles: Sequence[str], settings: DataConfig) -> bool:
+    named = [plain(settings.columns[role]) for role in roles if settings.columns.get(role)]
+    return plain(name) in named or any(plain(name) in group for role in roles for group in SPELLINGS[role])
 
 
 def find_column(table: Table, role: str, preferred: str | None = None) -> str | None:
-    if preferred in table.names:
-        return preferred
+    if found := table.find(preferred):
+        return found
     for group in SPELLINGS[role]:
         matches = [name for name in table.names if plain(name) in group]
-        if len(matches) > 1 and role != "title":
+        if len(matches) > 1 and role not in DISPLAY_ROLES:
             raise InputError(
                 f'In {table.name}, both "{matches[0]}" and "{matches[1]}" could be {role}.\n'
                 f'Choose one with --column "{role}={matches[0]}".'
@@ -57,26 +71,46 @@ def find_column(table: Table, role: str, preferred: str | None = None) -> str | 
     return None
 
 
-def id_column(table: Table, role: str, preferred: str | None = None) -> str:
+def id_column(table: Table, role: str) -> str:
     """The key of a table of items or users, which may also be called just "id"."""
     if table.names == [role]:
         return role
-    bare = next((name for name in table.names if plain(name) == "id"), None)
-    if column := find_column(table, role, preferred) or bare:
+    if column := find_column(table, role, table.settings.columns.get(role)) or table.find("id"):
         return column
     raise _missing(table, role, f"Rename the column of ids to {role}.")
 
 
-def event_columns(table: Table, named: Mapping[str, str]) -> dict[str, str]:
-    """Role to column name. Columns that the user named come before any guess."""
-    columns = {role: name for role, name in named.items() if role in EVENT_ROLES}
-    for role, name in columns.items():
-        if name and name not in table.names:
-            raise InputError(f'{table.name} has no column "{name}" for {role}. {suggest(name, table.names)}')
+def named_column(table: Table, role: str, name: str) -> str:
+    if found := table.find(name):
+        return found
+    raise InputError(f'{table.name} has no column "{name}" for {role}. {suggest(name, table.names)}')
+
+
+def context_columns(table: Table) -> list[str]:
+    names = table.settings.columns.get(CONTEXT, "").split(",")
+    return list(dict.fromkeys(named_column(table, CONTEXT, name.strip()) for name in names if name.strip()))
+
+
+def event_columns(table: Table) -> dict[str, str]:
+    """Role to column name. Columns that the user named come before any guess, and an empty name turns one off."""
+    named = {role: name for role, name in table.settings.columns.items() if role in EVENT_ROLES}
+    columns = {role: named_column(table, role, name) for role, name in named.items() if name}
     for role in EVENT_ROLES:
-        if role not in columns and (guess := find_column(table, role)) and guess not in columns.values():
+        if role not in named and (guess := find_column(table, role)) and guess not in columns.values():
             columns[role] = guess
-    columns = {role: name for role, name in columns.items() if name}  # an empty name turns a guess off
+    return _complete(table, columns)
+
+
+def later_event_columns(table: Table, trained: Mapping[str, str]) -> dict[str, str]:
+    """The roles that a model was trained with, under the names that they had then or else their usual ones."""
+    named = table.settings.columns
+    roles = [role for role in EVENT_ROLES if role in trained or named.get(role, role in (USER, "event_id"))]
+    roles = [role for role in roles if named.get(role) != ""]
+    found = {role: find_column(table, role, named.get(role) or trained.get(role)) for role in roles}
+    return _complete(table, {role: name for role, name in found.items() if name})
+
+
+def _complete(table: Table, columns: dict[str, str]) -> dict[str, str]:
     if USER not in columns and "session_id" not in columns:
         raise _missing(table, USER, f"Name it with --column {USER}=NAME.")
     if ITEM not in columns:
@@ -85,4 +119,6 @@ def event_columns(table: Table, named: Mapping[str, str]) -> dict[str, str]:
 
 
 def _missing(table: Table, role: str, remedy: str) -> InputError:
-    return InputError(f"{table.name} has no {role} column. Its columns are: {', '.join(table.names)}.\n{remedy}")
+    names = ", ".join(name[:40] for name in table.names[:30])
+    headless = "\nIf that is not a header but data, name the columns with --header." * ("text" in table.form)
+    return InputError(f"{table.name} has no {role} column. Its columns are: {names}.\n{remedy}{headless}")

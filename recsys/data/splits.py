@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from recsys.data.log import Clock, EventLog, latest_time
-from recsys.data.tensors import sum_by, true_at
-from recsys.data.values import DAY
+from recsys.data.tensors import lookup, scramble, sum_by, true_at
+from recsys.data.times import DAY
 
 WINDOW_SHARE = 0.05  # of the events, in a log with timestamps
 MAX_WINDOWS = 6
@@ -39,13 +39,34 @@ def plan_windows(log: EventLog, timed: bool) -> tuple[Clock, list[Window]]:
     """The clock of the whole log, and its last windows, oldest first. A tiny log may have none."""
     clock, windows = _by_time(log) if timed else (None, [])
     if clock is None or len(windows) < 2:
-        clock, windows = _by_place(log)
+        typical = int(log.lengths[log.lengths > 0].median())
+        clock = Clock(False, latest_time(log.time) * timed, min(max(round(typical / 12), 1), MAX_EVENTS_AHEAD))
+        # Users keep the first half of their history, or short histories would vanish from training.
+        windows = _by_place(log, clock, (log.lengths + 1) // 2)
     queries = 0
     for count, window in enumerate(windows, start=1):
         queries += len(window.users())
         if count >= 2 and queries >= ENOUGH_QUERIES:
             return clock, windows[:count][::-1]
     return clock, windows[::-1]
+
+
+def plan_fresh_windows(log: EventLog, clock: Clock, learnt_until: int, taught: Tensor) -> list[Window]:
+    """Windows of only the events that came after an earlier training, oldest first. `taught` is its history lengths."""
+    if not clock.timed:
+        return _by_place(log, clock, taught)[::-1]
+    span = clock.now - learnt_until
+    count = min(max(round(span / clock.horizon), 1), MAX_WINDOWS) if span > 0 else 0
+    cutoffs = [max(clock.now - step * clock.horizon, learnt_until) for step in range(1, count + 1)]
+    return _cut_at(log, clock, cutoffs)[::-1]
+
+
+def progress(log: EventLog, timed: bool) -> Tensor:
+    """[events] from 0 to 1: how far through the log each is, or without timestamps through its user's history."""
+    if timed:
+        return torch.searchsorted(log.time.sort().values, log.time) / max(len(log), 1)
+    # The jitter spreads users with one event, or with a few, over the whole range.
+    return 1 - (log.steps_back + (scramble(log.user, 0) + 1) / 2**31) / lookup(log.lengths, log.user)
 
 
 def _by_time(log: EventLog) -> tuple[Clock, list[Window]]:
@@ -60,19 +81,19 @@ def _by_time(log: EventLog) -> tuple[Clock, list[Window]]:
     cutoffs = sorted({now - max(round(lag / unit), 1) * unit for lag in lags}, reverse=True)
     cutoffs = [cutoff for cutoff in cutoffs if cutoff >= times[len(log) // 5]]
     clock = Clock(True, now, max((now - min(cutoffs, default=now)) // max(len(cutoffs), 1), 1))
+    return clock, _cut_at(log, clock, cutoffs)
+
+
+def _cut_at(log: EventLog, clock: Clock, cutoffs: list[int]) -> list[Window]:
     known = [log.lengths, *(sum_by(log.user, (log.time <= cutoff).long(), log.n_users) for cutoff in cutoffs)]
-    return clock, [
+    return [
         Window(replace(clock, now=cutoff), start, stop)
         for cutoff, (stop, start) in zip(cutoffs, pairwise(known), strict=True)
     ]
 
 
-def _by_place(log: EventLog) -> tuple[Clock, list[Window]]:
-    """Each user's last events, for a log whose times cannot be cut. Newest first."""
-    typical = int(log.lengths[log.lengths > 0].median())
-    clock = Clock(False, 0, min(max(round(typical / 12), 1), MAX_EVENTS_AHEAD))
-    # Users keep the first half of their history, or short histories would vanish from training.
-    floor = (log.lengths + 1) // 2
+def _by_place(log: EventLog, clock: Clock, floor: Tensor) -> list[Window]:
+    """Each user's last events past `floor`, for a log whose times cannot be cut. Newest first."""
     known = [torch.maximum(log.lengths - step * clock.horizon, floor) for step in range(MAX_WINDOWS + 1)]
     windows = [Window(clock, start, stop) for stop, start in pairwise(known)]
-    return clock, [window for window in windows if len(window.users())]
+    return [window for window in windows if len(window.users())]

@@ -1,27 +1,23 @@
-"""Files and DataFrames to Arrow tables. Delimited files are read as text, since guessing types ruins ids."""
+"""A table as it was read, before any column has a role or a type."""
 
-import os
-from collections import Counter
-from dataclasses import dataclass
-from pathlib import Path
-from typing import TypeAlias
+import re
+from dataclasses import dataclass, field
 
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recsys.errors import InputError
+from recsys.config import DataConfig
 
-TableSource: TypeAlias = "str | os.PathLike[str] | pd.DataFrame | Table"
-COMPRESSIONS = (".gz", ".bz2", ".zst", ".lz4")
-PARQUET = (".parquet", ".pq")
-DELIMITERS = {".csv": ",", ".tsv": "\t"}
+MISSING_WORDS = ("na", "n/a", "nan", "nat", "null", "none", "nil", "-", "--", "\u2013", "\u2014", "?", "\\n")
+SPREADSHEET_ERRORS = ("#n/a", "#value!", "#div/0!", "#ref!", "#num!", "#name?", "#null!")
 
 
 @dataclass(frozen=True)
 class Table:
     name: str  # what messages call it
     columns: pa.Table
+    settings: DataConfig = field(default_factory=DataConfig)  # how its dates and numbers are written
+    form: str = ""  # the file's form, in words
 
     def __len__(self) -> int:
         return int(self.columns.num_rows)
@@ -29,6 +25,12 @@ class Table:
     @property
     def names(self) -> list[str]:
         return list(self.columns.column_names)
+
+    def find(self, name: str | None) -> str | None:
+        """The column of that name, in any letter case or spacing."""
+        if not name or name in self.names:
+            return name or None
+        return next((column for column in self.names if plain(column) == plain(name)), None)
 
     def column(self, name: str) -> pa.Array:
         values = self.columns[name]
@@ -41,51 +43,17 @@ class Table:
         return f'column "{column}" of {self.name}'
 
 
-def read_table(source: TableSource, purpose: str) -> Table:
-    """`purpose` names a DataFrame in messages, as in "the events table"."""
-    if isinstance(source, Table):
-        return source
-    name = f"the {purpose} table" if isinstance(source, pd.DataFrame) else os.fspath(source)
-    try:
-        table = Table(name, _from_frame(source) if isinstance(source, pd.DataFrame) else _read(Path(source)))
-    except InputError:
-        raise
-    except (pa.ArrowException, OSError, ValueError) as error:
-        raise InputError(f"Cannot read {name}: {error}\nFix it or export it again.") from error
-    if repeated := [column for column, count in Counter(table.names).items() if count > 1]:
-        raise InputError(f'{name} has two columns named "{repeated[0]}". Rename or drop one.')
-    return table
-
-
-def _from_frame(frame: pd.DataFrame) -> pa.Table:
-    if any(name is not None and name not in frame.columns for name in frame.index.names):
-        frame = frame.reset_index()
-    mixed = [name for name, values in frame.items() if pd.api.types.infer_dtype(values) == "mixed-integer"]
-    return pa.Table.from_pandas(frame.astype(dict.fromkeys(mixed, "str")), preserve_index=False)
-
-
-def _read(path: Path) -> pa.Table:
-    from pyarrow import csv, json, parquet
-
-    if not path.exists():
-        raise InputError(f"There is no file {path}. Check the path.")
-    suffix = (path.with_suffix("") if path.suffix.lower() in COMPRESSIONS else path).suffix.lower()
-    if path.is_dir() or suffix in PARQUET:
-        table = parquet.read_table(path)
-        return table.select([name for name in table.column_names if not name.startswith("__index_level_")])
-    if suffix in (".jsonl", ".ndjson"):
-        return json.read_json(path)
-    if suffix not in DELIMITERS:
-        raise InputError(f"Cannot tell the format of {path}. Name it .parquet, .csv, .tsv or .jsonl.")
-    dialect = csv.ParseOptions(delimiter=DELIMITERS[suffix], newlines_in_values=True)
-    with csv.open_csv(path, parse_options=dialect) as head:
-        as_text = csv.ConvertOptions(column_types=dict.fromkeys(head.schema.names, pa.large_string()))
-    return csv.read_csv(path, parse_options=dialect, convert_options=as_text)
+def plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower()) or name
 
 
 def is_list(values: pa.Array) -> bool:
     kinds = (pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list)
     return any(kind(values.type) for kind in kinds)
+
+
+def is_text(values: pa.Array) -> bool:
+    return bool(pa.types.is_string(values.type) or pa.types.is_large_string(values.type))
 
 
 def as_text(values: pa.Array) -> pa.Array:
@@ -95,4 +63,22 @@ def as_text(values: pa.Array) -> pa.Array:
     if pa.types.is_floating(values.type):
         values = pc.if_else(pc.is_nan(values), None, values)
     text = pc.utf8_trim_whitespace(values.cast(pa.large_string()))
-    return pc.if_else(pc.equal(text, ""), None, text)
+    return without(text, pc.equal(pc.binary_length(text), 0))
+
+
+def present_text(values: pa.Array) -> pa.Array:
+    """As text, with the usual words for "no value" as nulls. Never for ids, where NA is an id."""
+    text = as_text(values)
+    return without(text, pc.is_in(pc.utf8_lower(text), pa.array(MISSING_WORDS + SPREADSHEET_ERRORS, text.type)))
+
+
+def without(values: pa.Array, unwanted: pa.Array) -> pa.Array:
+    return pc.if_else(unwanted, None, values) if unwanted.true_count else values
+
+
+def matching(text: pa.Array, pattern: str) -> pa.Array:
+    return pc.match_substring_regex(text, pattern)
+
+
+def share_matching(text: pa.Array, pattern: str) -> float:
+    return float(pc.mean(matching(text, pattern)).as_py() or 0)

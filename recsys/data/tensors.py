@@ -14,15 +14,19 @@ from torch import Tensor
 class Tensors:
     """A dataclass whose tensors, nested or not, move together."""
 
-    def parts(self) -> list["Tensor | Tensors"]:
+    def parts(self) -> list["Tensor | Tensors | None"]:
         return [getattr(self, name) for name in self.__dataclass_fields__]
 
     def map(self, change: Callable[[Tensor], Tensor]) -> Self:
-        return type(self)(*[part.map(change) if isinstance(part, Tensors) else change(part) for part in self.parts()])
+        changed = (
+            change(part) if isinstance(part, Tensor) else None if part is None else part.map(change)
+            for part in self.parts()
+        )
+        return type(self)(*changed)
 
     def leaves(self) -> Iterator[Tensor]:
         for part in self.parts():
-            yield from part.leaves() if isinstance(part, Tensors) else [part]
+            yield from [part] if isinstance(part, Tensor) else [] if part is None else part.leaves()
 
     def to(self, device: torch.device) -> Self:
         return self if next(self.leaves()).device == device else self.map(lambda tensor: tensor.to(device))
@@ -115,9 +119,40 @@ def split_key(key: Tensor) -> tuple[Tensor, Tensor]:
     return key >> 32, key & 0xFFFFFFFF
 
 
+def mixed(*keys: Tensor) -> Tensor:
+    """A 64-bit hash of several integers. Saved models hold its values, so it must never change."""
+    state = keys[0].new_zeros((), dtype=torch.long)
+    for key in keys:
+        state = (state + 0x1E3779B97F4A7C15) ^ key
+        for multiplier in (0x3F58476D1CE4E5B9, 0x14D049BB133111EB):
+            state = (state ^ ((state >> 32) & 0xFFFFFFFF)) * multiplier
+    return state ^ ((state >> 32) & 0xFFFFFFFF)
+
+
+def occurrences(keys: Tensor) -> Tensor:
+    """For each key, how many equal ones come before it."""
+    ordered, order = keys.sort(stable=True)
+    rank = torch.arange(len(keys), device=keys.device) - torch.searchsorted(ordered, ordered)
+    return torch.empty_like(rank).index_copy_(0, order, rank)
+
+
+def chunked(group: Tensor, item: Tensor, width: int) -> tuple[Tensor, Tensor]:
+    """Lay pairs out as rows of at most `width` distinct items, each row from one group: each pair's row and slot."""
+    group = pair_key(occurrences(mixed(group, item)), group.unique(return_inverse=True)[1])
+    place = occurrences(group)
+    return pair_key(group.unique(return_inverse=True)[1], place // width).unique(return_inverse=True)[1], place % width
+
+
+def in_cells(values: Tensor, row: Tensor, slot: Tensor, fill: float) -> Tensor:
+    """[rows, slots] from what `chunked` gave."""
+    table = values.new_full((int(row.max()) + 1, int(slot.max()) + 1), fill)
+    table[row, slot] = values
+    return table
+
+
 def scramble(key: Tensor, seed: int) -> Tensor:
     """A seeded hash of integers to 31 bits."""
-    mixed = key + (seed + 1) * 0x2545F491
+    state = key + (seed + 1) * 0x2545F491
     for multiplier in (0x5851F42D4C957F2D, 0x2127599BF4325C37):
-        mixed = (mixed ^ (mixed >> 31)) * multiplier
-    return (mixed >> 32) & 0x7FFFFFFF
+        state = (state ^ (state >> 31)) * multiplier
+    return (state >> 32) & 0x7FFFFFFF

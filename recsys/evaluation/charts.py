@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from html import escape
 
-from recsys.pipeline.record import OURS, Result
+from recsys.pipeline.record import OURS, ClickResult, Result
 
 
 def bars(results: Sequence[Result]) -> str:
@@ -34,6 +34,20 @@ def intervals(results: Sequence[Result]) -> str:
         for result in results
     )
     return f'<div class="bars">{"".join(rows)}</div>'
+
+
+def calibration(result: ClickResult) -> str:
+    top = max(*result.predicted, *result.observed) * 1.05 or 1
+    points = [(52 + 298 * x / top, 206 - 200 * y / top) for x, y in zip(result.predicted, result.observed, strict=True)]
+    return (
+        f'<svg viewBox="0 0 360 230" style="max-width:28rem" role="img" '
+        f'aria-label="Calibration error {result.calibration_error:.4f}">'
+        '<path class="axis" d="M52 6V206H350"/><path class="axis" stroke-dasharray="3" d="M52 206L350 6"/>'
+        + "".join(f'<circle cx="{x:.1f}" cy="{y:.1f}" r="4"/>' for x, y in points)
+        + f'<text x="47" y="14" text-anchor="end">{top:.2f}</text><text x="47" y="110" text-anchor="end">clicked</text>'
+        '<text x="47" y="218" text-anchor="end">0</text><text x="200" y="222" text-anchor="middle">predicted</text>'
+        f'<text x="350" y="222" text-anchor="end">{top:.2f}</text></svg>'
+    )
 
 
 def curve(values: Sequence[float], chosen: float, first_step: int, step_name: str) -> str:

@@ -28,6 +28,7 @@ class Trial:
     queries: Queries
     truth: Truth
     allowed: Tensor  # [N]
+    users: Tensor  # [B] rows
 
     def __len__(self) -> int:
         return len(self.queries)

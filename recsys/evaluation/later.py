@@ -5,45 +5,50 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from recsys.data.events import read_events
+from recsys.data.events import Events
+from recsys.data.features import FeatureSet
 from recsys.data.ids import IdMap, id_text
+from recsys.data.ledger import Ledgers
 from recsys.data.log import EventLog, latest_time
-from recsys.data.roles import ITEM, TIME, USER, event_columns, id_column
+from recsys.data.numbers import strict_numbers
+from recsys.data.roles import ITEM, TIME, USER, id_column
 from recsys.data.tables import Table
 from recsys.data.tensors import best_in_groups, lookup, pair_key, true_at
-from recsys.data.values import format_time, strict_numbers
+from recsys.data.times import format_time
 from recsys.errors import InputError, RefusedError
 from recsys.evaluation.compare import Trial, compare
 from recsys.evaluation.metrics import Truth
-from recsys.pipeline.engine import Engine, People, Request
+from recsys.pipeline.engine import Engine
 from recsys.pipeline.model import Model
 from recsys.pipeline.record import Evaluation
+from recsys.pipeline.request import People, Request
 
 SUPPLIED = "supplied lists"
 LEAST_SHARED_EVENTS = 3  # a user who repeats may match a shorter history by chance
 
 
-def evaluate(engine: Engine, table: Table, request: Request, supplied: Table | None) -> Evaluation:
+def evaluate(engine: Engine, events: Events, request: Request, supplied: Table | None) -> Evaluation:
     model, schema = engine.model, engine.model.schema
-    columns = event_columns(table, {role: name for role, name in schema.columns.items() if name in table.names})
-    events = read_events(table, columns, schema.grading, schema.date_order)
+    table, events = events.table, events.where(events.clicked & events.by_someone)
+    if not events.grade.any():
+        raise InputError(
+            f"No event in {table.name} counts as a like by a user: {'; '.join(schema.grading.describe())}."
+        )
     # Liked items that the model never heard of get rows too: they count as missed.
     users, items = IdMap.of(events.user, "string"), model.items.ids.extended(events.item, "string")
     time = events.time if schema.timed else None
-    later = EventLog.of(
-        users.rows(events.user), items.rows(events.item), time, events.grade, len(users), model.config.seed
-    )
+    entries = events.entries(users.rows(events.user), items.rows(events.item), FeatureSet().blank(len(events)))
+    later = Ledgers.of(entries, events.clicked, len(users), time is not None, model.config.seed).taken.log
     ids = users.text(torch.arange(len(users)))
     rows = model.users.ids.rows(ids)
     _refuse_training_events(model, table, later, model.log.histories(rows), timed=time is not None)
 
-    if not len(active := true_at(Truth.of(later).counts > 0)):
-        raise InputError(f"No event in {table.name} counts as a like: {'; '.join(schema.grading.describe())}.")
+    active = true_at(Truth.of(later).counts > 0)
     if time is not None:
         engine = Engine(model := model.before(int(time.min())), engine.device)
     ids, device = ids.take(active.numpy()), engine.device
     queries = engine.queries(People(ids, rows[active])).to(device)
-    trial = Trial(queries, Truth.of(later.histories(active).to(device)), request.offer.scope.allowed)
+    trial = Trial(queries, Truth.of(later.histories(active).to(device)), request.offer.scope.allowed, rows[active])
     others = {} if supplied is None else {SUPPLIED: _read_lists(supplied, ids, items, request.k).to(device)}
     window = f"the {len(later):,} events in {table.name}"
     if time is not None:
@@ -96,10 +101,10 @@ def _read_lists(table: Table, users: pa.Array, items: IdMap, k: int) -> Tensor:
         raise InputError(f'{table.name} has no list for any user of the events, such as "{users[0]}". Check its ids.')
     item = items.extended(item_ids, "string").rows(item_ids)
     order = np.arange(len(table))
-    for column, sign in (("score", -1), ("rank", 1)):
-        if column in table.names:
+    for name, sign in (("score", -1), ("rank", 1)):
+        if column := table.find(name):
             order = order[
-                np.argsort(sign * strict_numbers(table.column(column), table.where(column))[order], kind="stable")
+                np.argsort(sign * strict_numbers(table.column(column), table.where(column), None)[order], kind="stable")
             ]
     user, item = user[order], item[order]
     first = np.sort(np.unique(pair_key(user, item), return_index=True)[1])  # an item counts once per list

@@ -12,9 +12,10 @@ import pyarrow.compute as pc
 from recsys.data.tensors import scramble, true_at
 from recsys.errors import InputError, RefusedError, RetryableError
 from recsys.evaluation import charts
-from recsys.evaluation.verdict import candidate_recall, conclusion, standing
-from recsys.pipeline.engine import Engine, People
-from recsys.pipeline.record import EVERYBODY, Evaluation, TrainingRecord
+from recsys.evaluation.verdict import CLICK_HEADER, candidate_recall, click_row, conclusion, standing
+from recsys.pipeline.engine import Engine
+from recsys.pipeline.record import EVERYBODY, ClickResult, Evaluation, TrainingRecord
+from recsys.pipeline.request import People
 
 MARK = b'<meta name="generator" content="recsys">'
 EXAMPLE_LENGTH = 10
@@ -34,6 +35,7 @@ def write_report(
     parts = [
         f"<p>recsys report</p><h1>{escape(conclusion(evaluation))}</h1>",
         *(_verdict(evaluation) if evaluation else []),
+        *(_clicks(evaluation.clicks) if evaluation and evaluation.clicks else []),
         *_curves(engine.model.record),
         "<h2>The data and the model</h2>",
         _table([], facts),
@@ -78,6 +80,15 @@ def _verdict(evaluation: Evaluation) -> Iterator[str]:
     )
 
 
+def _clicks(results: Sequence[ClickResult]) -> Iterator[str]:
+    yield (
+        f"<h2>Predicting clicks</h2><p>On {results[0].rows:,} shown rows. AUC is the chance that a clicked row "
+        "outscores an unclicked one. Predictions that can be taken at face value lie on the diagonal.</p>"
+    )
+    yield _cards({"Calibration, by tenth of the predictions": charts.calibration(results[0])})
+    yield _table(CLICK_HEADER, map(click_row, results))
+
+
 def _curves(record: TrainingRecord) -> Iterator[str]:
     cards = {}
     if towers := record.tower_curve:
@@ -94,7 +105,7 @@ def _examples(engine: Engine, count: int) -> Iterator[str]:
     yield "<h2>Example users</h2><p>This part holds personal data.</p>"
     for row in active[scramble(active, model.config.seed).argsort()[:count]].split(1):
         items = model.log.histories(row).item[-EXAMPLE_LENGTH:].flip(0)
-        history = pc.coalesce(model.items.titles.take(items.numpy()), model.items.ids.text(items)).to_pylist()
+        history = pc.coalesce(model.titles(items.numpy()), model.items.ids.text(items)).to_pylist()
         person = People(model.users.ids.text(row), row)
         listed = [
             entry.get("title") or entry["item_id"]

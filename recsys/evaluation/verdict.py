@@ -1,6 +1,8 @@
 """An evaluation in plain words."""
 
-from recsys.pipeline.record import OURS, RERANKED, RETRIEVAL, Evaluation, Result
+from recsys.pipeline.record import OURS, RERANKED, RETRIEVAL, ClickResult, Evaluation, Result
+
+CLICK_HEADER = ("", "AUC", "per-user AUC", "log loss", "calibration error")
 
 
 def baselines(evaluation: Evaluation) -> list[Result]:
@@ -14,12 +16,19 @@ def standing(result: Result) -> str:
     return "ahead" if result.lead_low > 0 else "behind" if result.lead_high < 0 else "no clear difference"
 
 
+def losses(evaluation: Evaluation | None) -> list[str]:
+    """The baselines that clearly win."""
+    return (
+        [result.recommender for result in baselines(evaluation) if standing(result) == "behind"] if evaluation else []
+    )
+
+
 def conclusion(evaluation: Evaluation | None) -> str:
     if evaluation is None:
         return "The log is too small to hold events out, so there is no verdict."
     ours, rivals = evaluation.overall[0], baselines(evaluation)
     strongest = max(rivals, key=lambda result: result.ndcg)
-    if lost := [result.recommender for result in rivals if standing(result) == "behind"]:
+    if lost := losses(evaluation):
         sentence = f"Not worth deploying: recsys loses to {' and '.join(lost)}."
     elif level := [result.recommender for result in rivals if standing(result) != "ahead"]:
         sentence = (
@@ -33,6 +42,11 @@ def conclusion(evaluation: Evaluation | None) -> str:
     if any(result.recommender == RERANKED for result in evaluation.overall):
         sentence += " Re-ranking did not help here, so lists keep retrieval's order."
     return sentence
+
+
+def click_row(result: ClickResult) -> list[str]:
+    figures = (result.auc, result.user_auc, result.log_loss, result.calibration_error)
+    return [result.predictor, *("" if value is None else f"{value:.4f}" for value in figures)]
 
 
 def candidate_recall(evaluation: Evaluation) -> str:

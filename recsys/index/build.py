@@ -9,11 +9,12 @@ from torch import Tensor
 
 from recsys.config import IndexConfig
 from recsys.index.exact import exact_search
-from recsys.index.item_index import IndexFacts, ItemIndex
+from recsys.index.item_index import IndexFacts, ItemIndex, flat_index, open_index
 from recsys.index.scope import Scope
 from recsys.nn.gather import gather_dot
 
 RECALL_AT = 200
+MAX_DRIFT = 0.1  # in the catalogue's size, before an index is trained and tuned again
 VECTORS_PER_LIST = 40  # the fewest with which FAISS trains a list well
 
 
@@ -37,8 +38,21 @@ def build_index(vectors: Tensor, in_catalogue: Tensor, users: Tensor, config: In
     inverted.pq.cp.min_points_per_centroid = 1
     inverted.train(scope.vectors.numpy())
     inverted.add_with_ids(scope.vectors.numpy(), scope.items.numpy())
-    facts = IndexFacts("approximate", n_items, n_lists)
+    facts = IndexFacts("approximate", n_items, n_lists, n_tuned=n_items)
     return _tuned(ItemIndex(vectors, facts, config, faiss.serialize_index(inverted)), users, scope)
+
+
+def refill_index(index: ItemIndex, vectors: Tensor, in_catalogue: Tensor) -> ItemIndex | None:
+    """New vectors in an approximate index's clusters, or None where the catalogue has outgrown them."""
+    import faiss
+
+    scope, facts = Scope(in_catalogue, vectors), index.facts
+    if facts.kind == "exact" or abs(len(scope.items) / facts.n_tuned - 1) > MAX_DRIFT:
+        return None
+    inverted = open_index(index.serialised)
+    inverted.reset()
+    inverted.add_with_ids(scope.vectors.numpy(), scope.items.numpy())
+    return ItemIndex(vectors, replace(facts, n_items=len(scope.items)), index.config, faiss.serialize_index(inverted))
 
 
 def _tuned(index: ItemIndex, users: Tensor, scope: Scope) -> ItemIndex:
@@ -68,6 +82,4 @@ def _settings(facts: IndexFacts, k: int) -> Iterator[IndexFacts]:
 def _flat(vectors: Tensor, n_items: int, config: IndexConfig) -> ItemIndex:
     import faiss
 
-    flat = faiss.IndexFlatIP(vectors.shape[1])
-    flat.add(vectors.numpy())
-    return ItemIndex(vectors, IndexFacts("exact", n_items), config, faiss.serialize_index(flat))
+    return ItemIndex(vectors, IndexFacts("exact", n_items), config, faiss.serialize_index(flat_index(vectors)))

@@ -1,6 +1,7 @@
 """Exact search by matrix product. It takes any filter and any k, on either device."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -12,23 +13,41 @@ from recsys.index.scope import Scope
 
 # Scores held at once: 8 MB stays in a CPU's cache; a GPU wants large products, here 2 GB.
 SCORES_AT_ONCE = {"cpu": 2**21, "cuda": 2**29}
-LEAST_USERS_AT_ONCE = 32
+LEAST_USERS_AT_ONCE = 64  # each pass reads every item's vector
+
+Veto = Callable[[slice, Tensor], Tensor]  # for some of the users and these items, the pairs to leave out
 
 
-def exact_search(users: Tensor, k: int, scope: Scope, seen: EventLog | None) -> Tensor:
+def exact_search(users: Tensor, k: int, scope: Scope, seen: EventLog | None, veto: Veto | None = None) -> Tensor:
     """[B, k]: each user's nearest allowed, unseen items in no order, filled with -1."""
-    n_items = len(scope.items)
-    step = max(SCORES_AT_ONCE[users.device.type] // max(n_items, 1), LEAST_USERS_AT_ONCE)
+    n_items, budget = len(scope.items), SCORES_AT_ONCE[users.device.type]
+    step = max(budget // max(n_items, 1), LEAST_USERS_AT_ONCE)
+    width = max(2 * budget // min(step, max(len(users), 1)), k)
     found = []
     for start in range(0, len(users), step):
-        scores = users[start : start + step] @ scope.vectors.T
-        if seen is not None:
-            own = seen if len(users) <= step else seen.histories(start + torch.arange(len(scores), device=users.device))
-            column = lookup(scope.column, own.item)
-            scores.view(-1).index_fill_(0, column.add(own.user, alpha=n_items).masked_select(column >= 0), -torch.inf)
-        best, columns = top_columns(scores, min(k, n_items))
-        found.append(lookup(scope.items, columns).masked_fill_(best == -torch.inf, -1))
-    return functional.pad(torch.cat(found), (0, max(k - n_items, 0)), value=-1)
+        part, own = users[start : start + step], seen
+        if seen is not None and len(users) > step:
+            own = seen.histories(start + torch.arange(len(part), device=users.device))
+        blocks = []
+        for first in range(0, max(n_items, 1), width):
+            items, vectors = scope.block(first, width)
+            scores = part @ vectors.T
+            if own is not None:
+                column = lookup(scope.column, own.item)
+                inside = column >= 0 if n_items <= width else (column >= first) & (column < first + width)
+                cells = column.add(own.user, alpha=len(items)).masked_select(inside)
+                scores.view(-1).index_fill_(0, cells - first if first else cells, -torch.inf)
+            if veto:
+                scores.masked_fill_(veto(slice(start, start + step), items), -torch.inf)
+            best, columns = top_columns(scores, min(k, len(items)))
+            blocks.append((best, lookup(items, columns)))
+        best, items = blocks[0]
+        if len(blocks) > 1:
+            best, columns = torch.cat([scores for scores, _ in blocks], dim=1).topk(k, dim=1, sorted=False)
+            items = torch.cat([items for _, items in blocks], dim=1).gather(1, columns)
+        found.append(items.masked_fill_(best == -torch.inf, -1))
+    result = found[0] if len(found) == 1 else torch.cat(found)
+    return result if k <= n_items else functional.pad(result, (0, k - n_items), value=-1)
 
 
 def top_columns(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:

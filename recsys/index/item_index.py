@@ -1,5 +1,6 @@
 """The item vectors and their FAISS index."""
 
+import io
 import threading
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -31,6 +32,7 @@ class IndexFacts:
     probes: int = 0
     shortlist: int = 3  # FAISS is asked for this many times k
     recall: float = 1.0  # at 200, against exact search
+    n_tuned: int = 0  # the items that it had when that was measured
 
 
 @dataclass(frozen=True)
@@ -82,10 +84,7 @@ class ItemIndex:
 
     @cached_property
     def index(self) -> Any:
-        """Opened on first use, over the serialised bytes themselves, which may be a mapped file."""
-        import faiss
-
-        return faiss.read_index(faiss.ZeroCopyIOReader(faiss.swig_ptr(self.serialised), self.serialised.size))
+        return open_index(self.serialised)
 
     @cached_property
     def _on_gpu(self) -> Any:
@@ -93,6 +92,30 @@ class ItemIndex:
 
         if not faiss.get_num_gpus():
             raise InputError('index.engine = "faiss" on a GPU needs faiss-gpu. Install it, or use --device cpu.')
-        flat = faiss.IndexFlatIP(self.vectors.shape[1])  # FAISS has no four-bit index for a GPU
-        flat.add(self.vectors.cpu().numpy())
-        return faiss.index_cpu_to_gpus_list(flat, gpus=[self.vectors.device.index or 0])
+        # FAISS has no four-bit index for a GPU.
+        return faiss.index_cpu_to_gpus_list(flat_index(self.vectors.cpu()), gpus=[self.vectors.device.index or 0])
+
+
+def flat_index(vectors: Tensor) -> Any:
+    import faiss
+
+    flat = faiss.IndexFlatIP(vectors.shape[1])
+    flat.add(vectors.numpy())
+    return flat
+
+
+def open_index(serialised: NDArray[np.uint8]) -> Any:
+    import faiss
+
+    stream = io.BytesIO(serialised.data)
+
+    def read(size: int) -> bytes:
+        # This tag makes FAISS map whatever other file the index names.
+        if (content := stream.read(size)) == b"ilod":
+            raise ValueError("it points to another file")
+        return content
+
+    try:
+        return faiss.read_index(faiss.PyCallbackIOReader(read))
+    except (RuntimeError, ValueError, MemoryError) as error:
+        raise InputError("The model's .faiss file is damaged. Run `recsys build-index`.") from error

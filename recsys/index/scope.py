@@ -32,6 +32,12 @@ class Scope:
         whole = len(self.items) == len(self.allowed)
         return self.item_vectors if whole else lookup(self.item_vectors, self.items)
 
+    def block(self, first: int, width: int) -> tuple[Tensor, Tensor]:
+        """Some of the items, and their vectors."""
+        if width >= len(self.items):
+            return self.items, self.vectors
+        return self.items[first : first + width], self.vectors[first : first + width]
+
     @cached_property
     def bitmap(self) -> NDArray[np.uint8]:
         return np.packbits(self.allowed.cpu().numpy(), bitorder="little")

@@ -18,6 +18,7 @@ def gather_dot(users: Tensor, items: Tensor, candidates: Tensor) -> Tensor:
     small = candidates.numel() * users.shape[1] < WORTH_A_SPARSE_CALL
     if small or users.is_cuda or users.requires_grad or items.requires_grad or candidates.shape[1] > len(items):
         return plain_gather_dot(users, items, candidates)
+    users = users.to(items.dtype)
     starts = torch.arange(len(users) + 1, device=users.device) * candidates.shape[1]
     pattern = sparse_rows(starts, candidates.flatten(), users.new_zeros(candidates.numel()), len(items))
     products: Tensor = torch.sparse.sampled_addmm(pattern, users, items.T).values()

@@ -33,10 +33,26 @@ def id_table(n_rows: int, width: int, scale: float) -> nn.Embedding:
 class FieldEmbedding(nn.Module):
     """[rows, fields, width]: one vector for each field of a table's features."""
 
-    def __init__(self, features: FeatureSet, width: int, scale: float) -> None:
+    def __init__(self, features: FeatureSet, width: int, scale: float, slots: slice | None = None) -> None:
+        """With `slots`, those alone are read, as one field."""
         super().__init__()
-        self.field_starts = features.field_starts
+        self.features, self.slots = features, slots
+        self.field_starts = [0] if slots else features.field_starts
         self.table = id_table(features.first_tokens[-1], width, scale)
 
     def forward(self, features: Features) -> Tensor:
+        if self.slots:
+            features = features.map(lambda values: values[:, self.slots])
         return features.pooled(self.table.weight, self.field_starts, self.table.sparse)
+
+
+@torch.no_grad()
+def inherit(network: nn.Module, smaller: nn.Module) -> None:
+    """Start from the weights of a network with fewer ids and smaller vocabularies."""
+    places = {
+        f"{name}.table.weight": part.features.tokens_of(old.features)
+        for (name, part), old in zip(network.named_modules(), smaller.modules(), strict=True)
+        if isinstance(part, FieldEmbedding) and isinstance(old, FieldEmbedding)
+    }
+    for (name, tensor), old in zip(network.state_dict().items(), smaller.state_dict().values(), strict=True):
+        tensor[places.get(name, slice(0, len(old)))] = old.to(tensor.device)

@@ -1,51 +1,30 @@
-"""Ids in, ids out. The command line, Python and nightly scoring all ask for lists here."""
+"""Ids in, ids out. The command line, Python, HTTP and nightly scoring all ask for lists here."""
 
-import warnings
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import replace
 from functools import cached_property
 
+import numpy as np
 import pyarrow as pa
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+from recsys.data.context import encode_context
+from recsys.data.growth import event_context
 from recsys.data.ids import IdMap
-from recsys.data.log import EventLog
+from recsys.data.layout import Values
+from recsys.data.ledger import Entries, Ledgers, Marks
 from recsys.data.tensors import true_at
+from recsys.data.times import wall_clock
 from recsys.device import CPU
-from recsys.errors import InputError, RecsysWarning
-from recsys.pipeline.model import Model
-from recsys.pipeline.stages import Lists
+from recsys.pipeline.lists import Lists
+from recsys.pipeline.model import Model, standing_rules
+from recsys.pipeline.request import Filters, People, Request, check_k, known
 from recsys.retrieval.popularity import IS_NEW
-from recsys.retrieval.retriever import SOURCES, Offer, Queries
+from recsys.retrieval.retriever import SOURCES, Queries
+from recsys.rules.caps import Caps
 
-MAX_K = 10_000
-
-
-@dataclass(frozen=True)
-class People:
-    """Whom to recommend for."""
-
-    ids: pa.Array  # as they are to come back; null for a visitor
-    rows: Tensor  # -1 for someone whom the model does not know
-    history: pa.Array | None = None  # of one person: item ids to add to their own, oldest first
-    features: Mapping[str, pa.Array] = field(default_factory=dict)
-    described: Tensor | None = None  # whom `features` are about, as places in `rows`
-
-    def part(self, start: int, stop: int) -> "People":
-        ids, rows = self.ids[start:stop], self.rows[start:stop]
-        if self.described is None:
-            return People(ids, rows, self.history)
-        first, last = torch.searchsorted(self.described, torch.tensor([start, stop])).tolist()
-        features = {name: values[first:last] for name, values in self.features.items()}
-        return People(ids, rows, self.history, features, self.described[first:last] - start)
-
-
-@dataclass(frozen=True)
-class Request:
-    k: int
-    rerank: bool
-    offer: Offer
+NO_FILTERS = Filters()
 
 
 class Engine:
@@ -57,69 +36,119 @@ class Engine:
         marks = ("", "+new_user", "+new_item", "+new_user+new_item")
         self.source_names = pa.array([name + mark for mark in marks for name in names])
 
-    def request(self, k: int, rerank: bool, only: pa.Array | None = None, exclude: pa.Array | None = None) -> Request:
-        """`only` and `exclude` are item ids as text."""
-        if isinstance(k, bool) or not hasattr(k, "__index__") or not 1 <= k <= MAX_K:
-            raise InputError(f"k must be a whole number from 1 to {MAX_K:,}, not {k!r}.")
-        if only is None and exclude is None:
-            return Request(k, rerank, self._whole_catalogue)
-        allowed = self.model.items.in_catalogue.clone()
-        if only is not None:
-            allowed &= torch.zeros_like(allowed).index_fill_(0, _known(self.model.items.ids, only, "to keep"), True)
-        if exclude is not None:
-            allowed.index_fill_(0, _known(self.model.items.ids, exclude, "to exclude"), False)
-        return Request(k, rerank, self.pipeline.retriever.offer(allowed.to(self.device)))
+    def request(
+        self, k: int, rerank: bool, filters: Filters = NO_FILTERS, at: int | None = None, context: Values | None = None
+    ) -> Request:
+        """The standing rules, narrowed by `filters`."""
+        k, schema = check_k(k), self.model.schema
+        # Without timestamps, "now" in a standing rule is the real time, which moves.
+        is_usual = not filters and at is None and (schema.timed or not self.model.config.rules.where)
+        request = replace(self._usual if is_usual else self._prepare(filters, at), k=k, rerank=rerank)
+        if not schema.context.features or (not context and at is None):
+            return request
+        times = None if at is None else torch.tensor([at])
+        return replace(request, context=encode_context(schema.context.features, context or {}, times, 1))
 
     @cached_property
-    def _whole_catalogue(self) -> Offer:
-        return self.pipeline.retriever.offer(self.model.items.in_catalogue.to(self.device))
+    def _usual(self) -> Request:
+        return self._prepare(NO_FILTERS, None)
 
-    def queries(self, people: People) -> Queries:
-        model = self.model
-        history = model.log.histories(people.rows)
-        if people.history is not None:
-            history = self._extended(history, _known(model.items.ids, people.history, "in the history"))
-        features, schema = model.users.features.take(people.rows.clamp(min=0)), model.schema.user_features
-        if schema and len(strangers := true_at(people.rows < 0)):
-            for column, blank in zip(features.leaves(), schema.blank(len(strangers)).leaves(), strict=True):
+    def _prepare(self, filters: Filters, at: int | None) -> Request:
+        model, data, standing = self.model, self.model.data, standing_rules(self.model.config)
+        now = at if at is not None else model.clock.now if model.schema.timed else wall_clock()
+        allowed = filters.narrow(standing.narrow(data.items.in_catalogue, data, now), data, now)
+        caps = [Caps.of(data, *cap, allowed) for rules in (standing, filters) for cap in rules.max_per.items()]
+        offer = self.pipeline.retriever.offer(allowed.to(self.device))
+        return Request(1, True, offer, Caps.join(caps).to(self.device) if caps else None, filters.bans(data), at)
+
+    def queries(self, people: People, request: Request | None = None) -> Queries:
+        model, schema = self.model, self.model.schema
+        history, shown = None, None
+        if people.live is not None or people.history is not None or model.clicks:
+            ledgers = self._ledgers(people)
+            history, shown = ledgers.taken.log, ledgers.shown(model.config.seed).log if model.clicks else None
+        features, own = model.users.features.take(people.rows.clamp(min=0)), schema.users.features
+        if own and len(strangers := true_at(people.rows < 0)):
+            for column, blank in zip(features.leaves(), own.blank(len(strangers)).leaves(), strict=True):
                 column[strangers] = blank
         if people.described is not None and len(people.described):
-            features = schema.overlay(features, people.described, people.features)
-        return Queries(history, features)
+            features = own.overlay(features, people.described, people.features)
+        context = request.context.take(torch.zeros_like(people.rows)) if request and request.context else None
+        banned = (
+            request.bans.items.histories(request.bans.users.rows(people.text)) if request and request.bans else None
+        )
+        history = model.log.histories(people.rows) if history is None else history
+        return Queries(history, schema.query(features, context), banned, shown)
 
-    def _extended(self, history: EventLog, items: Tensor) -> EventLog:
-        """One person's history, then these items, one by one, as of the model's latest event."""
-        times = torch.arange(len(items)) + (self.model.clock.now + 1 if self.model.schema.timed else len(history))
-        item, time = torch.cat([history.item, items]), torch.cat([history.time, times])
-        return EventLog(torch.tensor([0, len(item)]), item, time, torch.cat([history.grade, torch.ones(len(items))]))
+    def _ledgers(self, people: People) -> Ledgers:
+        model, timed, seed = self.model, self.model.schema.timed, self.model.config.seed
+        ledgers = model.data.ledgers.of_users(people.rows)
+        if live := people.live:
+            item = model.items.ids.rows(live.item)
+            entries = live.entries(_places(people, live.user), item, event_context(model.schema, live))
+            usable = (entries.user >= 0) & (item >= 0)
+            ledgers = ledgers.plus(entries.where(usable), live.clicked[usable], len(people), timed, seed)
+        if people.history is not None:
+            # One by one, after the model's latest event and after the user's own.
+            item = known(model.items.ids, people.history, "in the history")
+            start, zeros = max([model.clock.now, *ledgers.taken.log.time[-1:].tolist()]) + 1, torch.zeros_like(item)
+            marks = Marks(zeros.short(), zeros, model.schema.context.features.blank(len(item)))
+            entries = Entries(zeros, item, start + torch.arange(len(item)), torch.ones(len(item)), marks)
+            ledgers = ledgers.plus(entries, zeros == 0, 1, timed, seed)
+        return ledgers
+
+    def lists(self, people: People, request: Request) -> Lists:
+        if not (k := request.longest) or not len(people):
+            return no_lists()
+        queries = self.queries(people, request).to(self.device)
+        return self.pipeline.at(request.at).lists(queries, request.offer, k, request.rerank, request.caps).to(CPU)
 
     def recommend(self, people: People, request: Request, titles: bool = False) -> pa.Table:
-        k = min(request.k, len(request.offer.scope.items))
-        if k and len(people.rows):
-            queries = self.queries(people).to(self.device)
-            lists = self.pipeline.lists(queries, request.offer, k, request.rerank).to(CPU)
-        else:
-            lists = Lists(*(torch.empty(0, 1, dtype=kind) for kind in (torch.long, torch.float32, torch.uint8)))
+        return self.rows("user_id", people.ids, self.lists(people, request), self.strangers(people), titles)
 
-        person, place = (lists.item.numpy() >= 0).nonzero()
-        item, score, source = (column.numpy()[person, place] for column in lists.leaves())
-        marks = (people.rows.numpy()[person] < 0) + 2 * (self.model.state.audience.signals.numpy()[item, IS_NEW] > 0)
+    def user_vectors(self, people: People) -> Tensor:
+        retriever = self.pipeline.retriever
+
+        def embed(_: Tensor, batch: Queries) -> Tensor:
+            return retriever.tower.embed(batch.history, batch.features, retriever.index.vectors, retriever.clock)
+
+        if not len(people):
+            return self.model.index.vectors[:0]
+        return self.pipeline.by_query(embed, self.queries(people).to(self.device)).cpu()
+
+    def strangers(self, people: People) -> NDArray[np.bool_]:
+        """Who is neither in the model nor in the journal."""
+        is_new = people.rows.numpy() < 0
+        if people.live is not None:
+            place = _places(people, people.live.user)
+            is_new[place[place >= 0].numpy()] = False
+        return is_new
+
+    def rows(self, key: str, ids: pa.Array, lists: Lists, is_new: NDArray[np.bool_], titles: bool) -> pa.Table:
+        owner, place = (lists.item.numpy() >= 0).nonzero()
+        item, score, source = (column.numpy()[owner, place] for column in lists.leaves())
         columns = {
-            "user_id": people.ids.take(person),
+            key: ids.take(owner),
             "item_id": self.model.items.ids.ids(item),
             "rank": place + 1,
             "score": score,
-            "source": self.source_names.take(marks * len(SOURCES) + source),
+            "source": self.source_names.take((is_new[owner] + 2 * self.is_new(item)) * len(SOURCES) + source),
         }
-        if titles and self.model.schema.title:
-            columns["title"] = self.model.items.titles.take(item)
+        if titles and "title" in self.model.schema.display:
+            columns["title"] = self.model.titles(item)
         return pa.table(columns)
 
+    def is_new(self, item: NDArray[np.int64]) -> NDArray[np.bool_]:
+        return np.asarray(self.model.state.audience.signals.numpy()[item, IS_NEW] > 0)
 
-def _known(items: IdMap, ids: pa.Array, purpose: str) -> Tensor:
-    rows = items.rows(ids)
-    if len(unknown := true_at(rows < 0)):
-        first = ids[int(unknown[0])].as_py()
-        message = f"The model does not know {len(unknown):,} of the {len(ids):,} items {purpose} (first: {first!r})."
-        warnings.warn(message, RecsysWarning, stacklevel=2)
-    return rows[rows >= 0]
+
+def no_lists() -> Lists:
+    return Lists(*(torch.empty(0, 1, dtype=kind) for kind in (torch.long, torch.float32, torch.uint8)))
+
+
+def _places(people: People, ids: pa.Array) -> Tensor:
+    """Where each id stands among the people, or -1."""
+    asked = IdMap.of(people.text, "string")
+    rows = asked.rows(people.text)
+    places = torch.full((len(asked) + 1,), -1).index_copy_(0, rows[rows >= 0], true_at(rows >= 0))
+    return places[asked.rows(ids)]

@@ -26,12 +26,28 @@ class Result:
 
 
 @dataclass(frozen=True)
+class ClickResult:
+    """One predictor's figures on the rows that were shown."""
+
+    predictor: str
+    rows: int
+    auc: float | None  # None where every label is the same
+    user_auc: float | None
+    log_loss: float
+    calibration_error: float
+    # By tenth of the predictions, their mean and the share that was clicked.
+    predicted: tuple[float, ...]
+    observed: tuple[float, ...]
+
+
+@dataclass(frozen=True)
 class Evaluation:
     k: int
     window: str  # in words
     n_candidates: int
     candidate_recall: float
     results: tuple[Result, ...]
+    clicks: tuple[ClickResult, ...] = ()
 
     @property
     def overall(self) -> list[Result]:
@@ -40,7 +56,10 @@ class Evaluation:
 
 @dataclass(frozen=True)
 class TrainingRecord:
+    learnt_until: int  # the model's clock when it was trained
+    tower_steps: int
     tower_curve: tuple[float, ...]  # validation NDCG, check by check
-    ranker_curve: tuple[float, ...]  # held-out loss, from before training
-    fields_helped: bool  # the fields, the CIN and CAN lowered that loss
-    verdict: Evaluation | None  # None where the log was too small to hold a window out
+    ranker_curve: tuple[float, ...] = ()  # held-out loss, from before training
+    fields_helped: bool = False  # the fields, the CIN and CAN lowered that loss
+    verdict: Evaluation | None = None  # None where the log was too small to hold a window out
+    clicks: tuple[ClickResult, ...] = ()

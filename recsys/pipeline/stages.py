@@ -1,26 +1,37 @@
 """Both stages, run over any number of queries in bounded batches."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from recsys.data.tensors import Rows, best_first
+from recsys.data.log import EventLog
 from recsys.device import Done, keep_freed_memory, side_by_side
+from recsys.index.exact import Veto, exact_search
+from recsys.pipeline.lists import Lists, within_caps
+from recsys.ranking.clicks import ClickSignals
 from recsys.ranking.serving import Scorer
 from recsys.ranking.signals import Signals
-from recsys.retrieval.retriever import Offer, Queries, Retrieved, Retriever
+from recsys.retrieval.retriever import Candidates, Offer, Queries, Retrieved, Retriever
+from recsys.rules.caps import Caps
 
 # Candidates per batch. The largest tensor is [candidates, DNN width]: about 5 MB on a CPU, 400 MB on a GPU.
 CANDIDATES_AT_ONCE = {"cpu": 12_800, "cuda": 409_600}
 
 
 @dataclass(frozen=True)
-class Lists(Rows):
-    item: Tensor  # [B, k], best first, filled with -1
-    score: Tensor
-    source: Tensor
+class ClickScorer:
+    signals: ClickSignals
+    scorer: Scorer | None  # None where the log was too small to improve on the click rates
+
+    @torch.inference_mode()
+    def logits(self, queries: Queries, candidates: Tensor, now: Tensor | int) -> Tensor:
+        assert queries.shown is not None
+        requests = self.signals.requests(queries.shown, queries.features, candidates, now)
+        return self.scorer(requests) if self.scorer else requests.base_scores
 
 
 @dataclass(frozen=True)
@@ -29,6 +40,14 @@ class Pipeline:
     signals: Signals
     n_candidates: int
     scorer: Scorer | None = None
+    clicks: ClickScorer | None = None
+
+    def at(self, time: int | None) -> Self:
+        """With the ages of histories and of items taken at that time."""
+        if time is None:
+            return self
+        retriever = replace(self.retriever, clock=replace(self.retriever.clock, now=time))
+        return replace(self, retriever=retriever, signals=replace(self.signals, retriever=retriever))
 
     def in_batches(self, work: Callable[[Tensor, Queries], Done], queries: Queries, k: int = 0) -> list[Done]:
         """`work(rows, batch)` for each batch. Like histories go together, so little of the tower's work is padding."""
@@ -42,22 +61,48 @@ class Pipeline:
         keep_freed_memory()
         return side_by_side(run, lengths.argsort(stable=True).split(size) if len(queries) else [], lengths.device)
 
+    def by_query(self, work: Callable[[Tensor, Queries], Tensor], queries: Queries, k: int = 0) -> Tensor:
+        """`in_batches`, with the results joined in the queries' order."""
+        done = self.in_batches(lambda rows, batch: (rows, work(rows, batch)), queries, k)
+        return torch.cat([values for _, values in done])[torch.cat([rows for rows, _ in done]).argsort()]
+
     def retrieve(self, queries: Queries, offer: Offer, k: int, count: int) -> Retrieved:
         return self.retriever.retrieve(queries, offer, max(self.n_candidates, k), count)
 
-    def lists(self, queries: Queries, offer: Offer, k: int, rerank: bool) -> Lists:
+    def lists(self, queries: Queries, offer: Offer, k: int, rerank: bool, caps: Caps | None = None) -> Lists:
         if len(queries) == 1:
-            return self._lists(queries, offer, k, rerank)
-        done = self.in_batches(lambda rows, batch: (rows, self._lists(batch, offer, k, rerank)), queries, k)
+            return self._lists(queries, offer, k, rerank, caps)
+        done = self.in_batches(lambda rows, batch: (rows, self._lists(batch, offer, k, rerank, caps)), queries, k)
         return Lists.join([lists for _, lists in done]).take(torch.cat([rows for rows, _ in done]).argsort())
 
     @torch.inference_mode()
-    def _lists(self, queries: Queries, offer: Offer, k: int, rerank: bool) -> Lists:
+    def scores(self, queries: Queries, offer: Offer, items: Tensor, rerank: bool, k: int = 0) -> Tensor:
+        """[B, C]: the scores that `items`, distinct within a row and filled with -1, would have in a list."""
+        retrieved = self.retrieve(queries, offer, k, max(self.n_candidates, k))
+        return self._scored(queries, retrieved, rerank, self.retriever.assess(queries, retrieved, items)).score
+
+    @torch.inference_mode()
+    def _lists(self, queries: Queries, offer: Offer, k: int, rerank: bool, caps: Caps | None) -> Lists:
+        breadth, rerank = max(self.n_candidates, k), rerank and self.scorer is not None
+        scored = self._scored(queries, self.retrieve(queries, offer, k, breadth if rerank or caps else k), rerank)
+        if not caps:
+            return scored.best(k) if rerank else scored
+
+        def more(rows: Tensor, listed: EventLog, veto: Veto) -> Lists:
+            short = queries.take(rows)
+            retrieved, forbidden = self.retrieve(short, offer, k, breadth), short.forbidden(self.retriever.repeats)
+            listed = listed if forbidden is None else listed.followed_by(forbidden)
+            items = exact_search(retrieved.user_vectors, breadth, offer.scope, listed, veto)
+            return self._scored(short, retrieved, rerank, self.retriever.assess(short, retrieved, items))
+
+        return within_caps(scored, caps, k, more)
+
+    def _scored(self, queries: Queries, retrieved: Retrieved, rerank: bool, given: Candidates | None = None) -> Lists:
+        candidates = given or retrieved.candidates
+        scores = candidates.score
         if rerank and self.scorer:
-            retrieved = self.retrieve(queries, offer, k, max(self.n_candidates, k))
-            scores = self.scorer(self.signals.requests(queries, retrieved))
-            candidates = retrieved.candidates
-            columns = best_first(scores, candidates.item, k)
-            return Lists(*(values.gather(1, columns) for values in (candidates.item, scores, candidates.source)))
-        best = self.retrieve(queries, offer, k, k).candidates
-        return Lists(best.item, best.score, best.source)
+            scores = self.scorer(self.signals.requests(queries, retrieved, given))
+            if self.clicks:
+                # Clicks alone reward whatever was shown most. This term asks how often a showing earned one.
+                scores += functional.logsigmoid(self.clicks.logits(queries, candidates.item, self.retriever.clock.now))
+        return Lists(candidates.item, scores, candidates.source)

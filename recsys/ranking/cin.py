@@ -14,6 +14,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+MAX_FOLDED_TERMS = 500_000
+
 
 class CompressedInteractions(nn.Module):
     def __init__(self, n_user_fields: int, n_item_fields: int, widths: Sequence[int]) -> None:
@@ -26,8 +28,13 @@ class CompressedInteractions(nn.Module):
         )
         self.readouts = nn.ParameterList(torch.zeros(width) for width in widths)
 
+    @property
+    def can_fold(self) -> bool:
+        """The folded form has (fields + 1) ** (layers + 1) terms."""
+        return bool((1 + self.n_user_fields + self.n_item_fields) ** (len(self.mixers) + 1) <= MAX_FOLDED_TERMS)
+
     def forward(self, fields: Tensor) -> Tensor:
-        """The reference: [R] from fields [R, F, D], the user's first."""
+        """The layered form, and the reference: [R] from fields [R, F, D], the user's first."""
         maps, total = fields, fields.new_zeros(len(fields))
         for mixer, readout in zip(self.mixers, self.readouts, strict=True):
             maps = torch.einsum("hij,rid,rjd->rhd", mixer, maps, fields)

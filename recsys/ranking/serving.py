@@ -1,22 +1,27 @@
 """Scoring with a trained ranker: the CIN is folded once, and each item's part is computed when first needed."""
 
 import threading
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor
 
+from recsys.config import RankerConfig
 from recsys.data.tensors import lookup, true_at
 from recsys.ranking.can import CoAction
-from recsys.ranking.ranker import ItemInputs, ItemParts, Kernel, Ranker, Requests
+from recsys.ranking.coactions import Kernel
+from recsys.ranking.inputs import ItemInputs, Requests
+from recsys.ranking.ranker import ItemParts, Ranker
 
 
 class Scorer:
     @torch.inference_mode()
-    def __init__(self, ranker: Ranker, items: ItemInputs, fused_can: bool = False) -> None:
+    def __init__(self, ranker: Ranker, items: ItemInputs, config: RankerConfig) -> None:
         self.ranker, self.items = ranker.eval(), items
         self.folded = ranker.xdeepfm.fold()
         self.coact: Kernel = CoAction.gathered
-        if fused_can:
+        self.reduced = config.precision == "bfloat16"
+        if config.fused_can and items.id_row.is_cuda:
             from recsys.ranking.can_kernel import fused_coaction
 
             self.coact = fused_coaction
@@ -36,7 +41,8 @@ class Scorer:
                     for stored, computed in zip(self.parts.leaves(), self._compute(rows).leaves(), strict=True):
                         stored.index_copy_(0, rows, computed)
                     self.ready[rows] = True
-        scores: Tensor = self.ranker(self.folded, requests, self.parts, self.coact)
+        with torch.autocast(needed.device.type, torch.bfloat16) if self.reduced else nullcontext():
+            scores: Tensor = self.ranker(self.folded, requests, self.parts, self.coact)
         return scores.masked_fill_(requests.candidates < 0, -torch.inf)
 
     def _compute(self, rows: Tensor) -> ItemParts:

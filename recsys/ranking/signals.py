@@ -6,31 +6,30 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from recsys.data.features import Features, FeatureSet
 from recsys.data.log import EventLog
 from recsys.data.slots import Slots
 from recsys.data.tensors import half_life_weights, lookup, sum_by
-from recsys.ranking.ranker import Requests
+from recsys.ranking.attributes import Attributes
+from recsys.ranking.inputs import Requests
 from recsys.retrieval.habits import N_BLENDED_HABITS
 from recsys.retrieval.popularity import LIFETIME, N_BLENDED_ITEM_SIGNALS, TRENDING
-from recsys.retrieval.retriever import Queries, Retrieved, Retriever
+from recsys.retrieval.retriever import Candidates, Queries, Retrieved, Retriever
 
 TASTE_EVENTS = 256
 TASTE_HALF_LIVES = (0.3, 4.0, 100.0)  # in events
-TOKEN_BUCKETS = 8192  # a user's profile is dense over these, so larger vocabularies share them
 
 
 @dataclass(frozen=True)
 class Signals:
     retriever: Retriever
     factors: Tensor  # [N, rank]
-    feature_set: FeatureSet
-    features: Features  # of the items
+    attributes: Attributes
     history_length: int
 
-    def requests(self, queries: Queries, retrieved: Retrieved) -> Requests:
+    def requests(self, queries: Queries, retrieved: Retrieved, given: Candidates | None = None) -> Requests:
+        """For the retrieved candidates, or for `given` ones as if they stood among them."""
         # B users, C candidates, E recent events, T half-lives
-        candidates = retrieved.candidates
+        candidates = given or retrieved.candidates
         item, empty = candidates.item.clamp(min=0), candidates.item < 0
         recent = queries.liked.recent(TASTE_EVENTS)
         history = recent.latest(recent.item, self.history_length, -1)
@@ -38,14 +37,16 @@ class Signals:
         weights /= lookup(sum_by(recent.user, weights, len(queries)), recent.user)  # [E, T]
 
         scores = candidates.score.masked_fill(empty, 0)
-        leading = torch.stack([scores, candidates.signals[:, :, 0]], dim=2)
+        leading = _leading(candidates)
+        best = (_leading(retrieved.candidates) if given else leading).amax(dim=1, keepdim=True)
         pair = [
             candidates.signals,
-            leading - leading.masked_fill(empty[:, :, None], -1e4).amax(dim=1, keepdim=True),
+            leading - best,
             lookup(self.retriever.audience.signals, item)[:, :, N_BLENDED_ITEM_SIGNALS:],
             _closeness(self.retriever.index.vectors, recent, weights, history, item),
             _closeness(self.factors, recent, weights, history, item),
-            self._shared_attributes(recent, weights, item),
+            self.attributes.shared(recent, weights, item),
+            self.attributes.ages(item, self.retriever.clock.now),
         ]
         if retrieved.habits:
             habits, values = retrieved.habits
@@ -56,19 +57,6 @@ class Signals:
         return Requests(
             queries.features, retrieved.user_vectors, history, user_signals, candidates.item, scores, pair_signals
         )
-
-    def _shared_attributes(self, recent: EventLog, weights: Tensor, item: Tensor) -> Tensor:
-        """[B, C, fields * T]: how much of the user's history shares each of the candidate's fields."""
-        n_users, buckets = len(item), min(self.feature_set.first_tokens[-1], TOKEN_BUCKETS)
-        if not buckets:
-            return weights.new_zeros(*item.shape, 0)
-        had, offered = self.features.take(recent.item), self.features.take(item.flatten())
-        cells = had.tokens % buckets + (recent.user * buckets)[:, None]
-        amounts = had.weights[:, :, None] * weights[:, None, :]
-        profiles = sum_by(cells.flatten(), amounts.flatten(0, 1), n_users * buckets)
-        owner = torch.arange(n_users, dtype=torch.int32, device=item.device).repeat_interleave(item.shape[1])
-        offered = Features(offered.tokens % buckets + (owner * buckets)[:, None], offered.weights)
-        return offered.pooled(profiles, self.feature_set.field_starts).view(*item.shape, -1).sqrt_()
 
     def _activity(self, history: EventLog, recent: EventLog, weights: Tensor, retrieved: Retrieved) -> Tensor:
         """[B, U]: how active the user is, and how mainstream."""
@@ -87,6 +75,12 @@ class Signals:
             repeated = sum_by(habits.user, habits.visits - 1, history.n_users)
             parts.append((repeated / (history.lengths + 3))[:, None])
         return torch.cat(parts, dim=1)
+
+
+def _leading(candidates: Candidates) -> Tensor:
+    """[B, C, 2]: the blend's and the tower's scores."""
+    scores = torch.stack([candidates.score, candidates.signals[:, :, 0]], dim=2)
+    return scores.masked_fill_(candidates.item[:, :, None] < 0, -1e4)
 
 
 def _closeness(vectors: Tensor, recent: EventLog, weights: Tensor, history: Tensor, item: Tensor) -> Tensor:

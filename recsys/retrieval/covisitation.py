@@ -37,6 +37,11 @@ class Covisitation(Tensors):
         neighbours[cells], strengths[cells] = lookup(target, kept).int(), lookup(weights, kept).half()
         return cls(neighbours.view(n_items, width), strengths.view(n_items, width, 2))
 
+    def padded(self, n_items: int) -> Self:
+        n_new = n_items - len(self.neighbours)
+        neighbours = torch.constant_pad_nd(self.neighbours, (0, 0, 0, n_new), -1)
+        return type(self)(neighbours, torch.constant_pad_nd(self.strengths, (0, 0, 0, 0, 0, n_new)))
+
     def propose(self, liked: EventLog) -> Tensor:
         """[B, 56]: many neighbours of the last item, and a few of each of the five before it."""
         last = liked.latest(liked.item, 6, -1)

@@ -34,26 +34,44 @@ class Audience(Tensors):
     covisitation: Covisitation
 
     @classmethod
-    def of(cls, log: EventLog, clock: Clock, n_items: int, repeats: bool) -> Self:
-        signals = item_signals(Habits.of(log, clock), n_items, repeats)
+    def of(cls, log: EventLog, anonymous: EventLog, clock: Clock, n_items: int, repeats: bool) -> Self:
+        signals = item_signals(Habits.of(log.with_passers_by(anonymous), clock), n_items, repeats)
         trending = signals[:, TRENDING].argsort(descending=True, stable=True)
         return cls(signals, trending, Covisitation.of(log, n_items))
+
+    def padded(self, n_items: int, repeats: bool) -> Self:
+        """With more items, which have no events."""
+        nobody = EventLog.of_items(self.trending[:0], self.trending[:0], 1)
+        n_old, blank = len(self.trending), item_signals(Habits.of(nobody, Clock(False, 0, 1)), 1, repeats)
+        return type(self)(
+            torch.cat([self.signals, blank.expand(n_items - n_old, -1)]),
+            torch.cat([self.trending, torch.arange(n_old, n_items)]),
+            self.covisitation.padded(n_items),
+        )
 
 
 @dataclass(frozen=True)
 class Queries(Tensors):
     history: EventLog
-    features: Features
+    features: Features  # the user's and the context's
+    banned: EventLog | None = None  # items that a rule keeps from one user
+    shown: EventLog | None = None  # in a click log, all that the user was shown, with labels for grades
 
     def __len__(self) -> int:
         return self.history.n_users
 
     def take(self, rows: Tensor) -> Self:
-        return type(self)(self.history.histories(rows), self.features.take(rows))
+        banned, shown = (None if log is None else log.histories(rows) for log in (self.banned, self.shown))
+        return type(self)(self.history.histories(rows), self.features.take(rows), banned, shown)
 
     @cached_property
     def liked(self) -> EventLog:
         return self.history.keep(self.history.grade > 0)
+
+    def forbidden(self, repeats: bool) -> EventLog | None:
+        if repeats or self.banned is None:
+            return self.banned if repeats else self.history
+        return self.history.followed_by(self.banned)
 
 
 @dataclass(frozen=True)
@@ -108,10 +126,11 @@ class Retriever:
         """Every source's proposals, scored. The tower proposes `breadth`, so at least that many are there."""
         history, allowed, vectors = queries.history, offer.scope.allowed, self.index.vectors
         users = self.tower.embed(history, queries.features, vectors, self.clock)
+        forbidden = queries.forbidden(self.repeats)
         proposals = [
             offer.trending.expand(len(queries), -1),
             self.audience.covisitation.propose(queries.liked),
-            self.index.search(users, breadth, offer.scope, None if self.repeats else history),
+            self.index.search(users, breadth, offer.scope, forbidden),
         ]
         habits = None
         if self.repeats:
@@ -122,19 +141,31 @@ class Retriever:
         proposed = torch.cat(proposals, dim=1)
         slots, item = Slots(proposed, len(allowed)), proposed.clamp(min=0)
         usable = slots.occupied & lookup(allowed, item)
-        if not self.repeats:
-            slots.strike(usable, history.user, history.item)
+        if forbidden is not None:
+            slots.strike(usable, forbidden.user, forbidden.item)
+        signals, unusable = self._signals(queries, users, habits, item, slots), ~usable
+        score = self.blend(signals, history.lengths).masked_fill_(unusable, -torch.inf)
+        source = _sources(proposals, slots, history.lengths == 0)
+        return Retrieved(Candidates(proposed.masked_fill_(unusable, -1), source, score, signals), users, habits)
+
+    def assess(self, queries: Queries, retrieved: Retrieved, items: Tensor) -> Candidates:
+        """Any items [B, C], distinct within a row and filled with -1, as if the tower had proposed them."""
+        slots = Slots(items, len(self.index.vectors))
+        signals = self._signals(queries, retrieved.user_vectors, retrieved.habits, items.clamp(min=0), slots)
+        score = self.blend(signals, queries.history.lengths).masked_fill_(items < 0, -torch.inf)
+        return Candidates(items, torch.full_like(items, SOURCES.index("tower"), dtype=torch.uint8), score, signals)
+
+    def _signals(
+        self, queries: Queries, users: Tensor, habits: tuple[Habits, Tensor] | None, item: Tensor, slots: Slots
+    ) -> Tensor:
         parts = [
-            gather_dot(users, vectors, item)[:, :, None],
+            gather_dot(users, self.index.vectors, item)[:, :, None],
             lookup(self.audience.signals, item)[:, :, :N_BLENDED_ITEM_SIGNALS],
             self.audience.covisitation.signals(queries.liked, slots),
         ]
         if habits:
             parts.append(slots.spread(habits[0].user, habits[0].item, habits[1][:, :N_BLENDED_HABITS]))
-        signals = torch.cat(parts, dim=2)
-        score = self.blend(signals, history.lengths).masked_fill_(~usable, -torch.inf)
-        source = _sources(proposals, slots, history.lengths == 0)
-        return Retrieved(Candidates(proposed.masked_fill_(~usable, -1), source, score, signals), users, habits)
+        return torch.cat(parts, dim=2)
 
 
 def _sources(proposals: list[Tensor], slots: Slots, is_new: Tensor) -> Tensor:

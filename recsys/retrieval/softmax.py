@@ -37,6 +37,11 @@ class NegativeSampler:
         return place.masked_fill_(lookup(drawn, place) != items, absent)
 
 
+def binary_loss(logits: Tensor, rivals: Tensor) -> Tensor:
+    """The classic loss, [P, T]: each target is a 1, and an item drawn for it is a 0."""
+    return functional.softplus(-logits) + functional.softplus(rivals)
+
+
 def plain_log_partition(users: Tensor, items: Tensor, correction: Tensor, masked: Tensor) -> Tensor:
     """[P]: log of the sum of exp(user . item + correction), without each user's `masked` columns [P, M]."""
     return torch.addmm(correction, users, items.T).scatter(1, masked, IMPOSSIBLE).logsumexp(dim=1)

@@ -1,4 +1,4 @@
-"""Training the ranker on retrieval's own candidates."""
+"""Training a ranker."""
 
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
@@ -10,27 +10,29 @@ import torch
 from torch import Tensor
 
 from recsys.config import RankerConfig
+from recsys.data.schema import Schema
 from recsys.data.tensors import Rows, true_at
 from recsys.evaluation.compare import Trial
+from recsys.nn.layers import inherit
 from recsys.nn.optimiser import Optimiser
+from recsys.pipeline.model import Model
 from recsys.pipeline.stages import Pipeline
 from recsys.progress import Progress
-from recsys.ranking.ranker import ItemInputs, Ranker, Requests
+from recsys.ranking.inputs import ItemInputs, RankerShape, Requests
+from recsys.ranking.ranker import ItemParts, Ranker
 from recsys.retrieval.retriever import Queries
 from recsys.training.budget import Deadline
-from recsys.training.listwise import gains, listwise_loss
+from recsys.training.listwise import gains
+from recsys.training.objectives import LISTS, Objective
 
-STEPS_PER_CHECK = 100
-CHECKS_PER_PHASE = (5, 8)
-PATIENCE = 2  # checks
-# Embeddings see few examples each, and overfit within an epoch unless they are decayed this hard.
-WEIGHT_DECAY = {"tables": 8.0, "xdeepfm.cin": 0.0, "": 0.5}
+CONTINUING_RATE = 1 / 3  # of the learning rate
+FINISHING_CHECKS = 3
 
 
 @dataclass(frozen=True)
 class Examples(Rows):
     requests: Requests
-    gain: Tensor  # [B, C]
+    target: Tensor  # [B, C]: gains, or labels
 
 
 @dataclass(frozen=True)
@@ -41,13 +43,13 @@ class Lesson:
     items: ItemInputs
 
     def __len__(self) -> int:
-        return len(self.examples.gain)
+        return len(self.examples.target)
 
     def take(self, rows: Tensor) -> Self:
         return replace(self, examples=self.examples.take(rows))
 
     def shuffled_rows(self) -> Tensor:
-        return torch.randperm(len(self), device=self.examples.gain.device)
+        return torch.randperm(len(self), device=self.examples.target.device)
 
 
 def make_examples(pipeline: Pipeline, trial: Trial) -> Examples | None:
@@ -60,7 +62,7 @@ def make_examples(pipeline: Pipeline, trial: Trial) -> Examples | None:
         return Examples(pipeline.signals.requests(queries, retrieved), gain).take(true_at(gain.any(dim=1)))
 
     parts = pipeline.in_batches(examples, trial.queries)
-    return Examples.join(parts) if any(len(part.gain) for part in parts) else None
+    return Examples.join(parts) if any(len(part.target) for part in parts) else None
 
 
 class RankerTrainer:
@@ -70,40 +72,62 @@ class RankerTrainer:
     trend signals, which alone carry over to the items that will be hot next.
     """
 
-    def __init__(self, ranker: Ranker, lessons: Sequence[Lesson], config: RankerConfig) -> None:
-        """The lessons set the scale of the signals, and the size of a batch."""
-        sample = Requests.join([lesson.examples.take(lesson.shuffled_rows()[:500]).requests for lesson in lessons])
-        ranker.user_scaling.fit(sample.user_signals)
-        ranker.pair_scaling.fit(sample.pair_signals[sample.candidates >= 0])
-        n_queries = sum(map(len, lessons))
-        self.batch_size = min(max(n_queries // 60, 16), 96)
-        self.steps_per_check = min(
-            STEPS_PER_CHECK, -(-config.max_epochs * n_queries // self.batch_size // sum(CHECKS_PER_PHASE)) + 1
-        )
-        self.optimiser = Optimiser(ranker, config.learning_rate, WEIGHT_DECAY, memory=150)
-        self.with_fields = False
+    def __init__(self, ranker: Ranker, config: RankerConfig, objective: Objective, with_fields: bool) -> None:
+        self.config, self.objective, self.with_fields = config, objective, with_fields
+        self.optimiser = Optimiser(ranker, config.learning_rate, objective.decay, memory=150)
+
+    @classmethod
+    def new(
+        cls, schema: Schema, n_ids: int, lessons: Sequence[Lesson], config: RankerConfig, objective: Objective
+    ) -> Self:
+        """The lessons set the scale of the signals."""
+        samples = [lesson.examples.take(lesson.shuffled_rows()[:500]).requests for lesson in lessons]
+        user = torch.cat([sample.user_signals for sample in samples])
+        pair = torch.cat([sample.pair_signals[sample.candidates >= 0] for sample in samples])
+        shape = RankerShape(n_ids, samples[0].vectors.shape[1], user.shape[1], pair.shape[1])
+        ranker = Ranker(schema.item_features, schema.query_features, shape, config).to(user.device)
+        ranker.user_scaling.fit(user)
+        ranker.pair_scaling.fit(pair)
+        return cls(ranker, config, objective, with_fields=False)
+
+    @classmethod
+    def continuing(cls, previous: Model, schema: Schema, device: torch.device) -> Self:
+        assert previous.ranker
+        config = previous.config.ranker
+        ranker = Ranker(schema.item_features, schema.query_features, previous.ranker.shape, config)
+        inherit(ranker, previous.ranker)
+        slower = replace(config, learning_rate=config.learning_rate * CONTINUING_RATE)
+        return cls(ranker.to(device), slower, LISTS, previous.record.fields_helped)
 
     @property
     def ranker(self) -> Ranker:
         return self.optimiser.average
 
+    def snapshot(self) -> Ranker:
+        return deepcopy(self.ranker)
+
     def fit(
         self, lessons: Sequence[Lesson], held_out: Sequence[Lesson], deadline: Deadline, progress: Progress
     ) -> list[float]:
         """Returns the held-out loss before training and at each check."""
-        curve, batches = [self.loss(held_out)], self._endless(lessons)
-        with progress.task("Training the ranker (may stop early)", sum(CHECKS_PER_PHASE)) as advance:
+        checks, size = self.objective.checks, self._batch_size(lessons)
+        n_batches = -(-sum(map(len, lessons)) // size)
+        # A large log gets at least three epochs' worth of checks, and a small one no more than its limit.
+        steps = max(self.objective.steps_per_check, 3 * n_batches // sum(checks))
+        steps = min(steps, self.config.max_epochs * n_batches // min(sum(checks), 13) + 1)
+        curve, batches = [self.loss(held_out)], _endless(lessons, size)
+        with progress.task("Training the ranker (may stop early)", sum(checks)) as advance:
 
             def check() -> None:
-                self._train(islice(batches, self.steps_per_check), deadline)
+                self._train(islice(batches, steps), size, deadline)
                 curve.append(self.loss(held_out))
                 advance(1)
 
-            for _ in range(CHECKS_PER_PHASE[0]):
+            for _ in range(0 if self.with_fields else checks[0]):
                 check()
             best, first, chosen = deepcopy(self.optimiser), len(curve) - 1, len(curve) - 1
             self.with_fields = True
-            while len(curve) <= sum(CHECKS_PER_PHASE) and len(curve) - chosen <= PATIENCE and not deadline.passed:
+            while len(curve) <= sum(checks) and len(curve) - chosen <= self.objective.patience and not deadline.passed:
                 check()
                 if curve[-1] < curve[chosen]:
                     best, chosen = deepcopy(self.optimiser), len(curve) - 1
@@ -112,27 +136,41 @@ class RankerTrainer:
 
     def finish(self, lessons: Sequence[Lesson], deadline: Deadline) -> None:
         """One more epoch, for when the held-out window has been judged and may be learnt from too."""
-        self._train(islice(_batches(lessons, self.batch_size), 3 * STEPS_PER_CHECK), deadline)
+        if lessons:
+            size = self._batch_size(lessons)
+            self._train(
+                islice(_batches(lessons, size), FINISHING_CHECKS * self.objective.steps_per_check), size, deadline
+            )
 
     @torch.no_grad()
     def loss(self, lessons: Sequence[Lesson]) -> float:
         total = sum(float(self._loss(self.ranker, batch)) for batch in _batches(lessons, 256))
-        return total / max(sum(float(lesson.examples.gain.sum()) for lesson in lessons), 1e-9)
+        examples = [lesson.examples for lesson in lessons]
+        mass = sum(float(self.objective.mass(part.target, part.requests.candidates < 0)) for part in examples)
+        return total / max(mass, 1e-9)
 
-    def _endless(self, lessons: Sequence[Lesson]) -> Iterator[Lesson]:
-        while True:
-            yield from _batches(lessons, self.batch_size)
+    def _batch_size(self, lessons: Sequence[Lesson]) -> int:
+        """In queries. A small log gets small batches, so that an epoch still has some sixty steps."""
+        widest = max(lesson.examples.target.shape[1] for lesson in lessons)
+        return max(min(sum(map(len, lessons)) // 60, self.objective.pairs_per_batch // widest), 16)
 
-    def _train(self, batches: Iterator[Lesson], deadline: Deadline) -> None:
+    def _train(self, batches: Iterator[Lesson], size: int, deadline: Deadline) -> None:
         for batch in batches:
-            if deadline.passed and self.optimiser.steps >= self.steps_per_check:  # the first few are worth any delay
-                return
-            self.optimiser.step(self._loss(self.optimiser.network, batch) / self.batch_size)
+            if deadline.passed and self.optimiser.steps >= self.objective.steps_per_check:
+                return  # but the first few are worth any delay
+            self.optimiser.step(self._loss(self.optimiser.network, batch) / size)
 
     def _loss(self, ranker: Ranker, batch: Lesson) -> Tensor:
-        requests = batch.examples.requests
-        scores = _scores(ranker, requests, batch.items) if self.with_fields else ranker.by_signals(requests)
-        return listwise_loss(scores, batch.examples.gain, requests.candidates < 0).sum()
+        requests, target = batch.examples.requests, batch.examples.target
+        empty = requests.candidates < 0
+        if not self.with_fields:
+            return self.objective.loss(ranker.by_signals(requests), target, empty).sum()
+        folded = ranker.xdeepfm.fold()
+        requests, parts = _with_own_items(ranker, folded, requests, batch.items)
+        loss = self.objective.loss(ranker(folded, requests, parts), target, empty).sum()
+        if ranker.training and ranker.dien:
+            loss = loss + ranker.auxiliary_loss(requests, parts) * self.objective.mass(target, empty)
+        return loss
 
 
 def _batches(lessons: Sequence[Lesson], size: int) -> Iterator[Lesson]:
@@ -141,12 +179,16 @@ def _batches(lessons: Sequence[Lesson], size: int) -> Iterator[Lesson]:
         yield batches[at][0].take(batches[at][1])
 
 
-def _scores(ranker: Ranker, requests: Requests, items: ItemInputs) -> Tensor:
-    # Each distinct item is encoded once, however many of the batch's users have it.
+def _endless(lessons: Sequence[Lesson], size: int) -> Iterator[Lesson]:
+    while True:
+        yield from _batches(lessons, size)
+
+
+def _with_own_items(
+    ranker: Ranker, folded: Sequence[Tensor], requests: Requests, items: ItemInputs
+) -> tuple[Requests, ItemParts]:
+    """Each distinct item is encoded once, however many of the batch's users have it."""
     named = torch.cat([requests.candidates, requests.history], dim=1)
     distinct, place = named.clamp(min=0).unique(return_inverse=True)
     candidates, history = place.masked_fill(named < 0, -1).tensor_split([requests.candidates.shape[1]], dim=1)
-    folded = ranker.xdeepfm.fold()
-    parts = ranker.item_parts(folded, items.take(distinct))
-    scores: Tensor = ranker(folded, replace(requests, candidates=candidates, history=history), parts)
-    return scores
+    return replace(requests, candidates=candidates, history=history), ranker.item_parts(folded, items.take(distinct))

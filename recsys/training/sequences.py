@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from recsys.data.context import partly_unknown
+from recsys.data.features import Features, FeatureSet
 from recsys.data.log import Clock, EventLog
 from recsys.data.splits import MAX_EVENTS_AHEAD
 from recsys.data.tensors import lookup, spans, true_at
@@ -22,14 +24,22 @@ class SequenceBatch:
     steps: Steps  # [B, L]
     targets: Tensor  # [B, L, T]
     weights: Tensor  # [B, L, T]
+    context: Features | None  # [B * L], of the event that each step predicts
 
 
 class Sequences:
     """Step e reads event e - 1. It predicts event e, and a sample of what follows the current basket."""
 
-    def __init__(self, log: EventLog, clock: Clock, shape: tuple[int, int], taught: Tensor) -> None:
+    def __init__(
+        self,
+        log: EventLog,
+        clock: Clock,
+        shape: tuple[int, int],
+        taught: Tensor,
+        context: tuple[FeatureSet, Features] | None = None,
+    ) -> None:
         """`shape` is a batch's rows and steps. Events past each user's first `taught` are fresh, and count double."""
-        self.log, self.shape = log, shape
+        self.log, self.shape, self.context = log, shape, context
         self.n_batches = -(-len(log) // (shape[0] * shape[1]))
         before = Steps.of(log, clock).map(lambda values: values.roll(1))
         self.steps = Steps(
@@ -69,6 +79,12 @@ class Sequences:
     def _batch(self, event: Tensor) -> SequenceBatch:
         draws = torch.rand(*event.shape, LATER_TARGETS, device=event.device)
         later = lookup(self.later, event)[..., None] + (draws * lookup(self.reach, event)[..., None]).long()
-        target = torch.cat([event[..., None], later], dim=2)
+        target, context = torch.cat([event[..., None], later], dim=2), None
+        if self.context:
+            features, known = self.context
+            context, hidden = partly_unknown(features, known.take(event.flatten()))
+            theirs = features.hiding(known.take(target.flatten()), hidden.repeat_interleave(target.shape[2], dim=0))
+            same = (theirs.tokens.view(len(hidden), target.shape[2], -1) == context.tokens[:, None]).all(dim=2)
+            target = torch.where(same.view_as(target), target, event[..., None])  # another context would blur this one
         steps, weights = self.steps.map(lambda values: lookup(values, event)), lookup(self.worth, target) * self.shares
-        return SequenceBatch(lookup(self.log.user, event), steps, lookup(self.log.item, target), weights)
+        return SequenceBatch(lookup(self.log.user, event), steps, lookup(self.log.item, target), weights, context)

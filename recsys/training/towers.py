@@ -10,16 +10,21 @@ from torch.nn import functional
 
 from recsys.config import TowerConfig
 from recsys.data.dataset import Dataset
+from recsys.data.features import Features
 from recsys.data.log import Clock, EventLog
-from recsys.data.tensors import lookup
+from recsys.data.tensors import lookup, spans
 from recsys.device import training_dtype
 from recsys.evaluation.compare import Trial, tower_lists
+from recsys.nn.layers import inherit
 from recsys.nn.optimiser import Optimiser
+from recsys.pipeline.model import Model
 from recsys.progress import Progress
-from recsys.retrieval.softmax import NegativeSampler, log_partition
+from recsys.ranking.attributes import Attributes
+from recsys.retrieval.softmax import NegativeSampler, binary_loss, log_partition
 from recsys.retrieval.towers import START, Towers
 from recsys.training.budget import Deadline
 from recsys.training.sequences import SequenceBatch, Sequences
+from recsys.updating.catalogue import item_tower
 
 VALIDATION_DEPTH = 100  # deep lists are steadier than the top ten, and are what the ranker receives
 STEPS_PER_CHECK = (40, 200)
@@ -31,17 +36,23 @@ EPOCHS_TO_RELEARN_IDS = 2.0
 
 
 class TowerTrainer:
-    def __init__(self, data: Dataset, config: TowerConfig, device: torch.device) -> None:
+    def __init__(self, data: Dataset, config: TowerConfig, device: torch.device, previous: Model | None = None) -> None:
         schema, n_events = data.schema, len(data.log)
-        self.config, self.repeats, self.dtype = config, schema.repeats, training_dtype(device)
-        self.item_features, self.user_features = data.items.features.to(device), data.users.features.to(device)
-        network = Towers(schema.item_features, schema.user_features, len(data.items), config).to(device)
+        self.schema, self.config, self.repeats, self.dtype = schema, config, schema.repeats, training_dtype(device)
+        self.attributes, self.user_features = Attributes.of(data, device), data.users.features.to(device)
+        self.item_features, self.context = self.attributes.features, data.ledgers.taken.marks.context.to(device)
+        self.starts = data.log.offsets[:-1].to(device)
+        network = Towers(schema.item_features, schema.query_features, len(data.items), config)
+        self.taught, self.fitted_steps = torch.zeros(data.log.n_users, dtype=torch.long, device=device), 0
+        if previous:
+            inherit(network.item, item_tower(previous))
+            inherit(network.user, previous.user_tower)
+            taught = previous.taught.padded(len(data.items), data.log.n_users).to(device)
+            self.taught, self.learnt, self.fitted_steps = taught.lengths, taught.learnt, previous.record.tower_steps
         decay = {"item": 0.3, "user.fields": 1.0, "": 0.01}
-        self.optimiser = Optimiser(network, config.learning_rate, decay, memory=200)
+        self.optimiser = Optimiser(network.to(device), config.learning_rate, decay, memory=200)
         # A small log gets small batches, so that an epoch still has some forty steps.
         self.n_rows = min(max(n_events // (40 * config.history), 2), 32 if n_events < 1_000_000 else 64)
-        self.taught = torch.zeros(data.log.n_users, dtype=torch.long, device=device)
-        self.fitted_steps = 0
 
     @property
     def towers(self) -> Towers:
@@ -90,7 +101,10 @@ class TowerTrainer:
     def _read(self, log: EventLog, clock: Clock) -> Sequences:
         counts = torch.bincount(log.item, minlength=len(self.item_features.tokens))
         self.learnt, self.sampler = counts > 0, NegativeSampler(counts, self.config.negatives)
-        sequences = Sequences(log, clock, (self.n_rows, self.config.history), self.taught)
+        context = None
+        if self.schema.context.features:  # `log` holds the start of each of the data set's histories
+            context = self.schema.context.features, self.context.take(spans(self.starts, log.lengths)[1])
+        sequences = Sequences(log, clock, (self.n_rows, self.config.history), self.taught, context)
         self.taught = log.lengths
         return sequences
 
@@ -109,13 +123,17 @@ class TowerTrainer:
         vectors = network.item(items + 1, self.item_features.take(items))
         inputs, targets, columns = lookup(vectors, place).split([len(part) for part in wanted])
 
-        users, place = batch.user.unique(return_inverse=True)
-        fields = network.user.fields(self.user_features.take(users)).sum(dim=1)
-        profile = lookup(fields * (torch.rand(len(users), 1, device=users.device) > PROFILE_DROPOUT), place)
+        profile = self._profile(batch)
         visible = (batch.user[:, :, None] == batch.user[:, None, :]).tril()
         with torch.autocast(read.device.type, self.dtype, enabled=self.dtype != torch.float32):
             states = network.user(inputs.view(*read.shape, -1), batch.steps, profile, visible)
         states = states.flatten(0, 1).float()  # [P, D]
+
+        logits = (targets.view(len(states), -1, states.shape[1]) * states[:, None]).sum(dim=2)  # [P, T]
+        weights = batch.weights.flatten(0, 1) / len(states)
+        if self.config.loss == "binary":
+            drawn = lookup(columns, torch.randint(len(columns), logits.shape, device=logits.device))
+            return (binary_loss(logits, (drawn * states[:, None]).sum(dim=2)) * weights).sum()
 
         spare = len(correction) - 1
         masked = self.sampler.columns(batch.targets, negatives, spare)
@@ -126,5 +144,18 @@ class TowerTrainer:
         rivals = log_partition(
             states.to(self.dtype), columns.to(self.dtype), correction.to(self.dtype), masked.flatten(0, 1)
         )
-        logits = (targets.view(len(states), -1, states.shape[1]) * states[:, None]).sum(dim=2)  # [P, T]
-        return (functional.softplus(rivals[:, None] - logits) * batch.weights.flatten(0, 1)).sum() / len(states)
+        return (functional.softplus(rivals[:, None] - logits) * weights).sum()
+
+    def _profile(self, batch: SequenceBatch) -> Tensor:
+        """[B, L, D]. A user's features are sometimes dropped, so that the history alone serves too."""
+        embed = self.optimiser.network.user.fields
+        users, place = batch.user.unique(return_inverse=True)
+        features, kept = (
+            self.user_features.take(users),
+            torch.rand(len(users), 1, device=users.device) > PROFILE_DROPOUT,
+        )
+        if batch.context is None:
+            return lookup(embed(features).sum(dim=1) * kept, place)
+        features = Features(features.tokens, features.weights * kept).take(place.flatten())
+        by_step: Tensor = embed(self.schema.query(features, batch.context)).sum(dim=1)
+        return by_step.view(*place.shape, -1)

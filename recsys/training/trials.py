@@ -5,10 +5,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from recsys.data.context import partly_unknown
 from recsys.data.features import Features
 from recsys.data.log import EventLog
+from recsys.data.schema import Schema
 from recsys.data.splits import Window
-from recsys.data.tensors import lookup, pair_key, scramble, true_at
+from recsys.data.tensors import lookup, pair_key, scramble, spans, true_at
 from recsys.evaluation.compare import Trial
 from recsys.evaluation.metrics import Truth
 from recsys.retrieval.retriever import Queries
@@ -18,32 +20,45 @@ STRANGER_ONE_IN = 32
 
 @dataclass(frozen=True)
 class Replay:
+    schema: Schema
     log: EventLog
+    context: Features  # of each event
     user_features: Features
     in_catalogue: Tensor
-    repeats: bool
     seed: int
 
-    def trial(self, window: Window, limit: int, only: Tensor | None = None) -> Trial:
-        """Up to `limit` users who were active in the window. `only` are items to rank as if they were new."""
+    def trial(self, window: Window, limit: int, in_context: bool = False) -> Trial:
+        """Up to `limit` users who were active in the window. Without `in_context`, as a nightly run would ask."""
         users = window.users()
-        return self._trial(window, users, window.start[users], limit, only)
+        return self._trial(window, users, window.start[users], limit, None, in_context)
 
     def lesson(self, window: Window, limit: int, only: Tensor | None = None) -> Trial:
-        """A trial to learn from: a few users come again without their history, as new users would."""
+        """A trial to learn from: a few users come again without their history, as new users would.
+
+        `only` are items to rank as if they were new.
+        """
         users = window.users()
         strangers = users[scramble(users, self.seed + 1) % STRANGER_ONE_IN == 0]
         known = torch.cat([window.start[users], torch.zeros_like(strangers)])
-        return self._trial(window, torch.cat([users, strangers]), known, limit, only)
+        return self._trial(window, torch.cat([users, strangers]), known, limit, only, in_context=True)
 
-    def _trial(self, window: Window, users: Tensor, known: Tensor, limit: int, only: Tensor | None) -> Trial:
+    def _trial(
+        self, window: Window, users: Tensor, known: Tensor, limit: int, only: Tensor | None, in_context: bool
+    ) -> Trial:
         allowed = self.in_catalogue if only is None else only
         later = self.log.histories(users, window.start[users], window.stop[users])
-        later = later.keep((later.grade > 0) & lookup(allowed, later.item))
+        wanted, context = (later.grade > 0) & lookup(allowed, later.item), None
+        if in_context and (features := self.schema.context.features):
+            # A request has the context of the user's next event, and is answered by the events that share it.
+            first = self.log.offsets[users] + window.start[users]
+            context, hidden = partly_unknown(features, self.context.take(first))
+            theirs = features.hiding(self.context.take(spans(first, later.lengths)[1]), hidden[later.user])
+            wanted &= (theirs.tokens == context.tokens[later.user]).all(dim=1)
+        later = later.keep(wanted)
         active = true_at(later.lengths > 0)
         chosen = active[scramble(pair_key(users, known)[active], self.seed).argsort(stable=True)[:limit]].sort().values
         history = self.log.histories(users[chosen], stop=known[chosen])
         if only is not None:
             history = history.keep(~lookup(only, history.item))
-        queries = Queries(history, self.user_features.take(users[chosen]))
-        return Trial(queries, Truth.of(later.histories(chosen)), allowed)
+        asked = self.schema.query(self.user_features.take(users[chosen]), context.take(chosen) if context else None)
+        return Trial(Queries(history, asked), Truth.of(later.histories(chosen)), allowed, users[chosen])

@@ -1,22 +1,23 @@
-"""Embedding and indexing the catalogue, and replacing it without training."""
+"""Embedding and indexing the catalogue, and changing it without training."""
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from recsys.config import Config
 from recsys.data.dataset import Dataset
-from recsys.data.entities import Items, KeyedTable
+from recsys.data.entities import Items
 from recsys.data.log import Clock
+from recsys.data.tables import is_list
 from recsys.data.tensors import scramble, true_at
-from recsys.errors import RefusedError
-from recsys.index.build import build_index
+from recsys.errors import InputError, RefusedError
+from recsys.index.build import build_index, exact_index, refill_index
 from recsys.index.item_index import ItemIndex
-from recsys.pipeline.model import ItemState, Model
-from recsys.retrieval.retriever import Audience
+from recsys.pipeline.model import Model
 from recsys.retrieval.towers import ItemTower, UserTower
 
 MAX_LOSS = 0.2  # of the catalogue; more looks like an export that was cut short
@@ -30,48 +31,67 @@ class CatalogueChange:
     removed: int = 0
 
 
-def replace_catalogue(model: Model, table: KeyedTable, force: bool) -> tuple[Model, CatalogueChange]:
-    """The model with this table as its catalogue. It still needs `reindex`."""
-    items = model.items.with_catalogue(table, model.schema.item_features, model.schema.title)
-    change, n_before = _compare(model.items, items), int(model.items.in_catalogue.sum())
-    if change.removed > MAX_LOSS * n_before and not force:
+def compare_catalogues(before: Items, after: Items, force: bool) -> CatalogueChange:
+    n_old = len(before)
+    was, stays = before.in_catalogue, after.in_catalogue[:n_old]
+    if (removed := int((was & ~stays).sum())) > MAX_LOSS * was.sum() and not force:
         raise RefusedError(
-            f"{table.table.name} lacks {change.removed:,} of the catalogue's {n_before:,} items.\n"
+            f"This would remove {removed:,} of the catalogue's {int(was.sum()):,} items.\n"
             "Check that the export is whole and that its ids are written as before. If it is right, add --force."
         )
-    state, n_new = model.state, len(items) - len(model.items)
-    if n_new:
-        learnt, ranker_row = (functional.pad(column, (0, n_new)) for column in (state.learnt, state.ranker_row))
-        audience = Audience.of(model.log, model.clock, len(items), model.schema.repeats)
-        state = ItemState(learnt, ranker_row, functional.pad(state.factors, (0, 0, 0, n_new)), audience)
-    return replace(model, data=replace(model.data, items=items), state=state), change
+    differs = torch.zeros_like(was)
+    for name, values in after.attributes.items():
+        differs |= _differs(before.attributes.get(name, pa.nulls(n_old, values.type)), values[:n_old])
+    for old, new in zip(before.features.leaves(), after.features.leaves(), strict=True):
+        differs |= (old != new[:n_old]).any(dim=1)
+    kept = was & stays
+    return CatalogueChange(int(after.in_catalogue.sum() - kept.sum()), int((kept & differs).sum()), removed)
 
 
-def reindex(model: Model, device: torch.device) -> Model:
-    with torch.random.fork_rng(devices=[]):
-        tower = ItemTower(model.schema.item_features, len(model.item_tower["ids.weight"]) - 1, model.config.tower)
-    tower.load_state_dict(model.item_tower)
-    vectors = tower.eval().to(device).embed(model.items.features.to(device), model.state.learnt.to(device)).cpu()
-    index = index_items(vectors, model.data, model.clock, model.user_tower, model.config)
-    return replace(model, index=index)
+def _differs(old: pa.Array, new: pa.Array) -> Tensor:
+    if is_list(old):
+        old, new = (pc.binary_join(lists, pa.scalar("|", pa.large_string())) for lists in (old, new))
+    differs = pc.coalesce(pc.not_equal(old, new), pc.xor(old.is_null(), new.is_null()))
+    return torch.from_numpy(np.array(differs, bool))
+
+
+def with_data(model: Model, data: Dataset) -> Model:
+    """With a row for each new user and item. The new items still need vectors."""
+    taught = model.taught.padded(len(data.items), len(data.users.ids))
+    return replace(model, data=data, taught=taught, state=model.state.padded(len(data.items), data.schema.repeats))
+
+
+def item_tower(model: Model) -> ItemTower:
+    try:
+        with torch.random.fork_rng(devices=[]):
+            tower = ItemTower(model.schema.item_features, len(model.item_tower["ids.weight"]) - 1, model.config.tower)
+        tower.load_state_dict(model.item_tower)
+    except (KeyError, RuntimeError) as error:
+        raise InputError("The model's item tower is damaged. Restore the folder from a copy.") from error
+    return tower.eval()
+
+
+def reindex(model: Model, device: torch.device, retune: bool) -> Model:
+    """Unless `retune`, an approximate index keeps its clusters and its settings while they fit."""
+    features, learnt = model.items.features.to(device), model.taught.learnt.to(device)
+    vectors = item_tower(model).to(device).embed(features, learnt).cpu()
+    index = None if retune else refill_index(model.index, vectors, model.items.in_catalogue)
+    return replace(model, index=index or index_items(vectors, model.data, model.clock, model.user_tower, model.config))
+
+
+def with_strangers(model: Model, data: Dataset) -> Model:
+    """For one request about items that the model lacks. `data` has them, outside its catalogue."""
+    new = torch.arange(len(model.items), len(data.items))
+    vectors = item_tower(model).embed(data.items.features.take(new), torch.zeros(len(new), dtype=torch.bool))
+    vectors = torch.cat([model.index.vectors, vectors])
+    index = replace(model.index, vectors=vectors) if model.index.facts.kind == "approximate" else exact_index(vectors)
+    return replace(with_data(model, data), index=index)
 
 
 @torch.no_grad()
 def index_items(vectors: Tensor, data: Dataset, clock: Clock, tower: UserTower, config: Config) -> ItemIndex:
-    active = true_at(data.log.lengths > 0)
+    active = true_at(data.log.lengths > 0) if len(data.log) else torch.zeros(1, dtype=torch.long)
     sample = active[scramble(active, config.seed).argsort(stable=True)[:TUNING_USERS]]
-    user_vectors = tower.embed(data.log.histories(sample), data.users.features.take(sample), vectors, clock)
+    features = data.schema.query(data.users.features.take(sample))
+    user_vectors = tower.embed(data.log.histories(sample), features, vectors, clock)
     return build_index(vectors, data.items.in_catalogue, user_vectors, config.index, config.seed)
-
-
-def _compare(before: Items, after: Items) -> CatalogueChange:
-    n_old = len(before)
-    was, stays = before.in_catalogue, after.in_catalogue[:n_old]
-    same_title = pc.equal(before.titles.fill_null(""), after.titles[:n_old].fill_null(""))
-    differs = ~torch.from_numpy(same_title.to_numpy(zero_copy_only=False))
-    for old, new in zip(before.features.leaves(), after.features.leaves(), strict=True):
-        differs |= (old != new[:n_old]).any(dim=1)
-    kept = was & stays
-    return CatalogueChange(
-        int(after.in_catalogue.sum() - kept.sum()), int((kept & differs).sum()), int((was & ~stays).sum())
-    )

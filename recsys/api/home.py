@@ -1,0 +1,55 @@
+"""Where a model came from, and what saving it there involves."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import pyarrow as pa
+
+from recsys.bundle.folder import Generation, ModelFolder, Version
+from recsys.bundle.format import load_model, version_of
+from recsys.bundle.journal import Journal
+from recsys.errors import RefusedError
+from recsys.evaluation.verdict import losses
+from recsys.pipeline.model import Model
+from recsys.updating.update import forget
+
+TRAINING = "train"
+
+
+@dataclass(frozen=True)
+class Home:
+    path: Path | None = None
+    generation: Generation | None = None  # that it was loaded from, or last saved as
+    made_by: str | None = TRAINING  # the command behind its unsaved changes
+    forgotten: tuple[pa.Array, ...] = ()  # users who are still in the folder
+
+    @property
+    def journal(self) -> Journal | None:
+        return Journal(self.path) if self.path else None
+
+    def changed_by(self, command: str) -> Self:
+        return self if self.made_by == TRAINING else replace(self, made_by=command)
+
+    def saved(self, model: Model, folder: ModelFolder, force: bool) -> Self:
+        path = folder.path.resolve()
+        is_home, is_unsaved_training = path == self.path, self.made_by == TRAINING
+        if is_unsaved_training and not force and (lost := losses(model.record.verdict)) and folder.generations():
+            raise RefusedError(
+                f"The new model clearly loses to {' and '.join(lost)}, so {folder.path} keeps its current one.\n"
+                "Check that the export is whole and recent. To use the new model anyway, add --force."
+            )
+        users = pa.concat_arrays([pa.array([], pa.large_string()), *self.forgotten])
+        if len(users) and folder.generations():
+            Journal(path).forget(users)
+        # A change must not undo another that finished in the meantime. Saving an unchanged model is a choice of it.
+        based_on = self.generation.id if is_home and self.generation and self.made_by else None
+        made_by = self.made_by or (self.generation.made_by if is_home and self.generation else TRAINING)
+        version = version_of(model if is_home else replace(model, journal_place=0))
+        generation = folder.commit(version, made_by if is_home else TRAINING, based_on)
+
+        def without_them(kept: Generation) -> Version | None:
+            before = load_model(folder, kept, verify=True)
+            return None if (after := forget(before, users)) is before else version_of(after)
+
+        return type(self)(path, folder.rewrite(without_them) if len(users) else generation, None)

@@ -1,0 +1,47 @@
+"""A request's options, as every interface takes them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from recsys.api import inputs
+from recsys.api.inputs import Ids
+from recsys.data.roles import ITEM
+from recsys.data.times import Moment, one_time, wall_clock
+from recsys.errors import InputError
+from recsys.pipeline.engine import Engine
+from recsys.pipeline.model import Model
+from recsys.pipeline.request import Filters, Request
+
+NOW = "now"
+
+
+@dataclass(frozen=True)
+class Options:
+    k: int = 10
+    only_items: "Ids | None" = None
+    exclude_items: "Ids | None" = None
+    where: str | Sequence[str] | None = None
+    max_per: Mapping[str, int] | None = None
+    context: Mapping[str, Any] | None = None
+    at: Moment | None = None
+    rerank: bool = True
+
+    def request(self, engine: Engine) -> Request:
+        model = engine.model
+        filters = Filters(
+            inputs.id_list(model, self.only_items, ITEM),
+            *inputs.exclusions(model, self.exclude_items),
+            [self.where] if isinstance(self.where, str) else self.where or (),
+            self.max_per or {},
+        )
+        context = inputs.named_values(model.schema.context, self.context or {}, "context")
+        return engine.request(self.k, self.rerank, filters, request_time(model, self.at), context)
+
+
+def request_time(model: Model, at: Moment | None) -> int | None:
+    if at is None:
+        return None
+    if isinstance(at, bool):
+        raise InputError('The time of a request is "now", or a time such as 2024-05-31 14:05:00.')
+    return wall_clock() if at == NOW else one_time(at, "the time of the request", model.schema.settings.date_order)

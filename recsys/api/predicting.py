@@ -1,0 +1,73 @@
+"""A table of user-item rows to their scores."""
+
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+from torch import Tensor
+
+from recsys.api import inputs
+from recsys.data.context import encode_context
+from recsys.data.entities import KeyedTable
+from recsys.data.growth import with_items
+from recsys.data.ids import canonical, id_type
+from recsys.data.roles import ITEM, TIME, USER, find_column
+from recsys.data.tables import Table
+from recsys.data.times import to_times
+from recsys.pipeline.engine import Engine
+from recsys.pipeline.pairs import Pairs, predict
+from recsys.pipeline.request import People
+from recsys.updating.catalogue import with_strangers
+
+PREDICTION_COLUMNS = [USER, ITEM, "score", "unknown"]
+UNKNOWN = (None, "user", "item", "user+item")
+
+
+def predictions(engine: Engine, table: Table, people: People, given: dict[str, pa.Array], at: int | None) -> pa.Table:
+    """`people` are the table's users. `given` is one row of context, for the columns that the table lacks."""
+    model = engine.model
+    (users, _), (items, item_type) = inputs.ids_in(table, USER), inputs.ids_in(table, ITEM)
+    person = torch.from_numpy(np.array(pc.index_in(users, people.text), np.int64))
+    unknown_item, scores = model.items.ids.rows(items) < 0, torch.empty(0)
+    if len(table):
+        if unknown_item.any():
+            engine = Engine(
+                with_strangers(model, with_items(model.data, _described(table, items, unknown_item, engine), False)),
+                engine.device,
+            )
+        times = _times(engine, table, at)
+        columns = {name: values.take(np.zeros(len(table), int)) for name, values in given.items()}
+        context = encode_context(
+            model.schema.context.features, columns | model.schema.context.read(table), times, len(table)
+        )
+        times = torch.full_like(person, model.clock.now) if times is None else times
+        scores = predict(engine, Pairs(people, person, engine.model.items.ids.rows(items), context, times), at)
+    marks = engine.strangers(people)[person.numpy()] + 2 * unknown_item.numpy()
+    return pa.table(
+        [
+            people.ids.take(person.numpy()),
+            items.cast(id_type(item_type) if len(items) else model.items.ids.type),
+            scores.numpy(),
+            pa.array(UNKNOWN, pa.string()).take(marks),
+        ],
+        PREDICTION_COLUMNS,
+    )
+
+
+def _described(table: Table, items: pa.Array, unknown: Tensor, engine: Engine) -> KeyedTable:
+    """The unknown items, with whatever their first rows say of them."""
+    items = canonical(items)
+    ids = pc.unique(items.filter(unknown.numpy()))
+    names = [found for column in engine.model.schema.items.columns if (found := table.find(column.name))]
+    rows = table.columns.select(names).take(pc.index_in(ids, items)) if names else pa.table({})
+    return KeyedTable(replace(table, columns=rows), "", ids)
+
+
+def _times(engine: Engine, table: Table, at: int | None) -> Tensor | None:
+    schema = engine.model.schema
+    if not schema.timed or not (name := find_column(table, TIME, schema.columns[TIME])):
+        return None if at is None else torch.full((len(table),), at)
+    times = to_times(table.column(name), table.where(name), table.settings.date_order)[0]
+    return torch.from_numpy(np.array(times.fill_null(engine.model.clock.now if at is None else at)))

@@ -1,0 +1,145 @@
+"""`train`, and `inspect`, which shows what it would understand."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+
+import pandas as pd
+
+from recsys.api.home import TRAINING, Home
+from recsys.api.recommender import Recommender, load
+from recsys.api.summary import aligned, file_forms, what_was_read
+from recsys.config import Config, ConfigSource, config_values, merged, parse_duration, read_config
+from recsys.data import growth
+from recsys.data.dataset import Dataset, Sources, prepare
+from recsys.data.entities import KeyedTable
+from recsys.data.files import TableSource
+from recsys.data.roles import ITEM, USER
+from recsys.data.times import wall_clock
+from recsys.device import pick_device
+from recsys.errors import InputError
+from recsys.pipeline.model import standing_rules
+from recsys.progress import Progress
+from recsys.rules.caps import Caps
+from recsys.updating.catalogue import compare_catalogues
+from recsys.updating.update import Additions, grown
+
+
+def train(
+    events: "TableSource | None",
+    items: "TableSource | None" = None,
+    users: "TableSource | None" = None,
+    *,
+    config: ConfigSource = None,
+    columns: Mapping[str, str] | None = None,
+    repeats: bool | None = None,
+    seed: int | None = None,
+    time_limit: str | float | None = None,
+    start_from: Recommender | str | os.PathLike[str] | None = None,
+    force: bool = False,
+    device: str = "auto",
+    verbose: bool = True,
+) -> Recommender:
+    """Train a recommender from DataFrames or files.
+
+    `config` is a `recsys.toml` or a dict of the same shape; `columns`, `repeats` and `seed` override it.
+    `time_limit` is seconds, or text such as "10m". `start_from` is a model whose weights, events and journal
+    the new one starts with; an item table that loses over a fifth of its items then needs `force`.
+
+    >>> recommender = recsys.train(events, items=items)
+    >>> recommender.save("model")
+    """
+    from recsys.training.budget import Deadline
+    from recsys.training.job import train_model
+
+    deadline = Deadline.after(None if time_limit is None else parse_duration(time_limit))
+    progress, target = Progress(verbose), pick_device(device)
+    given = merged(config_values(config), {"data": {"columns": columns, "repeats": repeats}, "seed": seed})
+    previous, home, place = None, Home(), 0
+    if start_from is not None:
+        source = start_from if isinstance(start_from, Recommender) else load(start_from, device="cpu")
+        source = Recommender(source.model, "cpu", source.home)
+        settings = _continued_settings(source, read_config(given, source.model.config))
+        source.configure(given)
+        data, place = _continued_data(source, events, items, users, settings.seed, force)
+        previous, home = source.model if source.model.ranker else None, replace(source.home, made_by=TRAINING)
+    elif events is None:
+        raise InputError("Name the events to train on.")
+    else:
+        settings = read_config(given)
+        sources = Sources.read(events, items, users, settings.data)
+        data = prepare(sources, settings.seed)
+        if forms := aligned(file_forms(sources)):
+            progress.say(forms)
+        del sources
+    progress.say(aligned(what_was_read(data)))
+    _check_rules(data, settings)
+    model = train_model(data, settings, target, deadline, progress, previous)
+    return Recommender(replace(model, journal_place=place), device, home)
+
+
+def inspect(
+    events: TableSource,
+    items: "TableSource | None" = None,
+    users: "TableSource | None" = None,
+    *,
+    config: ConfigSource = None,
+    columns: Mapping[str, str] | None = None,
+) -> pd.DataFrame:
+    """What `train` would understand of these tables, as rows of topic and value.
+
+    >>> recsys.inspect(events, items=items)
+    """
+    sources, data = read_all(events, items, users, merged(config_values(config), {"data": {"columns": columns}}))
+    return pd.DataFrame([*file_forms(sources), *what_was_read(data)], columns=["topic", "value"])
+
+
+def read_all(
+    events: TableSource, items: "TableSource | None", users: "TableSource | None", config: ConfigSource
+) -> tuple[Sources, Dataset]:
+    settings = read_config(config)
+    sources = Sources.read(events, items, users, settings.data)
+    _check_rules(data := prepare(sources, settings.seed), settings)
+    return sources, data
+
+
+def _check_rules(data: Dataset, config: Config) -> None:
+    """Refuse now, rather than after the training."""
+    rules = standing_rules(config)
+    allowed = rules.narrow(data.items.in_catalogue, data, wall_clock())
+    for name, limit in rules.max_per.items():
+        Caps.of(data, name, limit, allowed)
+
+
+def _continued_settings(source: Recommender, settings: Config) -> Config:
+    before = source.model.config
+    kept = ("item_features", "user_features", "context_features", "event_grades", "text_model")
+    if (settings.tower, settings.ranker) != (before.tower, before.ranker) or any(
+        getattr(settings.data, name) != getattr(before.data, name) for name in kept
+    ):
+        raise InputError(
+            "With --from, the models' settings, types and grades stay as they were. To change them, leave it out."
+        )
+    if settings.data.repeats not in (None, source.model.schema.repeats):
+        raise InputError("With --from, whether seen items are recommended stays as it was. To change it, leave it out.")
+    return settings
+
+
+def _continued_data(
+    source: Recommender,
+    events: "TableSource | None",
+    items: "TableSource | None",
+    users: "TableSource | None",
+    seed: int,
+    force: bool,
+) -> tuple[Dataset, int]:
+    """The earlier model's data with the given tables and its journal, and its new place in that journal."""
+    data, settings = source.model.data, source.model.schema.settings
+    item_table = None if items is None else KeyedTable.read(items, ITEM, settings)
+    user_table = None if users is None else KeyedTable.read(users, USER, settings)
+    exports, place = source.exports(events)
+    data = grown(data, Additions(exports), seed)
+    data = growth.with_vocabularies(data, item_table, user_table)
+    data = grown(growth.with_catalogue(data, item_table) if item_table else data, Additions(users=user_table), seed)
+    compare_catalogues(source.model.items, data.items, force)
+    return data, place

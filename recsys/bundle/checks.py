@@ -1,0 +1,69 @@
+"""That a loaded model's parts fit one another, so that a crafted folder fails here and not in the middle of a list."""
+
+import torch
+from torch import Tensor
+
+from recsys.bundle.folder import QUICK_CHECK_BYTES
+from recsys.data.features import Features, FeatureSet
+from recsys.data.roles import ITEM
+from recsys.pipeline.model import Model
+
+HORIZONS = (1, 2**60)
+
+
+def check_model(model: Model, thorough: bool) -> None:
+    """Unless `thorough`, the values of large arrays are not read."""
+
+    def require(holds: object, what: str) -> None:
+        if not holds:
+            raise ValueError(f"its {what} do not fit the rest")
+
+    def within(values: Tensor, low: int, high: int, what: str) -> None:
+        require(not values.is_floating_point(), what)
+        if values.numel() and (thorough or values.nbytes <= QUICK_CHECK_BYTES):
+            least, most = values.aminmax()
+            require(low <= least and most < high, what)
+
+    def features(values: Features, known: FeatureSet, n_rows: int, what: str) -> None:
+        require(values.tokens.shape == values.weights.shape == (n_rows, known.first_slots[-1]), what)
+        within(values.tokens, 0, known.first_tokens[-1], what)
+
+    schema, state, items, n_users, n_items = (
+        model.schema,
+        model.state,
+        model.items,
+        len(model.users.ids),
+        len(model.items),
+    )
+    require(ITEM in schema.columns and HORIZONS[0] <= model.clock.horizon < HORIZONS[1], "columns and clock")
+    require(abs(model.clock.now) < HORIZONS[1] and 0 <= model.journal_place < 2**63, "times")
+    for ids in (model.users.ids, items.ids):
+        require(ids.keys.dtype.kind == "S" and ids.keys.shape == ids.order.shape, "ids")
+        within(torch.from_numpy(ids.order), 0, len(ids), "ids")
+    features(model.users.features, schema.users.features, n_users, "user features")
+    features(items.features, schema.item_features, n_items, "item features")
+    for ledger, n_rows in zip(model.data.ledgers.all, (n_users, n_users, 1), strict=True):
+        log = ledger.log
+        require(log.n_users == n_rows and log.offsets[-1] == len(log) == len(log.time) == len(log.grade), "events")
+        within(log.offsets, 0, len(log) + 1, "events")
+        within(log.item, 0, n_items, "events")
+        features(ledger.marks.context, schema.context.features, len(log), "events")
+    audience, taught = state.audience, model.taught
+    by_item = [items.in_catalogue, model.index.vectors, state.factors, *audience.leaves(), *list(taught.leaves())[:3]]
+    require(all(len(values) == n_items for values in by_item) and len(taught.lengths) == n_users, "item tables")
+    require(
+        items.in_catalogue.dtype == torch.bool and model.index.vectors.shape[1] == model.config.tower.width, "vectors"
+    )
+    within(audience.trending, 0, n_items, "trends")
+    within(audience.covisitation.neighbours, -1, n_items, "neighbours")
+    for ranker, rows in ((model.ranker, taught.ranker_row), (model.click_ranker, taught.click_row)):
+        within(rows, 0, ranker.shape.n_ids if ranker else n_items + 1, "ranker's ids")
+    columns = {column.name: column for column in schema.items.columns}
+    dates = [feature.name for feature in schema.item_features.features if feature.type == "date"]
+    require({*schema.display.values(), *dates} <= set(items.attributes) <= set(columns), "item columns")
+    for name, values in items.attributes.items():
+        require(len(values) == n_items and values.type == columns[name].blank(0).type, "item columns")
+        values.validate(full=thorough or values.nbytes <= QUICK_CHECK_BYTES)
+    facts = model.index.facts
+    require(0 <= facts.probes <= facts.n_lists <= n_items and 1 <= facts.shortlist <= 100, "index settings")
+    require(facts.kind == "exact" or min(facts.probes, facts.n_tuned) > 0, "index settings")

@@ -1,0 +1,90 @@
+"""Commands that change a model without training."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from recsys.cli import options
+from recsys.cli.options import DEFAULT_MODEL, Device
+
+if TYPE_CHECKING:
+    from recsys.updating.catalogue import CatalogueChange
+
+ForceOption = Annotated[bool, Option("--force", help="Accept a catalogue that loses over a fifth of the items.")]
+
+
+def build_index(
+    items: Annotated[str | None, Option(metavar="FILE", help="A table that replaces the catalogue.")] = None,
+    force: ForceOption = False,
+    config: options.ConfigOption = None,
+    header: options.HeaderOption = None,
+    date_order: options.DateOrderOption = None,
+    model: options.ModelOption = DEFAULT_MODEL,
+    device: options.DeviceOption = Device.auto,
+) -> None:
+    """Embed the catalogue and build its FAISS index, with no training."""
+    from recsys.api.summary import describe_index
+
+    recommender = options.opened(model, device, options.settings(config, None, header, date_order))
+    change = recommender.build_index(items, force=force)
+    recommender.save(model)
+    _print_catalogue(change)
+    print(f"Index: {describe_index(recommender.model.index.facts)}.")
+
+
+def update(
+    events: Annotated[str | None, Option(metavar="FILE", help="More events. They may overlap earlier ones.")] = None,
+    items: Annotated[str | None, Option(metavar="FILE", help="Items to add, or columns of them to change.")] = None,
+    users: Annotated[str | None, Option(metavar="FILE", help="Users to add, or columns of them to change.")] = None,
+    remove_items: Annotated[str | None, Option(metavar="FILE", help="Items to take out of the catalogue.")] = None,
+    forget_users: Annotated[
+        str | None, Option(metavar="FILE", help="People to erase from every kept version and the journal.")
+    ] = None,
+    force: ForceOption = False,
+    config: options.ConfigOption = None,
+    column: options.ColumnOption = None,
+    header: options.HeaderOption = None,
+    date_order: options.DateOrderOption = None,
+    missing_id: options.MissingIdOption = None,
+    model: options.ModelOption = DEFAULT_MODEL,
+    device: options.DeviceOption = Device.auto,
+) -> None:
+    """Add events, items and users, and the journal's events, with no training. --config sets the standing rules."""
+    from recsys.api.summary import counted_rows
+    from recsys.data.times import format_time
+
+    given = options.settings(config, column, header, date_order, missing_id)
+    recommender = options.opened(model, device, given)
+    if "rules" in given:
+        recommender.configure({"rules": given["rules"]})
+    removed, forgotten = (
+        options.table(recommender, remove_items, "items"),
+        options.table(recommender, forget_users, "users"),
+    )
+    change = recommender.update(events, items, users, remove_items=removed, forget_users=forgotten, force=force)
+    recommender.save(model)
+    print(f"Events: {change.events:,} added, {change.events_held_already:,} held already.")
+    if change.events_outside_catalogue:
+        print(f"History only: {change.events_outside_catalogue:,} events are on items outside the catalogue.")
+    if change.dropped_rows:
+        print(f"Dropped: {counted_rows(change.dropped_rows)}.")
+    print(f"Users: {change.users:,} added, {change.forgotten_users:,} forgotten.")
+    _print_catalogue(change.items)
+    latest = f", with events up to {format_time(recommender.model.clock.now)}" * recommender.model.schema.timed
+    print(f"Model: {recommender.id}{latest}.")
+
+
+def rollback(
+    to: Annotated[str | None, Option(metavar="ID", help="A version from `recsys info`. Default: the previous.")] = None,
+    model: options.ModelOption = DEFAULT_MODEL,
+) -> None:
+    """Return to a kept version. The journal's events stay."""
+    from recsys.bundle.folder import ModelFolder
+    from recsys.progress import printable
+
+    current = ModelFolder(model).roll_back(to)
+    print(printable(f"The model is now {current.id}, from {current.made_by} at {current.created}."))
+
+
+def _print_catalogue(change: "CatalogueChange") -> None:
+    print(f"Items: {change.added:,} added, {change.changed:,} changed, {change.removed:,} removed.")

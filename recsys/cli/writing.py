@@ -1,0 +1,123 @@
+"""Commands that write a model's results to files."""
+
+import re
+from enum import StrEnum
+from typing import Annotated
+
+from typer import Argument, Option
+
+import recsys
+from recsys.cli import options
+from recsys.cli.options import DEFAULT_MODEL, Device, caps, pairs
+from recsys.config import parse_duration
+from recsys.errors import InputError
+from recsys.progress import Progress
+
+say = Progress().say
+FileOption = Annotated[str, Option("--output", metavar="FILE", help="A .parquet, .csv or .jsonl file.")]
+
+
+class Runner(StrEnum):
+    local = "local"
+    ray = "ray"
+
+
+class Side(StrEnum):
+    items = "items"
+    users = "users"
+
+
+def score(
+    output: Annotated[
+        str, Option(metavar="PATH", help="A .parquet, .csv or .jsonl file, or a folder of Parquet parts.")
+    ],
+    users: Annotated[str | None, Option(metavar="FILE", help="A table of the users to score. Default: all.")] = None,
+    k: options.KOption = 10,
+    only_items: options.OnlyOption = None,
+    exclude_items: options.ExcludeOption = None,
+    where: options.WhereOption = None,
+    max_per: options.MaxPerOption = None,
+    context: options.ContextOption = None,
+    at: options.AtOption = None,
+    rerank: options.RerankOption = True,
+    max_age: Annotated[str | None, Option(metavar="36h", help="Refuse if the model's latest event is older.")] = None,
+    force: Annotated[bool, Option("--force", help="Score even if the data is older than --max-age.")] = False,
+    shard: Annotated[str, Option(metavar="I/N", help="Score only the I-th of N disjoint parts, from 1.")] = "1/1",
+    engine: Annotated[Runner, Option(help="ray runs the shards on a Ray cluster.")] = Runner.local,
+    ray_address: Annotated[
+        str | None,
+        Option(metavar="HOST:PORT", envvar="RAY_ADDRESS", help="A cluster to join. Default: start one here."),
+    ] = None,
+    model: options.ModelOption = DEFAULT_MODEL,
+    device: options.DeviceOption = Device.auto,
+) -> None:
+    """Write every user's recommendations. A run that was killed goes on where it stopped."""
+    from recsys.api.options import Options
+    from recsys.batch import job
+    from recsys.data.locations import shown
+
+    if not (numbers := re.fullmatch(r"(\d{1,9})/(\d{1,9})", shard)):
+        raise InputError(f'--shard takes I/N, such as 1/4, but got "{shard}".')
+    limit, n_shards = None if max_age is None else parse_duration(max_age), int(numbers[2])
+    asked = Options(
+        k, None, None, where or None, caps(max_per) or None, pairs(context, "--context") or None, at, rerank
+    )
+    paths = {"users": users, "only_items": only_items, "exclude_items": exclude_items}
+    work = job.Job(model, output, asked, {name: path for name, path in paths.items() if path is not None}, str(device))
+    address = (ray_address or "local") if engine is Runner.ray else None
+    outcome = job.score(work, Progress(), (int(numbers[1]), n_shards), None if force else limit, address)
+    if not (record := outcome.record):
+        say(f"Shard {shard} is done. {shown(output)} will be whole when all are: {outcome.finished_shards} so far.")
+        return
+    if record["unknown_users"]:
+        say(f"note: The model does not know {record['unknown_users']:,} of the users. Their source says new_user.")
+    rate = f", at {record['users_per_second']:,.0f} users/s per process" if record["users_per_second"] else ""
+    say(f"Wrote {record['rows']:,} rows for {record['users']:,} users to {shown(output)}{rate}.")
+
+
+def predict(
+    pairs_file: Annotated[str, Argument(metavar="PAIRS", help="Rows of user_id and item_id, and any context.")],
+    output: FileOption,
+    context: options.ContextOption = None,
+    at: options.AtOption = None,
+    config: options.ConfigOption = None,
+    column: options.ColumnOption = None,
+    header: options.HeaderOption = None,
+    date_order: options.DateOrderOption = None,
+    model: options.ModelOption = DEFAULT_MODEL,
+    device: options.DeviceOption = Device.auto,
+) -> None:
+    """Score given user-item rows, in their order: as probabilities if the log had labels."""
+    from recsys.api.predicting import PREDICTION_COLUMNS
+    from recsys.batch.output import write_table
+    from recsys.data.files import read_table
+    from recsys.data.locations import shown
+
+    recommender = options.opened(model, device, options.settings(config, column, header, date_order))
+    table, given = read_table(pairs_file, "pairs", recommender.model.schema.settings), pairs(context, "--context")
+    n_rows = write_table(
+        output, [model, pairs_file], PREDICTION_COLUMNS, lambda: recommender.predictions(table, given, at)
+    )
+    kind = "probabilities" if recommender.model.clicks else "scores, which compare only within one user,"
+    say(f"Wrote {n_rows:,} {kind} to {shown(output)}.")
+
+
+def embeddings(
+    side: Annotated[Side, Argument(metavar="items|users")],
+    output: Annotated[str, Option(metavar="FILE.parquet")],
+    model: options.ModelOption = DEFAULT_MODEL,
+    device: options.DeviceOption = Device.auto,
+) -> None:
+    """Write the towers' vectors, for a vector store of your own. Rank by their dot product."""
+    import pyarrow as pa
+
+    from recsys.batch.output import write_table
+    from recsys.data.locations import shown
+
+    if not shown(output).lower().endswith(".parquet"):
+        raise InputError(f"Cannot write {shown(output)}. End the name with .parquet.")
+    recommender = recsys.load(model, device=device)
+    export = recommender.item_embeddings if side is Side.items else recommender.user_embeddings
+    columns = [f"{side[:-1]}_id", "embedding"]
+    n_rows = write_table(output, [model], columns, lambda: pa.Table.from_pandas(export(), preserve_index=False))
+    say(f"Wrote {n_rows:,} embeddings to {shown(output)}.")

@@ -1,0 +1,53 @@
+"""How the tables were read. Later commands reuse it instead of guessing again."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+
+from recsys.config import DataConfig
+from recsys.data.features import Features, FeatureSet
+from recsys.data.grading import Grading
+from recsys.data.layout import Layout
+from recsys.data.roles import TIME
+
+
+@dataclass(frozen=True)
+class Schema:
+    settings: DataConfig  # for reading later files: the user's, with what the first ones settled
+    columns: dict[str, str]  # of the events, by role
+    grading: Grading
+    repeats: bool
+    items: Layout
+    users: Layout
+    context: Layout
+    display: dict[str, str]  # the item columns for "title" and "image", where there are any
+    order_lines: dict[str, str]  # event columns that describe an item or a user, and which of the two
+    has_catalogue: bool  # else any item with an event may be recommended
+
+    @property
+    def timed(self) -> bool:
+        return TIME in self.columns
+
+    @property
+    def labelled(self) -> bool:
+        return "label" in self.columns
+
+    @property
+    def item_features(self) -> FeatureSet:
+        return self.items.features
+
+    @cached_property
+    def query_features(self) -> FeatureSet:
+        """A user's features and then the context's, which the models read as one."""
+        return FeatureSet(self.users.features.features + self.context.features.features)
+
+    def query(self, user: Features, context: Features | None = None) -> Features:
+        """Rows of `query_features`. No `context` means an unknown one."""
+        if not self.context.features:
+            return user
+        if context is None:
+            with torch.device("cpu"):
+                context = self.context.features.blank(len(user.tokens)).to(user.tokens.device)
+        tokens = torch.cat([user.tokens, context.tokens + self.users.features.first_tokens[-1]], dim=1)
+        return Features(tokens, torch.cat([user.weights, context.weights], dim=1))

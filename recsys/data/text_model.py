@@ -1,0 +1,72 @@
+"""Item text to vectors, by a pretrained sentence model. A cache on disk holds every text that was encoded."""
+
+import hashlib
+import os
+import uuid
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from recsys.data.columns import matrix, vector_column
+from recsys.disk import publish
+from recsys.errors import InputError
+
+SUFFIX = " (encoded)"  # of the feature that is made from a text column
+MAX_CHARACTERS = 2000  # these models read a few hundred words at most
+
+
+def cache_folder(model: str) -> Path:
+    root = os.environ.get("RECSYS_CACHE") or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "recsys")
+    return Path(root, "text", hashlib.sha256(model.encode()).hexdigest()[:16])
+
+
+def allow(model: str) -> None:
+    """Note that this account named the model itself. A model folder alone must not make us open or fetch one."""
+    try:
+        cache_folder(model).mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot keep encoded text: {error}. Name a folder with RECSYS_CACHE.") from error
+
+
+def encode_text(text: pa.Array, model: str) -> pa.Array:
+    from pyarrow import parquet
+
+    folder = cache_folder(model)
+    if not folder.is_dir():
+        raise InputError(
+            f'This model encodes text with "{model}", which this account has not used.\n'
+            "To allow it, pass --config with a recsys.toml that names it as text_model under [data]."
+        )
+    text = pc.utf8_slice_codeunits(text, 0, MAX_CHARACTERS)
+    wanted = pc.unique(text).drop_null()
+    parts = [parquet.read_table(path) for path in sorted(folder.glob("*.parquet"))]
+    parts = [part.filter(pc.is_in(part["text"], wanted)) for part in parts]
+    for part in parts:
+        wanted = wanted.filter(pc.invert(pc.is_in(wanted, part["text"].combine_chunks())))
+    if len(wanted := wanted.sort()):
+        parts.append(
+            pa.table({"text": wanted, "vector": vector_column(_run(model, wanted), np.ones(len(wanted), bool))})
+        )
+        draft = folder / f"{uuid.uuid4().hex}.draft"
+        parquet.write_table(parts[-1], draft)
+        publish(draft, draft.with_suffix(".parquet"))
+    if not parts:
+        return pa.nulls(len(text), pa.large_list(pa.float32()))
+    known = pa.concat_tables(parts)
+    vectors = known["vector"].take(pc.index_in(text, known["text"].combine_chunks())).combine_chunks()
+    return vector_column(matrix(vectors), vectors.is_valid().to_numpy(zero_copy_only=False))
+
+
+def _run(model: str, text: pa.Array) -> NDArray[np.float32]:
+    try:
+        from sentence_transformers import SentenceTransformer
+    except ImportError as error:
+        raise InputError('text_model needs the text extra. In the recsys clone, run: pip install ".[text]"') from error
+    try:
+        encoder = SentenceTransformer(model, trust_remote_code=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f'Cannot load the text model "{model}": {error}') from error
+    return np.asarray(encoder.encode(text.to_pylist(), normalize_embeddings=True, show_progress_bar=False), np.float32)

@@ -1,0 +1,80 @@
+"""Why an item is on a list, found by leaving each part of the request out and scoring again."""
+
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from recsys.data.log import EventLog
+from recsys.data.tensors import best_first, lookup
+from recsys.errors import InputError
+from recsys.pipeline.engine import Engine
+from recsys.pipeline.request import People, Request
+from recsys.retrieval.retriever import Queries
+
+MAX_EXPLAINED_USERS, MAX_EXPLAINED_K = 100, 200
+HISTORY_ITEMS, HISTORY_EVENTS = 64, 5000  # the latest of each
+REASONS = 3
+LEAST_EFFECT = 1e-3
+REASON = pa.struct({"kind": pa.string(), "name": pa.string(), "title": pa.string(), "effect": pa.float32()})
+
+
+def explain(engine: Engine, people: People, request: Request, titles: bool) -> pa.Table:
+    """The lists, with each item's `retrieval_rank` and `reasons`."""
+    if len(people) > MAX_EXPLAINED_USERS or request.k > MAX_EXPLAINED_K:
+        raise InputError(f"Explanations are for up to {MAX_EXPLAINED_USERS} users, and a k of up to {MAX_EXPLAINED_K}.")
+    rows, lists = engine.recommend(people, request, titles), engine.lists(people, request)
+    ranks: list[int] = []
+    reasons: list[list[dict[str, object]]] = []
+    for place, listed in enumerate(lists.item):  # each person's variants are already a full batch
+        if len(listed := listed[listed >= 0].to(engine.device)):
+            query = engine.queries(people.take(torch.tensor([place])), request).to(engine.device)
+            rank, effects, causes = _effects(engine, query, request, listed)
+            ranks += rank.tolist()
+            strongest = effects.abs().topk(min(REASONS, len(causes)), dim=1).indices
+            reasons += [
+                [causes[at] | {"effect": row[at]} for at in chosen if abs(row[at]) >= LEAST_EFFECT]
+                for row, chosen in zip(effects.tolist(), strongest.tolist(), strict=True)
+            ]
+    rows = rows.append_column("retrieval_rank", pa.array(ranks, pa.int64()))
+    return rows.append_column("reasons", pa.array(reasons, pa.list_(REASON)))
+
+
+def _effects(
+    engine: Engine, query: Queries, request: Request, listed: Tensor
+) -> tuple[Tensor, Tensor, list[dict[str, object]]]:
+    """Each listed item's rank before re-ranking, how much each cause adds to it [k, causes], and the causes."""
+    model, pipeline, k = engine.model, engine.pipeline.at(request.at), request.longest
+    features = model.schema.query_features
+    rivals = pipeline.lists(query, request.offer, max(pipeline.n_candidates, k), rerank=False).item[0]
+    items = torch.cat([listed, rivals[(rivals >= 0) & ~torch.isin(rivals, listed)]])[None]
+    before = best_first(pipeline.scores(query, request.offer, items, False, k), items, items.shape[1])
+
+    newest_first = query.history.item.flip(0).cpu().numpy()
+    had = torch.from_numpy(newest_first[np.sort(np.unique(newest_first, return_index=True)[1])[:HISTORY_ITEMS]])
+    # Variant 0 leaves nothing out; then come the history's items, and then the features.
+    left_out = torch.cat([had.new_tensor([-1]), had, had.new_full((len(features),), -1)]).to(items.device)
+    hidden = torch.eye(len(left_out), dtype=torch.bool, device=items.device)[:, 1 + len(had) :]
+    query = replace(query, history=query.history.recent(HISTORY_EVENTS))
+    variants = query.take(torch.zeros_like(left_out))
+
+    def without(log: EventLog) -> EventLog:
+        return log.keep(log.item != lookup(left_out, log.user))
+
+    shown = None if variants.shown is None else without(variants.shown)
+    # A seen item must not become a rival by being left out.
+    banned = variants.forbidden(pipeline.retriever.repeats)
+    variants = Queries(without(variants.history), features.hiding(variants.features, hidden), banned, shown)
+    scores = pipeline.by_query(
+        lambda rows, batch: pipeline.scores(batch, request.offer, items.expand(len(rows), -1), request.rerank, k),
+        variants,
+    )
+    # Scores are relative, so an effect is the change in an item's lead over the average candidate.
+    leads = (scores - scores.mean(dim=1, keepdim=True))[:, : len(listed)]
+    names = zip(model.items.ids.text(had).to_pylist(), model.titles(had.numpy()).to_pylist(), strict=True)
+    causes: list[dict[str, object]] = [{"kind": "item", "name": name, "title": title} for name, title in names]
+    n_own = len(model.schema.users.features)
+    causes += [{"kind": "feature" if at < n_own else "context", "name": name} for at, name in enumerate(features.names)]
+    return before[0].argsort()[: len(listed)] + 1, (leads[:1] - leads[1:]).T, causes

@@ -1,0 +1,48 @@
+"""Scores for given pairs of a user and an item."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from recsys.data.features import Features
+from recsys.data.tensors import chunked, in_cells, mixed
+from recsys.pipeline.engine import Engine
+from recsys.pipeline.request import People
+from recsys.retrieval.retriever import Queries
+
+PAIRS_PER_QUERY = 32
+
+
+@dataclass(frozen=True)
+class Pairs:
+    people: People
+    person: Tensor  # [R], a place among them
+    item: Tensor  # [R]
+    context: Features  # [R]
+    time: Tensor  # [R]
+
+
+def by_circumstances(user: Tensor, context: Features, item: Tensor, width: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Pairs with one user and one context share a query. Each pair's query and slot, and each query's first pair."""
+    columns = torch.cat([context.tokens, context.weights.view(torch.int32)], dim=1).long().unbind(1)
+    row, slot = chunked(mixed(user, *columns), item, width)
+    return row, slot, in_cells(torch.arange(len(row), device=row.device), row, slot, 0)[:, 0]
+
+
+def predict(engine: Engine, pairs: Pairs, at: int | None) -> Tensor:
+    """[R]: the chance of a click where the model has labels, and otherwise the score that a list would give."""
+    schema, device, pipeline = engine.model.schema, engine.device, engine.pipeline.at(at)
+    row, slot, first = by_circumstances(pairs.person, pairs.context, pairs.item, PAIRS_PER_QUERY)
+    items, times = (in_cells(values, row, slot, -1).to(device) for values in (pairs.item, pairs.time))
+    queries = engine.queries(pairs.people).take(pairs.person[first])
+    own = queries.features.map(lambda values: values[:, : schema.users.features.first_slots[-1]])
+    queries = replace(queries, features=schema.query(own, pairs.context.take(first))).to(device)
+    offer = engine.request(1, True, at=at).offer
+
+    def score(rows: Tensor, batch: Queries) -> Tensor:
+        if pipeline.clicks:
+            return pipeline.clicks.logits(batch, items[rows], times[rows]).sigmoid()
+        return pipeline.scores(batch, offer, items[rows], rerank=True)
+
+    return pipeline.by_query(score, queries).cpu()[row, slot]

@@ -1,0 +1,127 @@
+"""What is asked: for whom, and under which rules."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from recsys.data.dataset import Dataset
+from recsys.data.events import Events
+from recsys.data.features import Features
+from recsys.data.ids import IdMap
+from recsys.data.layout import Values
+from recsys.data.log import EventLog
+from recsys.data.tensors import true_at
+from recsys.errors import InputError, note
+from recsys.retrieval.retriever import Offer
+from recsys.rules.caps import Caps
+from recsys.rules.conditions import MAX_CONDITIONS, Condition
+
+MAX_K = 10_000
+
+
+@dataclass(frozen=True)
+class People:
+    """Whom to recommend for, each once."""
+
+    ids: pa.Array  # as they are to come back; null for a visitor
+    rows: Tensor  # -1 for someone whom the model does not know
+    history: pa.Array | None = None  # of one person: item ids to add to their own, oldest first
+    features: Values = field(default_factory=dict)
+    described: Tensor | None = None  # whom `features` are about, as places in `rows`
+    live: Events | None = None  # their events that the model does not hold yet
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @property
+    def text(self) -> pa.Array:
+        return self.ids.cast(pa.large_string())
+
+    def take(self, places: Tensor) -> Self:
+        """`places` are in order."""
+        people = replace(self, ids=self.ids.take(places.numpy()), rows=self.rows[places])
+        if self.described is None:
+            return people
+        kept = true_at(torch.isin(self.described, places))
+        features = {name: values.take(kept.numpy()) for name, values in self.features.items()}
+        return replace(people, features=features, described=torch.searchsorted(places, self.described[kept]))
+
+
+@dataclass(frozen=True)
+class Filters:
+    """Ids are text. None means no limit, and an empty list allows nothing."""
+
+    only: pa.Array | None = None
+    exclude: pa.Array | None = None
+    exclude_for: pa.Array | None = None  # beside each of `exclude`, the one user whom it applies to, or null
+    where: Sequence[str] = ()
+    max_per: Mapping[str, int] = field(default_factory=dict)
+
+    def __bool__(self) -> bool:
+        return self.only is not None or self.exclude is not None or bool(self.where or self.max_per)
+
+    def narrow(self, allowed: Tensor, data: Dataset, now: int) -> Tensor:
+        if len(self.where) > MAX_CONDITIONS:
+            raise InputError(f"A request may have {MAX_CONDITIONS} conditions, not {len(self.where):,}.")
+        for text in self.where:
+            allowed = allowed & Condition.parse(text).passes(data, now)
+        if self.only is not None:
+            allowed = allowed & torch.zeros_like(allowed).index_fill_(
+                0, known(data.items.ids, self.only, "to keep"), True
+            )
+        if self.exclude is not None:
+            for_all = self.exclude if self.exclude_for is None else self.exclude.filter(self.exclude_for.is_null())
+            allowed = allowed.index_fill(0, known(data.items.ids, for_all, "to exclude"), False)
+        return allowed
+
+    def bans(self, data: Dataset) -> "Bans | None":
+        if self.exclude is None or self.exclude_for is None:
+            return None
+        users, items = self.exclude_for.drop_null(), self.exclude.filter(self.exclude_for.is_valid())
+        known(data.items.ids, items, "to exclude for one user")
+        ids, item = IdMap.of(users, "string"), data.items.ids.rows(items)
+        known(data.users.ids, ids.text(ids.order), "with items to exclude", "users")
+        return Bans(ids, EventLog.of_items(ids.rows(users)[item >= 0], item[item >= 0], len(ids)))
+
+
+@dataclass(frozen=True)
+class Bans:
+    """Items that one user must not get."""
+
+    users: IdMap
+    items: EventLog
+
+
+@dataclass(frozen=True)
+class Request:
+    k: int
+    rerank: bool
+    offer: Offer
+    caps: Caps | None = None
+    bans: Bans | None = None
+    at: int | None = None
+    context: Features | None = None  # one row
+
+    @property
+    def longest(self) -> int:
+        return min(self.k, int(self.caps.capacity) if self.caps else len(self.offer.scope.items))
+
+
+def check_k(k: int) -> int:
+    if isinstance(k, bool) or not hasattr(k, "__index__") or not 1 <= k <= MAX_K:
+        raise InputError(f"k must be a whole number from 1 to {MAX_K:,}, not {k!r}.")
+    return int(k)
+
+
+def known(ids: IdMap, text: pa.Array, purpose: str, noun: str = "items") -> Tensor:
+    """The rows of those that the model knows. The others are counted in a warning."""
+    rows = ids.rows(text)
+    if len(unknown := true_at(rows < 0)):
+        first = text[int(unknown[0])].as_py()
+        message = f"The model does not know {len(unknown):,} of the {len(text):,} {noun} {purpose} (first: {first!r})."
+        note(message)
+    return rows[rows >= 0]

@@ -1,0 +1,50 @@
+"""What a ranker reads."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from recsys.data.features import Features
+from recsys.data.tensors import Rows
+from recsys.nn.layers import id_table
+
+
+@dataclass(frozen=True)
+class RankerShape:
+    n_ids: int
+    vector_width: int  # 0 for a ranker that does without the towers
+    user_signals: int
+    pair_signals: int
+
+
+@dataclass(frozen=True)
+class ItemInputs(Rows):
+    id_row: Tensor  # [N]; rare items share row 0
+    features: Features
+    vectors: Tensor  # [N, D], from the item tower
+
+
+@dataclass(frozen=True)
+class Requests(Rows):
+    # B users, C candidates, H history
+    features: Features  # the user's and the context's
+    vectors: Tensor  # [B, D], from the user tower
+    history: Tensor  # [B, H] items, newest first, filled with -1
+    user_signals: Tensor  # [B, U]
+    candidates: Tensor  # [B, C] items, -1 in an empty slot
+    base_scores: Tensor  # [B, C], which the ranker corrects
+    pair_signals: Tensor  # [B, C, S]
+
+
+class IdEmbedding(nn.Module):
+    """A vector from the item's id and its tower vector, so that a rare item has one too."""
+
+    def __init__(self, shape: RankerShape, width: int, scale: float) -> None:
+        super().__init__()
+        self.ids = id_table(shape.n_ids, width, 0.01 if shape.vector_width else scale / 2)
+        self.project = nn.Parameter(torch.randn(shape.vector_width, width) * scale)
+
+    def forward(self, items: ItemInputs) -> Tensor:
+        vectors: Tensor = self.ids(items.id_row) + items.vectors @ self.project
+        return vectors

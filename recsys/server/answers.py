@@ -1,0 +1,134 @@
+"""Requests to answers, on the worker threads."""
+
+from collections.abc import Callable, Sequence
+from itertools import groupby
+from typing import Any, TypeAlias, TypeVar
+
+import pyarrow as pa
+
+from recsys.api import inputs
+from recsys.api.live import checked_events
+from recsys.api.options import NOW
+from recsys.api.recommender import Recommender
+from recsys.data.roles import ITEM, USER
+from recsys.data.tables import Table
+from recsys.errors import collecting_notes, note
+from recsys.pipeline.request import Request, known
+from recsys.server.bodies import Filtered, NewEvents, Predict, Recommend, Similar
+from recsys.server.current import CurrentModel
+
+Answer: TypeAlias = dict[str, Any]
+Question: TypeAlias = Recommend | Similar | Predict | Callable[[Recommender], Answer]
+Result = TypeVar("Result")
+KEPT_REQUESTS = 16  # each may hold a copy of the allowed items' vectors
+_OF_THE_ASKER = {"user_id", "user_ids", "item_id", "item_ids", "history", "features", "explain"}
+
+
+class Answerer:
+    def __init__(self, current: CurrentModel, on_batch: Callable[[int], None]) -> None:
+        self.current, self.on_batch, self.recommender = current, on_batch, current.recommender
+        self.requests: dict[str, tuple[Request, list[str]]] = {}
+
+    def __call__(self, questions: Sequence[Question]) -> list[Answer | Exception]:
+        """Lists for single users with the same options are computed together."""
+        if self.recommender is not (newest := self.current.recommender):
+            self.recommender, self.requests = newest, {}
+        answers: dict[int, Answer | Exception] = {}
+        groups: dict[str, dict[int, Recommend]] = {}
+        for at, question in enumerate(questions):
+            if isinstance(question, Recommend) and _is_plain(question):
+                groups.setdefault(_key(question), {})[at] = question
+        for group in groups.values():
+            # If one of them is at fault, each is answered alone, so that only that one fails.
+            if isinstance(together := _attempt(self._together, list(group.values())), list):
+                answers |= zip(group, together, strict=True)
+        return [answers[at] if at in answers else _attempt(self._alone, asked) for at, asked in enumerate(questions)]
+
+    def _together(self, bodies: Sequence[Recommend]) -> list[Answer]:
+        self.on_batch(len(bodies))
+        names = [str(body.user_id).strip() for body in bodies]
+        with collecting_notes() as notes:
+            table = self.recommender.lists(self.recommender.people(names), self._request(bodies[0]), titles=True)
+        lists = {user: list(rows) for user, rows in groupby(self._rows(table), lambda row: row[USER])}
+        return [
+            self._answer([row | {USER: body.user_id} for row in lists.get(name, [])], notes)
+            for body, name in zip(bodies, names, strict=True)
+        ]
+
+    def _alone(self, question: Question) -> Answer:
+        recommender = self.recommender
+        with collecting_notes() as notes:
+            if isinstance(question, Recommend):
+                users = question.user_id if question.user_ids is None else question.user_ids
+                people = recommender.people(users, question.history, question.features)
+                table = recommender.lists(people, self._request(question), True, question.explain)
+            elif isinstance(question, Similar):
+                items = (question.item_ids or []) if question.item_id is None else [question.item_id]
+                table = recommender.neighbours(items, self._request(question), titles=True)
+            elif isinstance(question, Predict):
+                ids = {role: [getattr(pair, role) for pair in question.pairs] for role in (USER, ITEM)}
+                columns = {
+                    role: inputs.id_table(recommender.model, given, role).column(role) for role, given in ids.items()
+                }
+                table = recommender.predictions(Table("the pairs", pa.table(columns)), question.context, question.at)
+            else:
+                return question(recommender)
+        return self._answer(self._rows(table), notes)
+
+    def _request(self, body: Filtered) -> Request:
+        if (kept := self.requests.pop(key := _key(body), None)) is None:
+            with collecting_notes() as notes:
+                kept = body.options().request(self.recommender.engine), notes
+        model = self.recommender.model
+        follows_real_time = not model.schema.timed and NOW in f"{body.where}{model.config.rules.where}".lower()
+        if getattr(body, "at", None) != NOW and not follows_real_time:
+            self.requests = dict([*self.requests.items(), (key, kept)][-KEPT_REQUESTS:])
+        for message in kept[1]:
+            note(message)
+        return kept[0]
+
+    def _rows(self, table: pa.Table) -> list[dict[str, Any]]:
+        model = self.recommender.model
+        if "image" in model.schema.display and "rank" in table.column_names:
+            items = model.items.ids.rows(table[ITEM].combine_chunks().cast(pa.large_string()))
+            table = table.append_column("image", model.titles(items.numpy(), "image"))
+        return list(table.to_pylist())
+
+    def _answer(self, rows: list[dict[str, Any]], notes: list[str]) -> Answer:
+        return {"items": rows, "model": self.recommender.id, "notes": notes}
+
+
+def store_events(current: CurrentModel, bodies: Sequence[NewEvents]) -> list[Answer | Exception]:
+    """One write to the disk serves every request that was waiting."""
+    recommender = current.recommender
+    rows: list[dict[str, str]] = []
+
+    def check(body: NewEvents) -> Answer:
+        with collecting_notes() as notes:
+            fit = (
+                checked_events(recommender.model, [event.model_dump() for event in body.events]) if body.events else []
+            )
+            items = pa.array([row[ITEM].strip() for row in fit], pa.large_string())
+            known(recommender.model.items.ids, items, "in these events, which count from the next update")
+        rows.extend(fit)
+        return {"stored": len(fit), "notes": notes}
+
+    answers = [_attempt(check, body) for body in bodies]
+    if rows and (journal := recommender.home.journal):
+        journal.append(rows)
+    return answers
+
+
+def _is_plain(body: Recommend) -> bool:
+    return body.user_id is not None and body.history is None and not body.features and not body.explain
+
+
+def _key(body: Filtered) -> str:
+    return body.model_dump_json(exclude=_OF_THE_ASKER)
+
+
+def _attempt(work: Callable[[Any], Result], argument: object) -> Result | Exception:
+    try:
+        return work(argument)
+    except Exception as error:  # it is raised again in the request that it belongs to
+        return error

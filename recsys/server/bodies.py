@@ -1,0 +1,149 @@
+"""The JSON that the API takes and gives."""
+
+from typing import Annotated, Self
+
+from pydantic import BaseModel, ConfigDict, Field, StrictInt, model_validator
+
+from recsys.api.options import Options
+from recsys.data.ids import MAX_ID_BYTES
+from recsys.rules.conditions import MAX_CONDITIONS
+
+MAX_K, MAX_BATCH, MAX_ROWS, MAX_ID_LIST, MAX_HISTORY = 1000, 1000, 100_000, 50_000, 5000
+
+Text = Annotated[str, Field(max_length=20_000)]
+Id = Annotated[str, Field(max_length=MAX_ID_BYTES)] | Annotated[StrictInt, Field(gt=-(2**63), lt=2**64)]
+Batch = Annotated[list[Id], Field(max_length=MAX_BATCH)]
+IdList = Annotated[list[Id], Field(max_length=MAX_ID_LIST)]
+Value = bool | StrictInt | float | Text | Annotated[list[float] | list[Text], Field(max_length=8192)] | None
+Values = Annotated[dict[Text, Value], Field(max_length=200)]
+Time = Annotated[str, Field(max_length=100)] | StrictInt | float
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class Filtered(Body):
+    k: StrictInt = Field(10, ge=1, le=MAX_K)
+    only_items: IdList | None = Field(None, description="An empty list allows nothing.")
+    exclude_items: IdList | None = None
+    where: Text | Annotated[list[Text], Field(max_length=MAX_CONDITIONS)] | None = None
+    max_per: Annotated[dict[Text, StrictInt], Field(max_length=8)] | None = None
+
+    def options(self) -> Options:
+        return Options(self.k, self.only_items, self.exclude_items, self.where, self.max_per)
+
+    def _check_batch(self, one: object, many: list[Id] | None, name: str) -> None:
+        if one is not None and many is not None:
+            raise ValueError(f"give {name} or {name}s, not both")
+        if many and len(many) * self.k > MAX_ROWS:
+            raise ValueError(f"an answer may have {MAX_ROWS:,} rows")
+
+
+class Recommend(Filtered):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"user_id": "7", "k": 10}]})
+
+    user_id: Id | None = Field(None, description="Leave it out for a visitor.")
+    user_ids: Batch | None = None
+    history: Annotated[list[Id], Field(max_length=MAX_HISTORY)] | None = Field(None, description="Oldest first.")
+    features: Values | None = None
+    context: Values | None = None
+    at: Time | None = Field(None, description='A time, or "now". Default: the model\'s latest event.')
+    rerank: bool = True
+    explain: bool = False
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        self._check_batch(self.user_id, self.user_ids, "user_id")
+        return self
+
+    def options(self) -> Options:
+        return Options(
+            self.k, self.only_items, self.exclude_items, self.where, self.max_per, self.context, self.at, self.rerank
+        )
+
+
+class Similar(Filtered):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"item_id": "P042", "k": 10}]})
+
+    item_id: Id | None = None
+    item_ids: Batch | None = None
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        self._check_batch(self.item_id, self.item_ids, "item_id")
+        if self.item_id is None and self.item_ids is None:
+            raise ValueError("give item_id")
+        return self
+
+
+class Pair(Body):
+    user_id: Id
+    item_id: Id
+
+
+class Predict(Body):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"pairs": [{"user_id": "7", "item_id": "P042"}]}]})
+
+    pairs: list[Pair] = Field(max_length=MAX_BATCH)
+    context: Values | None = None
+    at: Time | None = None
+
+
+class Event(Body):
+    user_id: Id | None = None
+    item_id: Id
+    timestamp: Time | None = Field(None, description="Default: when it arrives.")
+    event_id: Id | None = Field(None, description="With one, an event that is sent twice counts once.")
+    session_id: Id | None = None
+    event_type: Annotated[str, Field(max_length=200)] | None = None
+    rating: float | None = None
+    weight: float | None = None
+    label: bool | float | None = None
+    context: Values | None = None
+
+
+class NewEvents(Body):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"events": [{"user_id": "7", "item_id": "P042"}]}]})
+
+    events: list[Event] = Field(max_length=MAX_BATCH)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _or_bare(cls, given: object) -> object:
+        """A list of events, or one event, needs no wrapper."""
+        if isinstance(given, list):
+            return {"events": given}
+        return {"events": [given]} if isinstance(given, dict) and "item_id" in given else given
+
+
+class Reason(BaseModel):
+    kind: str = Field(description="item, feature or context")
+    name: str
+    title: str | None
+    effect: float
+
+
+class Row(BaseModel):
+    user_id: str | int | None = None
+    similar_to: str | int | None = None
+    item_id: str | int
+    rank: int | None = None
+    score: float
+    source: str | None = None
+    title: str | None = None
+    image: str | None = None
+    unknown: str | None = None
+    retrieval_rank: int | None = None
+    reasons: list[Reason] | None = None
+
+
+class Rows(BaseModel):
+    items: list[Row]
+    model: str
+    notes: list[str] = Field(description="Parts of the request that matched nothing.")
+
+
+class Stored(BaseModel):
+    stored: int
+    notes: list[str]

@@ -1,0 +1,48 @@
+"""The model that is being served. A new version replaces it only once it has been verified and has answered."""
+
+import threading
+import time
+from pathlib import Path
+
+from recsys.api.options import Options
+from recsys.api.recommender import Recommender, load_version
+from recsys.bundle.folder import Generation, ModelFolder
+from recsys.errors import collecting_notes
+from recsys.progress import Progress, printable
+
+SECONDS_BETWEEN_LOOKS, SECONDS_BETWEEN_RETRIES = 0.25, 5
+
+
+class CurrentModel:
+    def __init__(self, folder: Path, device: str) -> None:
+        self.folder, self.device = ModelFolder(folder), device
+        self.recommender = self._opened(self.folder.current())
+        self.problem: str | None = None
+        self.swaps = 0
+        self._failed: tuple[Generation | None, float] = (None, 0)
+
+    def watch(self, stop: threading.Event) -> None:
+        while not stop.wait(SECONDS_BETWEEN_LOOKS):
+            self.look()
+
+    def look(self) -> None:
+        generation = None
+        try:
+            generation = self.folder.current()
+            if generation == self._failed[0] and time.monotonic() < self._failed[1]:
+                return
+            if generation.id != self.recommender.id:
+                self.recommender = self._opened(generation)
+                self.swaps += 1
+                Progress().say(f"Now serving {generation.id}.")
+            self.problem = None
+        except Exception as error:  # whatever is wrong with the new version, the old one must go on
+            if str(error) != self.problem:
+                Progress().say(f"Still serving {self.recommender.id}: {printable(str(error))}")
+            self.problem, self._failed = str(error), (generation, time.monotonic() + SECONDS_BETWEEN_RETRIES)
+
+    def _opened(self, generation: Generation) -> Recommender:
+        recommender = load_version(self.folder, generation, self.device, verify=True, mapped=False)
+        with collecting_notes():
+            recommender.lists(recommender.people(None), Options().request(recommender.engine))
+        return recommender

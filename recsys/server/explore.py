@@ -1,0 +1,78 @@
+"""What the page looks up: the model's summary, users, histories and items."""
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+import torch
+from torch import Tensor
+
+from recsys.api.recommender import Recommender
+from recsys.api.summary import what_was_learnt, what_was_read
+from recsys.data.ids import IdMap
+from recsys.data.tensors import true_at
+from recsys.data.times import format_time
+from recsys.evaluation.verdict import conclusion, standing
+from recsys.pipeline.model import Model
+
+MATCHES, HISTORY_SHOWN = 24, 50
+
+
+def summary(recommender: Recommender) -> dict[str, Any]:
+    model, verdict = recommender.model, recommender.verdict
+    busy = model.log.lengths.clamp(max=20).argmax()[None]
+    return {
+        "model": recommender.id,
+        "conclusion": conclusion(verdict),
+        "window": verdict.window if verdict else None,
+        "results": [asdict(result) | {"standing": standing(result)} for result in verdict.overall] if verdict else [],
+        "facts": [*what_was_read(model.data), *what_was_learnt(model)],
+        "columns": {column.name: column.type for column in model.schema.items.columns if column.type != "vector"},
+        "example_user": model.users.ids.text(busy)[0].as_py(),
+    }
+
+
+def users(recommender: Recommender, prefix: str) -> dict[str, Any]:
+    ids = recommender.model.users.ids
+    return {"users": ids.text(_starting_with(ids, prefix)).to_pylist()}
+
+
+def history(recommender: Recommender, user: str) -> dict[str, Any]:
+    """Newest first, live events included."""
+    model, person = recommender.model, recommender.people(user)
+    log = recommender.engine.queries(person).history
+    latest = log.recent(HISTORY_SHOWN)
+    events = zip(_cards(model, latest.item), latest.time.tolist(), latest.grade.tolist(), strict=True)
+    rows = [
+        card | {"time": format_time(time) if model.schema.timed else None, "liked": grade > 0}
+        for card, time, grade in events
+    ]
+    return {"items": rows[::-1], "events": len(log), "known": not recommender.engine.strangers(person)[0]}
+
+
+def items(recommender: Recommender, words: str) -> dict[str, Any]:
+    """By the start of the id or by part of the title, the most popular first."""
+    model = recommender.model
+    wanted = model.items.in_catalogue
+    if words:
+        found = torch.zeros_like(wanted).index_fill_(0, _starting_with(model.items.ids, words), True)
+        if title := model.schema.display.get("title"):
+            matches = pc.match_substring(model.items.attributes[title], words, ignore_case=True).fill_null(False)
+            found |= torch.from_numpy(matches.to_numpy(zero_copy_only=False))
+        wanted = wanted & found
+    trending = model.state.audience.trending
+    return {"items": _cards(model, trending[true_at(wanted[trending])[:MATCHES]])}
+
+
+def _starting_with(ids: IdMap, prefix: str) -> Tensor:
+    wanted = prefix.encode(errors="replace")
+    first = ids.keys.searchsorted(np.array(wanted, ids.keys.dtype), sorter=ids.order)
+    rows = ids.order[first : first + MATCHES]
+    return torch.from_numpy(rows[np.char.startswith(ids.keys[rows], wanted)])
+
+
+def _cards(model: Model, rows: Tensor) -> list[dict[str, Any]]:
+    columns = (model.items.ids.text(rows), model.titles(rows.numpy()), model.titles(rows.numpy(), "image"))
+    cells = zip(*(column.to_pylist() for column in columns), strict=True)
+    return [{"item_id": id, "title": title, "image": image} for id, title, image in cells]

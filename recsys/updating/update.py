@@ -1,0 +1,84 @@
+"""New events, items and users, and people who are to be forgotten, with no training."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import pyarrow as pa
+import torch
+
+from recsys.data import growth
+from recsys.data.dataset import Dataset
+from recsys.data.entities import KeyedTable
+from recsys.data.events import Events
+from recsys.data.tensors import true_at
+from recsys.device import CPU
+from recsys.errors import RefusedError
+from recsys.pipeline.model import ItemState, Model
+from recsys.pipeline.request import known
+from recsys.updating.catalogue import CatalogueChange, compare_catalogues, reindex, with_data
+
+
+@dataclass(frozen=True)
+class Additions:
+    events: Sequence[Events] = ()  # one per export
+    items: KeyedTable | None = None
+    users: KeyedTable | None = None
+    removed_items: pa.Array | None = None
+
+
+@dataclass(frozen=True)
+class Change:
+    events: int = 0
+    events_held_already: int = 0
+    events_outside_catalogue: int = 0  # of those that were read
+    dropped_rows: dict[str, int] = field(default_factory=dict)
+    users: int = 0  # new ones
+    forgotten_users: int = 0
+    items: CatalogueChange = field(default_factory=CatalogueChange)
+
+
+def grown(data: Dataset, additions: Additions, seed: int) -> Dataset:
+    for events in additions.events:
+        data = growth.with_events(data, events, seed)
+    if additions.items:
+        data = growth.with_items(data, additions.items)
+    if additions.users:
+        data = growth.with_users(data, additions.users, seed)
+    if additions.removed_items is not None:
+        data = replace(
+            data, items=data.items.listing(known(data.items.ids, additions.removed_items, "to remove"), False)
+        )
+    return data
+
+
+def update(model: Model, additions: Additions, device: torch.device, force: bool) -> tuple[Model, Change]:
+    data = grown(model.data, additions, model.config.seed)
+    items, n_events = compare_catalogues(model.items, data.items, force), len(data.ledgers) - len(model.data.ledgers)
+    dropped: dict[str, int] = {}
+    for source in (*additions.events, additions.items, additions.users):
+        for reason, count in source.dropped.items() if source else ():
+            dropped[reason] = dropped.get(reason, 0) + count
+    outside = sum(int((~data.items.in_catalogue[data.items.ids.rows(part.item)]).sum()) for part in additions.events)
+    n_users = len(data.users.ids) - len(model.users.ids)
+    change = Change(n_events, sum(map(len, additions.events)) - n_events, outside, dropped, n_users, 0, items)
+
+    before, model = model, with_data(model, data)
+    if n_events:
+        clock = growth.clock_after(model.clock, data)
+        model = replace(model, clock=clock, state=ItemState.of(data, clock, model.config.seed, device))
+    same_items = torch.equal(before.items.in_catalogue, data.items.in_catalogue) and all(
+        map(torch.equal, before.items.features.leaves(), data.items.features.leaves())
+    )
+    return (model if same_items else reindex(model, device, retune=False)), change
+
+
+def forget(model: Model, users: pa.Array) -> Model:
+    """Without these people's ids, features and events, or any count that they were part of."""
+    rows = model.users.ids.rows(users)
+    if not (rows >= 0).any():
+        return model
+    kept = true_at(torch.ones(len(model.users.ids), dtype=torch.bool).index_fill_(0, rows[rows >= 0], False))
+    if not len(kept):
+        raise RefusedError("That would forget every user of a kept version. Delete the model folder instead.")
+    data, taught = growth.only_users(model.data, kept), replace(model.taught, lengths=model.taught.lengths[kept])
+    return replace(model, data=data, taught=taught, state=ItemState.of(data, model.clock, model.config.seed, CPU))
