@@ -8,7 +8,9 @@ import os
 import subprocess
 import sys
 import time
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 
@@ -79,6 +81,14 @@ def wheel(requirement):
         pip = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--only-binary=:all:"]
         subprocess.run([*pip, "--dest", folder, requirement], check=True)
     return next(folder.glob("*.whl"))
+
+
+def deepctr(module):
+    """Part of DeepCTR-Torch. Its __init__ asks the network for updates, so an empty package stands in for it."""
+    if "deepctr_torch" not in sys.modules:
+        package = sys.modules["deepctr_torch"] = ModuleType("deepctr_torch")
+        package.__path__ = [f"{wheel('deepctr-torch==0.3.0')}/deepctr_torch"]
+    return import_module(f"deepctr_torch.{module}")
 
 
 def show(name, **figures):

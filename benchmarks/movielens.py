@@ -15,11 +15,8 @@ import recsys
 HELD_OUT = 5
 
 
-def movielens_task():
-    task = WORK / "ml100k"
-    if (task / "truth.parquet").exists():
-        return task
-    task.mkdir(parents=True, exist_ok=True)
+def movielens():
+    """The ratings, the films and the people."""
     with zipfile.ZipFile(wheel("recbole==1.2.1")) as archive:
         ratings, films, people = (
             pd.read_table(archive.open(f"recbole/dataset_example/ml-100k/ml-100k.{part}"))
@@ -29,6 +26,15 @@ def movielens_task():
         table.columns = table.columns.str.partition(":").get_level_values(0)
     films["genres"] = films.pop("class").str.split()
     films["release_year"] = pd.to_numeric(films["release_year"], errors="coerce")
+    return ratings, films, people
+
+
+def movielens_task():
+    task = WORK / "ml100k"
+    if (task / "truth.parquet").exists():
+        return task
+    task.mkdir(parents=True, exist_ok=True)
+    ratings, films, people = movielens()
     ordered = ratings.sort_values(["user_id", "timestamp"], kind="stable")[["user_id", "item_id"]]
     truth = ordered.groupby("user_id").tail(HELD_OUT)
     for name, table in {

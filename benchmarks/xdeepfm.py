@@ -5,22 +5,15 @@ from importlib import import_module
 from types import ModuleType
 
 import torch
-from common import seconds, show, wheel
+from common import deepctr, seconds, show
 
 from recsys.ranking.xdeepfm import Sizes, XDeepFM
 
 FIELDS, WIDTH, CIN, DNN, CANDIDATES, ITEMS = 12, 16, (128, 128, 128), (256, 128), 200, 12_000  # fields per side
 
 
-def deepctr_layers():
-    # The package's __init__ asks the network for updates, so an empty package stands in for it.
-    package = sys.modules["deepctr_torch"] = ModuleType("deepctr_torch")
-    package.__path__ = [f"{wheel('deepctr-torch==0.3.0')}/deepctr_torch"]
-    return import_module("deepctr_torch.layers")
-
-
 def deepctr_twin(ours, device):
-    layers = deepctr_layers()
+    layers = deepctr("layers")
     cin = layers.CIN(2 * FIELDS, CIN, activation="linear", split_half=False, device=device)
     dnn = layers.DNN(2 * FIELDS * WIDTH, DNN, device=device)
     for convolution, mixer in zip(cin.conv1ds, ours.cin.mixers, strict=True):

@@ -1,11 +1,16 @@
-import subprocess
-import sys
+import os
+import shutil
 
 import pandas as pd
 import pytest
+import torch
 
 import recsys
 from recsys.data.synthetic import make_shop
+
+# Tests run side by side, and start processes of their own.
+os.environ["OMP_NUM_THREADS"] = "1"
+torch.set_num_threads(1)
 
 TINY = {
     "tower": {"width": 16, "layers": 1, "history": 12, "max_epochs": 6},
@@ -21,11 +26,9 @@ def train(events, items=None, users=None, config=None, **options):
     return recsys.train(events, items, users, config={**TINY, **(config or {})}, verbose=False, **options)
 
 
-def run(*words, cwd, code=0):
-    done = subprocess.run([sys.executable, "-m", "recsys", *map(str, words)], cwd=cwd, capture_output=True, text=True)
-    assert done.returncode == code, done.stderr
-    assert "Traceback" not in done.stderr
-    return done
+@pytest.fixture
+def work(saved, tmp_path):
+    return shutil.copytree(saved, tmp_path / "work")
 
 
 @pytest.fixture(scope="session")

@@ -8,15 +8,11 @@ import sys
 
 import pandas as pd
 import pytest
-from conftest import TINY_TOML, run
+from conftest import TINY_TOML
+from processes import run
 
 import recsys
 from recsys.batch.output import open_output
-
-
-@pytest.fixture
-def work(saved, tmp_path):
-    return shutil.copytree(saved, tmp_path / "work")
 
 
 def test_help_does_not_import_torch():
@@ -85,6 +81,19 @@ def test_score_takes_users_and_filters_from_files(work):
     assert "1 of the 3 items" in done.stderr and "1 of the users" in done.stderr
 
 
+def test_similar_predict_explain_and_embeddings(work, recommender):
+    near = pd.DataFrame(json.loads(run("similar", "--item", "P003", "--format", "json", cwd=work).stdout))
+    assert near.item_id.tolist() == recommender.similar("P003").item_id.tolist()
+    (work / "pairs.csv").write_text("user_id,item_id\n2,P001\n1,ghost\n")
+    run("predict", "pairs.csv", "--output", "scores.csv", cwd=work)
+    assert pd.read_csv(work / "scores.csv").unknown.fillna("").tolist() == ["", "item"]
+    assert "retrieval_rank" in run("recommend", "--user", 1, "--explain", cwd=work).stdout
+    for side in ("items", "users"):
+        run("embeddings", side, "--output", f"{side}-vectors.parquet", cwd=work)
+    items, users = (pd.read_parquet(work / f"{side}-vectors.parquet") for side in ("items", "users"))
+    assert (len(items), len(users), len(users.embedding[0])) == (150, 400, 16)
+
+
 def test_build_index_says_what_changed(work, shop):
     shop.items.head(140).to_csv(work / "new.csv", index=False)
     assert "0 added, 0 changed, 10 removed" in run("build-index", "--items", "new.csv", cwd=work).stdout
@@ -101,6 +110,16 @@ def test_build_index_says_what_changed(work, shop):
         ("score --output events.parquet", 3, "did not write"),
         ("score --output model/out", 3, "would overwrite"),
         ("score --output .", 3, "would overwrite"),
+        ("score --output out --shard 3/2", 2, "from 1 to N"),
+        ("score --output out --shard 1/2 --at now", 2, "fixed"),
+        ("score --output out --max-age 36h", 3, "over --max-age"),
+        ("predict events.parquet --output events.parquet", 3, "would overwrite"),
+        ("recommend --user 1 --where prise<3", 2, 'Did you mean "price"'),
+        ("recommend --user 1 --max-per brand=two", 2, "whole number"),
+        ("rollback", 2, "no earlier version"),
+        ("update --remove-items items.parquet", 3, "--force"),
+        ("inspect events.parquet --write-config items.parquet", 3, "exists"),
+        ("serve --host 0.0.0.0", 3, "RECSYS_API_KEY"),
         ("demo", 3, "real model"),
     ],
 )

@@ -16,7 +16,7 @@ from recsys.data.roles import ITEM, USER
 from recsys.data.tables import Table, present_text
 from recsys.data.tensors import mixed, true_at
 
-LEAST_DEPENDENCE = 0.6  # a price changes now and then
+LEAST_DEPENDENCE = 0.5  # a price changes now and then
 LEAST_PAIRS = 5
 SAMPLE_ROWS = 300_000
 
@@ -28,7 +28,7 @@ def owners(events: Events, names: Sequence[str], user: Tensor, item: Tensor) -> 
     # Rows of one order share its number and its address, so only different visits are compared.
     samples = {}
     for role, key in ((ITEM, item), (USER, user)):
-        rows = true_at((key >= 0) & (key % step == 0))
+        rows = true_at((user >= 0) & (key % step == 0))
         rows = rows[mixed(time[rows], user[rows], item[rows]).argsort()]
         rows = rows[key[rows].argsort(stable=True)]
         first, second = rows[:-1], rows[1:]

@@ -114,7 +114,7 @@ class ClickCourse:
             signals.requests(before.histories(users[part]), features.take(part), items[part], times[part])
             for part in torch.arange(len(users), device=users.device).split(QUERIES_AT_ONCE)
         ]
-        inputs = ItemInputs(self.id_row * self._common(before), self.attributes.features, rates.factors[:, :0])
+        inputs = ItemInputs(self.id_row * self._common(before), self.attributes.features, rates.signals[:-1, :0])
         return Lesson(Examples(Requests.join(parts), labels.clamp(min=0)), inputs), signals, users
 
 

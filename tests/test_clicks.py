@@ -1,0 +1,135 @@
+"""Click logs and context, on made-up logs whose true chances are known."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from conftest import train
+
+import recsys
+from recsys.evaluation.clicks import auc, click_result
+
+KINDS = np.array(["games", "books", "tools", "plants"])
+ITEMS = pd.DataFrame({"item_id": range(80), "kind": KINDS[np.arange(80) % 4]})
+APPEAL = np.random.default_rng(1).normal(0, 0.7, 80)
+
+
+def impressions(count, seed, days=(0, 60), n_shown=80):
+    """Each user likes one kind. On a phone everybody likes games, and at a desk books. Item 3 is shown far too often."""
+    random = np.random.default_rng(seed)
+    user, item = random.integers(600, size=count), random.integers(n_shown, size=count)
+    item[random.random(count) < 0.08] = 3
+    device = random.choice(["phone", "desk"], count)
+    logit = -2.2 + np.where(item == 3, -1, APPEAL[item]) + 1.5 * (item % 4 == user % 4) + 2 * (item % 4 == (device == "desk"))
+    chance = 1 / (1 + np.exp(-logit))
+    time = pd.Timestamp("2025-01-01") + pd.to_timedelta(random.uniform(*days, count), "D").round("s")
+    rows = {"user_id": user, "item_id": item, "timestamp": time, "device": device, "label": random.random(count) < chance}
+    return pd.DataFrame(rows), chance
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    """Items from 72 on are never shown."""
+    settings = {"ranker": {"candidates": 30, "dnn": [32, 16]}}
+    trained = train(impressions(24_000, 0, n_shown=72)[0], ITEMS, config=settings, columns={"context": "device"}, repeats=True)
+    trained.save(folder := tmp_path_factory.mktemp("clicks"))
+    return recsys.load(folder)
+
+
+def test_predictions_are_calibrated_chances(model):
+    later, truth = impressions(6000, 1, (60, 65), n_shown=72)
+    chances = model.predict(later).score
+    assert np.corrcoef(chances, truth)[0, 1] > 0.85 and abs(chances.mean() - truth.mean()) < 0.02
+    ours, by_item, overall = model.evaluate(later).clicks
+    assert ours.auc > by_item.auc + 0.08 > overall.auc + 0.1 and ours.log_loss < by_item.log_loss < overall.log_loss
+    assert ours.calibration_error < 0.03 and model.verdict.clicks[0].auc > 0.7
+
+
+def test_a_prediction_does_not_depend_on_the_other_rows(model, recommender):
+    rows = impressions(300, 2)[0].drop(columns="label")
+    rows = pd.concat([rows, rows.head(3), rows.head(2).assign(user_id=[9999, 1], item_id=[1, 9999])], ignore_index=True)
+    shop_rows = rows.assign(item_id="P" + rows.item_id.astype(str).str.zfill(3), user_id=rows.user_id % 5 + 1)
+    for predictor, table in ((model, rows), (recommender, shop_rows)):
+        together = predictor.predict(table)
+        pd.testing.assert_frame_equal(together[["user_id", "item_id"]], table[["user_id", "item_id"]])
+        alone = [predictor.predict(table.loc[[at]]).score[at] for at in table.index[-8:]]
+        np.testing.assert_allclose(together.score.tail(8), alone, atol=1e-4)
+    assert model.predict(rows).unknown.tail(3).fillna("").tolist() == ["", "user", "item"]
+
+
+def test_without_labels_a_prediction_is_the_score_in_a_list(recommender, habitual):
+    for predictor in (recommender, habitual):
+        rows = predictor.recommend([1, 2, 9999]).sample(frac=1, random_state=0)
+        np.testing.assert_allclose(predictor.predict(rows[["user_id", "item_id"]]).score, rows.score, atol=1e-4)
+
+
+def test_a_planted_effect_of_context_is_recovered(model):
+    users = [user for user in range(200) if user % 4 > 1]
+    for device, kind in (("phone", 0), ("desk", 1)):
+        listed = model.recommend(users, k=5, context={"device": device}).item_id % 4
+        assert (listed == kind).mean() > max(4 * (listed == 1 - kind).mean(), 0.4)
+    pairs = pd.DataFrame({"user_id": users, "item_id": np.arange(len(users)) % 18 * 4})
+    on_phone, at_desk = (model.predict(pairs, context={"device": device}).score for device in ("phone", "desk"))
+    assert 1.5 < (np.log(on_phone / (1 - on_phone)) - np.log(at_desk / (1 - at_desk))).mean() < 2.5
+    assert at_desk.mean() < model.predict(pairs).score.mean() < on_phone.mean()
+
+
+def test_items_that_were_never_shown_are_ranked_by_taste(model):
+    rows = model.recommend(range(200), k=8, only_items=range(72, 80))
+    tasted = rows[rows.item_id % 4 == rows.user_id % 4]
+    assert tasted["rank"].mean() < 3.3  # 4.5 by chance
+
+
+def test_being_shown_often_is_not_being_liked(model):
+    rows = model.recommend(range(200), k=5)
+    assert (rows.item_id == 3).sum() < 10 and APPEAL[rows.item_id].mean() > 0.5
+
+
+@pytest.mark.parametrize("size", [3, 200, 3000])
+@pytest.mark.parametrize("timed", [True, False])
+def test_any_click_log_gives_chances(size, timed, tmp_path):
+    rows = impressions(size, 3)[0].assign(user_id=lambda rows: rows.user_id % 100)
+    rows.loc[:1, "label"] = [True, False]
+    rows = rows if timed else rows.drop(columns="timestamp")
+    model = train(rows)
+    model.update(rows.assign(item_id=rows.item_id + 1), items=pd.DataFrame({"item_id": [500]}))
+    assert model.predict(rows).score.between(0, 1, inclusive="neither").all() and len(model.recommend(9999, k=1)) == 1
+    model.write_report(tmp_path / "report.html")
+    assert ("Calibration" in (tmp_path / "report.html").read_text()) == (size == 3000)
+
+
+def test_a_rhythm_of_the_day_is_found_with_no_setting(recommender):
+    random = np.random.default_rng(0)
+    hours = random.uniform(0, 24 * 60, 9000)
+    item = random.integers(50, size=9000) * 2 + ((hours % 24 >= 12) ^ (random.random(9000) < 0.1))
+    time = pd.Timestamp("2025-01-01") + pd.to_timedelta(hours, "h")
+    model = train(pd.DataFrame({"user_id": random.integers(500, size=9000), "item_id": item, "timestamp": time}))
+    for options in ({"at": "2025-03-02 18:00"}, {"context": {"hour": 18}}):
+        assert (model.recommend(range(100), **options).item_id % 2).mean() > 0.85
+    assert (model.recommend(range(100), at="2025-03-02 06:00").item_id % 2).mean() < 0.15
+    assert not recommender.model.schema.context.features
+
+
+def test_an_items_age_is_taken_at_the_request():
+    random = np.random.default_rng(0)
+    start, day = pd.Timestamp("2025-01-01"), random.uniform(5, 60, 9000)
+    item = ((day - random.exponential(1, 9000).clip(0, 4)) * 5).astype(int)  # five items come out a day
+    items = pd.DataFrame({"item_id": range(400), "released": start + pd.to_timedelta(np.arange(400) / 5, "D")})
+    log = {"user_id": random.integers(900, size=9000), "item_id": item, "timestamp": start + pd.to_timedelta(day, "D")}
+    model = train(pd.DataFrame(log), items)
+    pipeline = model.engine.pipeline
+    ages = [pipeline.signals.attributes.ages(torch.tensor([[0]]), model.model.clock.now + days * 86_400 * 10**6) for days in (0, 9)]
+    assert np.sinh(ages[1].item()) / 4 - np.sinh(ages[0].item()) / 4 == pytest.approx(9, abs=0.01)
+    fresh = pd.DataFrame({"user_id": 9999, "item_id": [298]})
+    assert model.predict(fresh).score[0] > model.predict(fresh, at="2025-04-01").score[0]
+
+
+def test_click_metrics_match_cases_worked_by_hand():
+    chances, labels = torch.tensor([0.2, 0.2, 0.6, 0.8, 0.1, 0.9]).double(), torch.tensor([0, 1, 0, 1, 1, 0]).double()
+    # Of the nine pairs of a 1 and a 0, the 1 wins two and ties one.
+    assert auc(chances, labels, torch.zeros(6).long()) == pytest.approx(2.5 / 9)
+    # User 0 has 2.5 of 4 pairs over four rows, and user 1 has none of 1 over two.
+    assert auc(chances, labels, torch.tensor([0, 0, 0, 0, 1, 1])) == pytest.approx(4 * 2.5 / 4 / 6)
+    result = click_result("", torch.tensor([0.25] * 4 + [0.5] * 4), torch.tensor([0, 0, 0, 1, 1, 1, 1, 0]), torch.arange(8))
+    assert result.calibration_error == pytest.approx(0.125) and result.user_auc is None
+    assert result.log_loss == pytest.approx(-(3 * np.log(0.75) + np.log(0.25) + 4 * np.log(0.5)) / 8)
