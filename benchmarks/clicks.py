@@ -30,12 +30,20 @@ def split():
 
 def figures(labels, chances):
     bins = pd.DataFrame({"gap": chances - labels}).groupby(pd.qcut(chances, 10, duplicates="drop").codes).gap.sum()
-    return {"auc": roc_auc_score(labels, chances), "log_loss": log_loss(labels, chances), "ece": bins.abs().sum() / len(labels)}
+    return {
+        "auc": roc_auc_score(labels, chances),
+        "log_loss": log_loss(labels, chances),
+        "ece": bins.abs().sum() / len(labels),
+    }
 
 
 def ours(train, test, films, people):
     for seed in SEEDS:
-        yield recsys.train(train, films, people, seed=seed, verbose=False).predict(test.drop(columns="label")).score.to_numpy()
+        yield (
+            recsys.train(train, films, people, seed=seed, verbose=False)
+            .predict(test.drop(columns="label"))
+            .score.to_numpy()
+        )
 
 
 def joined(train, test, films, people):
@@ -58,7 +66,13 @@ def lightgbm(train, test, films, people):
 
     def fit(settings, dropped, stop, rounds, **more):
         data = lightgbm.Dataset(table.drop(columns=dropped)[:stop], rows.label[:stop])
-        usual = {"objective": "binary", "verbose": -1, "learning_rate": 0.05, "bagging_fraction": 0.8, "bagging_freq": 1}
+        usual = {
+            "objective": "binary",
+            "verbose": -1,
+            "learning_rate": 0.05,
+            "bagging_fraction": 0.8,
+            "bagging_freq": 1,
+        }
         checks = [data.create_valid(table.drop(columns=dropped)[cut:n_train], rows.label[cut:n_train])] * (stop == cut)
         return lightgbm.train(usual | {"min_data_per_group": 10, **settings}, data, rounds, checks, **more)
 
@@ -121,6 +135,8 @@ def deepctr_xdeepfm(train, test, films, people):
 if __name__ == "__main__":
     tables, contenders = split(), {"recsys": ours, "lightgbm": lightgbm, "deepctr": deepctr_xdeepfm}
     for name in sys.argv[1:] or contenders:
-        runs = pd.DataFrame(figures(tables[1].label.to_numpy(), np.float64(chances)) for chances in contenders[name](*tables))
+        runs = pd.DataFrame(
+            figures(tables[1].label.to_numpy(), np.float64(chances)) for chances in contenders[name](*tables)
+        )
         for statistic in ("mean", "min", "max"):
             show(f"{name}, {statistic}", **runs.agg(statistic))

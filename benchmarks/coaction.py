@@ -26,7 +26,9 @@ from recsys.training.objectives import CLICKS
 from recsys.training.ranker import Examples, Lesson, RankerTrainer
 
 SEEDS = (0, 1, 2)
-DIEN = RankerConfig(field_width=16, cin=(), linear=False, dnn=(200, 80), can=(16, 8, 4), can_orders=0, dien=32, history=8)
+DIEN = RankerConfig(
+    field_width=16, cin=(), linear=False, dnn=(200, 80), can=(16, 8, 4), can_orders=0, dien=32, history=8
+)
 VARIANTS = {"DIEN": DIEN, "DIEN + Cartesian": replace(DIEN, cartesian=True), "DIEN + CAN": replace(DIEN, can_orders=3)}
 OBJECTIVE = replace(CLICKS, steps_per_check=200, checks=(0, 9), patience=1)
 
@@ -71,12 +73,19 @@ def main(task):
         runs = []
         for seed in SEEDS:
             torch.manual_seed(seed)
-            ranker = Ranker(data.schema.item_features, data.schema.query_features, RankerShape(n_items + 1, 0, 0, 0), config)
+            ranker = Ranker(
+                data.schema.item_features, data.schema.query_features, RankerShape(n_items + 1, 0, 0, 0), config
+            )
             trainer = RankerTrainer(ranker, config, OBJECTIVE, with_fields=True)
             trainer.fit([train], [check], Deadline(), SILENT)
             scorer = Scorer(trainer.ranker, items, config)
             scores = torch.cat([scorer(test.requests.take(rows)) for rows in torch.arange(len(user)).split(1024)])
-            runs.append([auc(scores[rows], test.target[rows].double(), user.new_zeros(int(rows.sum()))) for rows in (there, unseen)])
+            runs.append(
+                [
+                    auc(scores[rows], test.target[rows].double(), user.new_zeros(int(rows.sum())))
+                    for rows in (there, unseen)
+                ]
+            )
         mean, spread = torch.tensor(runs).mean(dim=0).tolist(), torch.tensor(runs).std(dim=0).tolist()
         show(name, auc=mean[0], sd=spread[0], unseen_auc=mean[1], unseen_sd=spread[1])
 

@@ -5,16 +5,18 @@ With no folder, MovieLens-100K is the task. The peers are installed on first use
 
 import argparse
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 from common import RECSYS, WORK, ask_peer, command, seconds, serving_speed, show, tables
+from load import compare_http
 from movielens import check_metrics, movielens_task
 from xdeepfm import compare_xdeepfm
 
 import recsys
 
-PARTS = ("ranker", "training", "serving", "start-up", "metrics")
+PARTS = ("ranker", "training", "serving", "http", "precision", "start-up", "metrics")
 
 
 def train(task, model):
@@ -32,6 +34,14 @@ def serving(task, recommender):
         show(f"{task.name}, RecTools {job}", **theirs)
         batch, one_user = ours["users_per_s"] / theirs["users_per_s"], theirs["median_ms"] / ours["median_ms"]
         show(f"{task.name}, times faster", batch=batch, one_user=one_user)
+
+
+def precision(task, recommender):
+    model = recommender.model
+    config = replace(model.config, ranker=replace(model.config.ranker, precision="bfloat16"))
+    both = (recommender, recsys.Recommender(replace(model, config=config)))
+    full, reduced = (each.evaluate(task / "truth.parquet").overall[0].ndcg for each in both)
+    show(f"{task.name}, NDCG@10", float32=full, bfloat16=reduced, per_cent=100 * (reduced / full - 1))
 
 
 def start_up(model, user):
@@ -62,6 +72,10 @@ def main():
             show(f"{task.name}, RecTools SASRec to its best", **ask_peer("sasrec_training", task))
         if "serving" in parts:
             serving(task, recommender)
+        if "http" in parts:
+            compare_http(task, model)
+        if "precision" in parts:
+            precision(task, recommender)
         if "start-up" in parts:
             start_up(model, pd.read_parquet(tables(task)[0]).user_id[0])
         if "metrics" in parts:

@@ -37,7 +37,9 @@ def measure(task, folder):
     report("stale", lambda: recsys.train(events[early], items, users, verbose=False))
     results = {
         "update": report("update", updated),
-        "warm start": report("warm", lambda: recsys.train(path, items, users, start_from=folder / "stale", verbose=False)),
+        "warm start": report(
+            "warm", lambda: recsys.train(path, items, users, start_from=folder / "stale", verbose=False)
+        ),
     }
     full = report("full", lambda: recsys.train(path, items, users, verbose=False))
     for name, (ndcg, seconds) in results.items():

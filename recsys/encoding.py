@@ -12,4 +12,4 @@ def decoded(content: bytes, code_page: str | None = None) -> tuple[bytes, str]:
     choices = [*UNICODE, *([code_page] if code_page else CODE_PAGES)]
     found = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=choices, no_match_encoding="utf-8")
     encoding = (found["encoding"] or "utf-8").lower()
-    return (content, "utf-8") if encoding in ("ascii", "utf-8") else (content.decode(encoding).encode(), encoding)
+    return (content, "utf-8") if encoding == "ascii" else (content.decode(encoding).encode(), encoding)

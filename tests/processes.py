@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(["recsys.cli.main", "recsys.api.training", "recsys.training.job", "torch._dynamo", "faiss"])
+FORKS.set_forkserver_preload(
+    ["recsys.cli.main", "recsys.api.training", "recsys.training.job", "torch._dynamo", "faiss"]
+)
 
 
 def _main(words, cwd, environment, logs):

@@ -16,18 +16,27 @@ from recsys.data import text_model
 def new_items_match_taste(model, items):
     """The share of first places, among items with no events, that go to the brand of the visitor's history."""
     fresh, old = items.tail(30), items.head(120)
-    firsts = [model.recommend(history=own.item_id[:5], only_items=fresh.item_id).item_id[0] for _, own in old.groupby("brand")]
+    firsts = [
+        model.recommend(history=own.item_id[:5], only_items=fresh.item_id).item_id[0] for _, own in old.groupby("brand")
+    ]
     return np.mean(items.set_index("item_id").brand[firsts].to_numpy() == sorted(set(old.brand)))
 
 
 def test_a_vector_column_places_new_items(shop, tmp_path):
     random = np.random.default_rng(0)
     vectors = random.normal(size=(6, 100))[shop.items.brand.str[-1].astype(int)] + random.normal(5, 0.3, (150, 100))
-    items, events = shop.items[["item_id"]].assign(picture=list(vectors.round(3))), shop.events[shop.events.item_id < "P120"]
+    items, events = (
+        shop.items[["item_id"]].assign(picture=list(vectors.round(3))),
+        shop.events[shop.events.item_id < "P120"],
+    )
     items.at[0, "picture"] = None
     assert new_items_match_taste(train(events, items), shop.items) == 1
-    items.assign(picture=items.picture.map(lambda row: row is not None and str(row.tolist()) or "")).to_csv(tmp_path / "items.csv")
-    assert all(map(torch.equal, *(read(events, table).items.features.leaves() for table in (items, tmp_path / "items.csv"))))
+    items.assign(picture=items.picture.map(lambda row: (row is not None and str(row.tolist())) or "")).to_csv(
+        tmp_path / "items.csv"
+    )
+    assert all(
+        map(torch.equal, *(read(events, table).items.features.leaves() for table in (items, tmp_path / "items.csv")))
+    )
     items.at[1, "picture"] = vectors[1, :7]
     with pytest.raises(recsys.InputError, match="from 7 to 100 numbers"):
         read(events, items)

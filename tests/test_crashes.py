@@ -43,7 +43,11 @@ def state(folder):
 
 
 def wait_for_writing(command, folder):
-    while command.process.is_alive() and not any(folder.glob("model/.recsys-draft-*")) and not any(folder.glob(".out*/*/_shard*")):
+    while (
+        command.process.is_alive()
+        and not any(folder.glob("model/.recsys-draft-*"))
+        and not any(folder.glob(".out*/*/_shard*"))
+    ):
         time.sleep(0.0005)
 
 
@@ -111,7 +115,9 @@ def test_a_full_disk_loses_nothing(night, tmp_path):
 
 def test_two_writers_lose_no_event(work, recommender):
     for user in range(4):
-        pd.DataFrame({"user_id": [1000 + user], "item_id": "P001", "timestamp": "2025-05-01"}).to_csv(work / f"{user}.csv")
+        pd.DataFrame({"user_id": [1000 + user], "item_id": "P001", "timestamp": "2025-05-01"}).to_csv(
+            work / f"{user}.csv"
+        )
     commands = [start("update", "--events", f"{user}.csv", cwd=work) for user in range(4)]
     for command in commands:
         command.process.join()

@@ -11,7 +11,9 @@ def test_the_explanation_of_a_companion_names_the_item_that_brings_it():
     random = np.random.default_rng(0)
     picks = np.array([random.choice(100, 6, replace=False) for _ in range(900)]).ravel()
     log = pd.DataFrame({"user_id": np.arange(len(picks)) // 6, "item_id": picks})
-    log = pd.concat([log, log[log.item_id < 20].assign(item_id=lambda rows: rows.item_id + 100)]).sort_index(kind="stable")
+    log = pd.concat([log, log[log.item_id < 20].assign(item_id=lambda rows: rows.item_id + 100)]).sort_index(
+        kind="stable"
+    )
     model = train(log, config={"tower": {**TINY["tower"], "max_epochs": 15}})
     for item in range(20):
         others = list(random.choice(range(20, 100), 4, replace=False))
@@ -26,7 +28,9 @@ def test_an_effect_is_what_leaving_the_cause_out_does(recommender):
     only = [f"P{row:03}" for row in range(30, 50)]
 
     def leads(history, features):
-        scores = recommender.recommend(history=history, features=features, only_items=only, k=20).set_index("item_id").score
+        scores = (
+            recommender.recommend(history=history, features=features, only_items=only, k=20).set_index("item_id").score
+        )
         return scores - scores.mean()
 
     rows = recommender.recommend(history=history, features=features, only_items=only, k=20, explain=True)
@@ -39,16 +43,25 @@ def test_an_effect_is_what_leaving_the_cause_out_does(recommender):
 
 
 def test_the_rank_before_is_the_rank_without_the_ranker(recommender):
-    rows, before = recommender.recommend([1, 2, 9999], explain=True), recommender.recommend([1, 2, 9999], k=30, rerank=False)
+    rows, before = (
+        recommender.recommend([1, 2, 9999], explain=True),
+        recommender.recommend([1, 2, 9999], k=30, rerank=False),
+    )
     pd.testing.assert_frame_equal(rows.iloc[:, :5], recommender.recommend([1, 2, 9999]))
     both = rows.merge(before, on=["user_id", "item_id"], suffixes=("", "_before"))
-    assert len(both) == 30 and (both.retrieval_rank == both.rank_before).all() and (both.retrieval_rank != both["rank"]).any()
+    assert (
+        len(both) == 30
+        and (both.retrieval_rank == both.rank_before).all()
+        and (both.retrieval_rank != both["rank"]).any()
+    )
 
 
 def test_embeddings_give_the_towers_scores(recommender):
     items, users = recommender.item_embeddings(), recommender.user_embeddings([3])
     engine = recommender.engine
-    pool = engine.pipeline.retrieve(engine.queries(recommender.people(3)), engine.request(10, True).offer, 10, 10).candidates
+    pool = engine.pipeline.retrieve(
+        engine.queries(recommender.people(3)), engine.request(10, True).offer, 10, 10
+    ).candidates
     scores = np.stack(items.embedding) @ users.embedding[0]
     np.testing.assert_allclose(scores[pool.item[0]], pool.signals[0, :, 0], atol=1e-4)
     assert users.user_id.tolist() == [3]

@@ -29,7 +29,9 @@ def dated(form):
 
 
 def timed(change):
-    return lambda table: text(table.assign(timestamp=change(table.timestamp)) if "timestamp" in table else table).encode()
+    return lambda table: text(
+        table.assign(timestamp=change(table.timestamp)) if "timestamp" in table else table
+    ).encode()
 
 
 def workbook(table, **options):
@@ -41,7 +43,9 @@ def parts(table):
     third = len(table) // 3
     return {
         "day1.csv": text(table[:third]).encode(),
-        "day2.csv.gz": gzip.compress(text(table[third : 2 * third].iloc[:, ::-1].rename(columns=str.upper), sep=";").encode()),
+        "day2.csv.gz": gzip.compress(
+            text(table[third : 2 * third].iloc[:, ::-1].rename(columns=str.upper), sep=";").encode()
+        ),
         "day10.jsonl": table[2 * third :].to_json(orient="records", lines=True, date_format="iso").encode(),
         "_SUCCESS": b"",
     }
@@ -60,7 +64,9 @@ FORMS = {
     "utf-8 with a mark.csv": lambda table: text(table).encode("utf-8-sig"),
     "utf-16.csv": lambda table: text(table, sep="\t").encode("utf-16"),
     "windows.CSV": lambda table: text(table, lineterminator="\r\n").encode("cp1252"),
-    "headers in words.csv": lambda table: text(table.rename(columns=lambda name: f" {name.replace('_', ' ').title()} ")).encode(),
+    "headers in words.csv": lambda table: text(
+        table.rename(columns=lambda name: f" {name.replace('_', ' ').title()} ")
+    ).encode(),
     "blank rows.csv": lambda table: text(table).replace("\n", "\n\n  \n,,\n", 9).encode(),
     "a title.csv": lambda table: f"Sales, by item\n\n{text(table)}".encode(),
     "a padded title.csv": lambda table: f"Item{',' * (table.shape[1] - 1)}\n{text(table)}".encode(),
@@ -87,7 +93,9 @@ FORMS = {
 
 @pytest.fixture(scope="module")
 def clean(shop):
-    events = shop.events.iloc[::8].assign(item_id=lambda rows: rows.item_id.str[1:].astype(int), rating=[4.5, 1, 3] * 226 + [5, 5])
+    events = shop.events.iloc[::8].assign(
+        item_id=lambda rows: rows.item_id.str[1:].astype(int), rating=[4.5, 1, 3] * 226 + [5, 5]
+    )
     items = shop.items.assign(item_id=range(150), title=shop.items.title.str.replace("kettle", "théière, à café £"))
     return events.reset_index(drop=True), items.drop(columns="brand")
 
@@ -107,7 +115,9 @@ def test_every_form_gives_the_same_recommendations(clean, wanted, tmp_path, form
             path.mkdir()
         for name, part in content.items() if isinstance(content, dict) else [("", content)]:
             (path / name).write_bytes(part)
-    rows = train(*paths, config=QUICK | {"data": {"headers": names if "no header" in form else {}}}).recommend(["1", "2", "nobody"], titles=True)
+    rows = train(*paths, config=QUICK | {"data": {"headers": names if "no header" in form else {}}}).recommend(
+        ["1", "2", "nobody"], titles=True
+    )
     rows = rows.assign(item_id=rows.item_id.astype(int), title=rows.title.str.replace("\n", " "))
     pd.testing.assert_frame_equal(rows, wanted, check_exact=True)
 
@@ -168,9 +178,13 @@ def test_ids_with_a_point_stay_apart_where_it_is_part_of_them():
 
 def test_rows_without_a_user_fall_to_their_session_or_to_popularity():
     rows = [("5", "s0", "a"), (None, "5", "b"), (None, "s1", "c"), *[("guest", None, "d")] * 30, ("6", None, None)]
-    model = train(pd.DataFrame(rows, columns=["user_id", "session_id", "item_id"]), config={"data": {"missing_ids": ["guest"]}})
+    model = train(
+        pd.DataFrame(rows, columns=["user_id", "session_id", "item_id"]), config={"data": {"missing_ids": ["guest"]}}
+    )
     data = model.model.data
-    assert data.users.ids.keys.tolist() == [b"5", b"s1", b"session-5"] and data.findings.dropped_rows == {"no item_id": 1}
+    assert data.users.ids.keys.tolist() == [b"5", b"s1", b"session-5"] and data.findings.dropped_rows == {
+        "no item_id": 1
+    }
     assert len(data.log) == 3 and data.items.ids.keys[model.model.state.audience.trending[0]] == b"d"
 
 
@@ -181,7 +195,11 @@ def test_odd_feature_values_are_counted_and_contacts_are_not_stored(shop, tmp_pa
     model = train(shop.events.head(1500), pd.concat([items, items.head(2)]), users, QUICK)
     findings = model.model.data.findings
     assert findings.odd_values["price"] == "4 missing or unreadable, 1 extreme"
-    assert findings.dropped_rows == {"copies of another item's row": 2} and set(findings.unused_columns) == {"Email", "mobile_no", "note"}
+    assert findings.dropped_rows == {"copies of another item's row": 2} and set(findings.unused_columns) == {
+        "Email",
+        "mobile_no",
+        "note",
+    }
     assert np.isfinite(model.recommend(1, k=150).score).all()
     model.save(tmp_path)
     stored = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
@@ -190,13 +208,18 @@ def test_odd_feature_values_are_counted_and_contacts_are_not_stored(shop, tmp_pa
 
 def test_order_lines_yield_features_with_their_latest_values(shop):
     lines = shop.events.merge(shop.items).merge(shop.users).sort_values("timestamp", ignore_index=True)
-    lines = lines.assign(order=lines.user_id * 1000 + lines.timestamp.dt.dayofyear, serial=lines.index, status="shipped")
+    lines = lines.assign(
+        order=lines.user_id * 1000 + lines.timestamp.dt.day_of_year, serial=lines.index, status="shipped"
+    )
     last = lines.index[lines.item_id == "P000"][-2:]
     lines.loc[last, "price"], lines.loc[last[1], "status"] = [0.25, np.nan], "Cancelled"
     model = train(lines.sample(frac=1, random_state=0), config=QUICK)
     schema = model.model.schema
     assert schema.item_features.names == ["brand", "department", "price", "title"]
-    assert schema.users.features.names == ["age", "interest"] and set(model.model.data.findings.unused_columns) == {"order", "serial"}
+    assert schema.users.features.names == ["age", "interest"] and set(model.model.data.findings.unused_columns) == {
+        "order",
+        "serial",
+    }
     assert int((model.model.log.grade == 0).sum()) == 1
 
     def cheap():
@@ -209,7 +232,13 @@ def test_order_lines_yield_features_with_their_latest_values(shop):
 
 
 def test_a_bot_with_a_million_events_makes_no_trend(shop):
-    bot = pd.DataFrame({"user_id": 9999, "item_id": "P149", "timestamp": shop.events.timestamp.sample(10**6, replace=True, random_state=0)})
+    bot = pd.DataFrame(
+        {
+            "user_id": 9999,
+            "item_id": "P149",
+            "timestamp": shop.events.timestamp.sample(10**6, replace=True, random_state=0),
+        }
+    )
     model = train(pd.concat([shop.events, bot]), shop.items, config=QUICK)
     assert not model.model.schema.repeats and "P149" not in set(model.recommend("nobody").item_id)
     assert len(model.recommend(9999)) == 10
@@ -220,7 +249,9 @@ def test_inspect_writes_settings_that_change_nothing(clean, tmp_path):
         (tmp_path / f"{name}.dat").write_bytes(double_colons(table, header=name == "items"))
     files, header = ("events.dat", "--items", "items.dat"), ("--header", "events=user_id,item_id,timestamp,rating")
     found = run("inspect", *files, *header, "--write-config", "recsys.toml", cwd=tmp_path).stdout
-    assert all(words in found for words in ("separated by '::'", "price (number)", "100.0% of the events", "from 2025-01-01"))
+    assert all(
+        words in found for words in ("separated by '::'", "price (number)", "100.0% of the events", "from 2025-01-01")
+    )
     assert run("inspect", *files, "--config", "recsys.toml", cwd=tmp_path).stdout == found
     settings = tmp_path / "recsys.toml"
     settings.write_text(settings.read_text().replace('price = "number"', 'price = "ignore"'), "utf-16")

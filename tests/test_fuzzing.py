@@ -19,13 +19,64 @@ from recsys.config import Config, read_config
 from recsys.index.item_index import open_index
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 400))
-pytestmark = [pytest.mark.filterwarnings("ignore::recsys.RecsysWarning"), pytest.mark.filterwarnings("error::RuntimeWarning")]
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::recsys.RecsysWarning"),
+    pytest.mark.filterwarnings("error::RuntimeWarning"),
+]
 PIECES = [
     *"<>=!,;|'\"()[]{}\\/.:-+ \t\n\r\0$%*?é٣\u00a0",
-    *(" in ", " not ", " has ", "now", "-48h", "price", "brand", "released", "tags", "item_id", "nan", "inf", "NULL", "::"),
-    *("0", "1", "12", "1,5", "1e999", "9" * 30, "2024-05-31", "31/12/99", "0000-00-00", " 25:61", "Jan", "a@b.c", "[1.0, 2.0]"),
+    *(
+        " in ",
+        " not ",
+        " has ",
+        "now",
+        "-48h",
+        "price",
+        "brand",
+        "released",
+        "tags",
+        "item_id",
+        "nan",
+        "inf",
+        "NULL",
+        "::",
+    ),
+    *(
+        "0",
+        "1",
+        "12",
+        "1,5",
+        "1e999",
+        "9" * 30,
+        "2024-05-31",
+        "31/12/99",
+        "0000-00-00",
+        " 25:61",
+        "Jan",
+        "a@b.c",
+        "[1.0, 2.0]",
+    ),
 ]
-ODD_VALUES = [None, True, -1, 0, 1, 2**70, 10**9, 1e308, float("nan"), "", "x", "../x", [], [[]], [1], ["a"], {}, {"a": 1}]
+ODD_VALUES = [
+    None,
+    True,
+    -1,
+    0,
+    1,
+    2**70,
+    10**9,
+    1e308,
+    float("nan"),
+    "",
+    "x",
+    "../x",
+    [],
+    [[]],
+    [1],
+    ["a"],
+    {},
+    {"a": 1},
+]
 
 
 def noise(dice, most=6):
@@ -50,7 +101,9 @@ def test_conditions(saved, shop):
     dice, model, accepted = random.Random(0), recsys.load(saved / "model"), 0
     model.update(items=shop.items.assign(released=pd.Timestamp("2024-05-31"), tags="a|b"))
     for _ in range(5 * ROUNDS):
-        start = dice.choice(["price", "brand", "released", "tags", "item_id", ""]) + dice.choice(["<", "=", " in ", " has ", ""])
+        start = dice.choice(["price", "brand", "released", "tags", "item_id", ""]) + dice.choice(
+            ["<", "=", " in ", " has ", ""]
+        )
         with suppress(recsys.InputError):
             accepted += model.recommend(1, where=start + noise(dice, 3), rerank=False) is not None
     assert accepted > ROUNDS / 2
@@ -64,7 +117,9 @@ def test_settings(tmp_path):
     clean = 'seed = 1\n[data]\ncolumns = { user_id = "who" }\n[ranker]\ncin = [4, 4]\n[rules]\nwhere = ["a<1"]\n'
     for _ in range(ROUNDS):
         at = dice.randrange(len(clean))
-        path.write_text(clean[:at] + noise(dice, 2) + clean[at + dice.randint(0, 5) :], dice.choice(["utf-8", "utf-16"]))
+        path.write_text(
+            clean[:at] + noise(dice, 2) + clean[at + dice.randint(0, 5) :], dice.choice(["utf-8", "utf-16"])
+        )
         for source in (path, mutated(dice, asdict(Config()))):
             with suppress(recsys.InputError):
                 accepted += isinstance(read_config(source), Config)
@@ -78,7 +133,8 @@ def test_column_typing():
     dice, kinds = random.Random(0), set()
     for _ in range(ROUNDS):
         usual = dice.choice(["{}", "{},5", "2024-05-{}", "{}/02/99", "a|{}", "some words {}", "[0.5, {}]"])
-        cells = [noise(dice, 3) if dice.random() < dice.choice([0.03, 0.9]) else usual.format(10 + at % 15) for at in range(24)]
+        share = dice.choice([0.03, 0.9])
+        cells = [noise(dice, 3) if dice.random() < share else usual.format(10 + at % 15) for at in range(24)]
         table = pd.DataFrame({"user_id": 1, "item_id": range(24), "odd": cells})
         chosen = {"odd": dice.choice(["number", "date", "list", "text", "vector"])} if dice.random() < 0.3 else {}
         role = dice.choice(["timestamp", "rating", "weight", "event_type", "label", "user_id", "event_id", "context"])
@@ -96,7 +152,9 @@ def test_delimited_files(tmp_path):
     clean = b'Title\nuser_id,item_id,timestamp\n1,"a,b",2024-05-31\n2,c,2024-06-01\n'
     for _ in range(ROUNDS // 2):
         at = dice.randrange(len(clean))
-        path.write_bytes(clean[:at] + dice.choice([noise(dice).encode(), dice.randbytes(3)]) + clean[at + dice.randint(0, 30) :])
+        path.write_bytes(
+            clean[:at] + dice.choice([noise(dice).encode(), dice.randbytes(3)]) + clean[at + dice.randint(0, 30) :]
+        )
         with suppress(recsys.InputError):
             accepted += len(read(path).log) > 0
     assert accepted > ROUNDS / 50
@@ -110,7 +168,9 @@ def test_manifests_with_valid_checksums(saved, tmp_path):
     for round in range(ROUNDS):
         changed = manifest | {"facts": mutated(dice, manifest["facts"])} if round % 4 else mutated(dice, manifest)
         if round % 5 == 0:  # one array in the place of another
-            changed = manifest | {"files": manifest["files"] | {dice.choice(arrays): manifest["files"][dice.choice(arrays)]}}
+            changed = manifest | {
+                "files": manifest["files"] | {dice.choice(arrays): manifest["files"][dice.choice(arrays)]}
+            }
         content = json.dumps(changed).encode()
         name = hashlib.sha256(content).hexdigest()[:16]
         (folder / "generations" / f"{name}.json").write_bytes(content)
@@ -137,6 +197,7 @@ def test_an_index_that_names_another_file_is_refused(tmp_path):
     index.train(vectors)
     index.replace_invlists(lists := faiss.OnDiskInvertedLists(2, index.code_size, str(tmp_path / "outside")), False)
     index.add(vectors)
-    assert lists.compute_ntotal() == faiss.deserialize_index(content := faiss.serialize_index(index)).ntotal
+    content = faiss.serialize_index(index)
+    assert lists.compute_ntotal() == faiss.deserialize_index(content).ntotal
     with pytest.raises(recsys.InputError, match=r"\.faiss file is damaged"):
         open_index(content)

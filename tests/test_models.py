@@ -71,7 +71,10 @@ def test_each_setting_is_served_as_its_reference(recommender, served, name):
 @pytest.mark.parametrize("name", SETTINGS)
 def test_each_setting_trains_and_is_saved(shop, tmp_path, name, monkeypatch):
     monkeypatch.setattr("recsys.ranking.coactions.CARTESIAN_ROWS", 4096)
-    settings = {"tower": {**TINY["tower"], "max_epochs": 1}, "ranker": {**TINY["ranker"], "max_epochs": 1, **SETTINGS[name]}}
+    settings = {
+        "tower": {**TINY["tower"], "max_epochs": 1},
+        "ranker": {**TINY["ranker"], "max_epochs": 1, **SETTINGS[name]},
+    }
     log = shop.events.head(3000).assign(label=lambda rows: rows.index % 4 > 0)
     model = train(log, shop.items, shop.users, settings)
     model.save(tmp_path)
@@ -83,7 +86,10 @@ def test_each_setting_trains_and_is_saved(shop, tmp_path, name, monkeypatch):
 
 def test_reduced_precision_stays_close(recommender, served):
     model, (requests, items) = recommender.model, served
-    exact, reduced = (Scorer(model.ranker, items, replace(model.config.ranker, precision=kind))(requests) for kind in ("float32", "bfloat16"))
+    exact, reduced = (
+        Scorer(model.ranker, items, replace(model.config.ranker, precision=kind))(requests)
+        for kind in ("float32", "bfloat16")
+    )
     assert 0 < (exact - reduced).abs().max() < 0.05
 
 
@@ -116,15 +122,24 @@ def test_coaction_with_biases_and_independent_orders(independence, weights, bias
     can = coactions(can_biases=True, can_independence=("parameters", *independence))
     fed = can.fed(torch.tensor([2.0, 9.0]).view(1, 2, 1, 1), torch.tensor([[True, False]]), None, None)
     parts = CoActionParts(None, torch.tensor([weights]), torch.tensor([biases]).float())
-    assert can(*fed, parts, torch.tensor([[0]]), CoAction.gathered).flatten().tolist() == pytest.approx(wanted, abs=1e-5)
+    assert can(*fed, parts, torch.tensor([[0]]), CoAction.gathered).flatten().tolist() == pytest.approx(
+        wanted, abs=1e-5
+    )
 
 
 def test_each_kind_of_independence_adds_its_own_parameters():
     def size(*kinds):
-        return sum(weight.numel() for weight in coactions(can_pairs=(PAIRS[0],) * 2, can_independence=kinds).parameters())
+        return sum(
+            weight.numel() for weight in coactions(can_pairs=(PAIRS[0],) * 2, can_independence=kinds).parameters()
+        )
 
     # An item has one input and two weights. Without a table of their own, they are read off its 8 main numbers.
-    assert [size(), size("parameters"), size(*EVERYTHING[:2]), size(*EVERYTHING)] == [8 * 3, 5 * 3, 2 * 5 * 3, 2 * 5 * 5]
+    assert [size(), size("parameters"), size(*EVERYTHING[:2]), size(*EVERYTHING)] == [
+        8 * 3,
+        5 * 3,
+        2 * 5 * 3,
+        2 * 5 * 5,
+    ]
 
 
 def test_a_cartesian_feature_knows_only_its_own_combination():
@@ -160,14 +175,20 @@ def test_dien_attends_to_the_candidate_and_predicts_the_next_item():
     history, present = torch.tensor([[[-2.0], [1.0], [50.0]]]), torch.tensor([[True, True, False]])  # newest first
     share = sigmoid(2 * 3 * (older - newer))
     final = dien.evolve(torch.tensor([[[older], [newer]]]), torch.tensor([[[share, 1 - share]]])).item()
-    assert dien(history, present, torch.tensor([[[3.0]]])).flatten().tolist() == pytest.approx([final, 6 * final], abs=1e-6)
+    assert dien(history, present, torch.tensor([[[3.0]]])).flatten().tolist() == pytest.approx(
+        [final, 6 * final], abs=1e-6
+    )
     loss = -math.log(sigmoid(older * 2 * -2)) - math.log(1 - sigmoid(older * 2 * 0.5))
     assert dien.auxiliary_loss(history, present, torch.full((1, 3, 1), 0.5)).item() == pytest.approx(loss, abs=1e-6)
 
 
 def test_the_two_binary_losses():
-    assert binary_loss(torch.tensor(1.0), torch.tensor(2.0)).item() == pytest.approx(-math.log(sigmoid(1) * sigmoid(-2)))
-    loss = click_loss(torch.tensor([[1.0, 2.0, 9.0]]), torch.tensor([[1.0, 0, 0]]), torch.tensor([[False, False, True]]))
+    assert binary_loss(torch.tensor(1.0), torch.tensor(2.0)).item() == pytest.approx(
+        -math.log(sigmoid(1) * sigmoid(-2))
+    )
+    loss = click_loss(
+        torch.tensor([[1.0, 2.0, 9.0]]), torch.tensor([[1.0, 0, 0]]), torch.tensor([[False, False, True]])
+    )
     assert loss.item() == pytest.approx(-math.log(sigmoid(1) * sigmoid(-2)))
 
 

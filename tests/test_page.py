@@ -32,7 +32,9 @@ def page(site):
     _, address, browser = site
     page, problems = browser.new_page(), []
     page.on("pageerror", lambda error: problems.append(error))
-    page.route(lambda url: not url.startswith(address), lambda route: (problems.append(route.request.url), route.abort()))
+    page.route(
+        lambda url: not url.startswith(address), lambda route: (problems.append(route.request.url), route.abort())
+    )
     page.goto(address)
     page.fill("#key", KEY)
     page.press("#key", "Enter")
@@ -44,7 +46,9 @@ def page(site):
 
 def expect_list(page, place, rows):
     expect(page.locator(f"#{place} .name")).to_have_text(rows.title.tolist())
-    assert [row.get_attribute("data-item") for row in page.locator(f"#{place} li").all()] == list(map(str, rows.item_id))
+    assert [row.get_attribute("data-item") for row in page.locator(f"#{place} li").all()] == list(
+        map(str, rows.item_id)
+    )
 
 
 def test_a_users_history_and_list_with_markup_as_text(site, page, shop):

@@ -43,7 +43,12 @@ def conditions(items, now):
 def assert_lawful(listed, eligible, k, items, caps):
     assert len(set(listed)) == len(listed) and set(listed) <= eligible
     groups = {
-        item: [(name, value) for name in caps for value in (row[name] if name == "tags" else [row[name]]) if pd.notna(value)]
+        item: [
+            (name, value)
+            for name in caps
+            for value in (row[name] if name == "tags" else [row[name]])
+            if pd.notna(value)
+        ]
         for item, row in items.set_index("item_id").to_dict("index").items()
     }
     used = Counter(group for item in listed for group in groups[item])
@@ -62,22 +67,30 @@ def test_no_list_breaks_a_rule_or_comes_short(recommender, habitual, shop, kind,
         model, items = with_index(habitual if repeats else recommender, kind), catalogue(shop, random, size)
         model.build_index(items, force=True)
         passing = conditions(items, pd.Timestamp(model.model.clock.now, unit="us"))
-        usable = [text for text in passing if text.split()[0].split("<")[0].split(">")[0] in model.model.items.attributes]
+        usable = [
+            text for text in passing if text.split()[0].split("<")[0].split(">")[0] in model.model.items.attributes
+        ]
         for _ in range(12):
             where = list(random.choice(usable, random.choice([0, 0, 1, 2])))
             caps = {name: int(random.integers(1, 4)) for name in ("maker", "tags") if random.random() < 0.4}
             caps = {name: limit for name, limit in caps.items() if name in model.model.items.attributes}
             k, users = int(random.choice([1, 10, 45, 600])), [*random.choice(seen.index, 4, replace=False), 9999]
             only = list(items.item_id.sample(frac=0.6, random_state=k)) if random.random() < 0.3 else None
-            bans = pd.DataFrame({"user_id": random.choice([*users, None], 60), "item_id": random.choice(items.item_id, 60)})
-            allowed = set(items.item_id[np.logical_and.reduce([items.item_id.notna(), *(passing[text] for text in where)])])
+            bans = pd.DataFrame(
+                {"user_id": random.choice([*users, None], 60), "item_id": random.choice(items.item_id, 60)}
+            )
+            allowed = set(
+                items.item_id[np.logical_and.reduce([items.item_id.notna(), *(passing[text] for text in where)])]
+            )
             allowed &= allowed if only is None else set(only)
             options = {"only_items": only, "where": where, "max_per": caps}
             rows = model.recommend(users, k, exclude_items=bans, rerank=random.random() < 0.7, **options)
             for user in users:
                 own = rows[rows.user_id == user]
                 banned = set(bans.item_id[bans.user_id.isna() | (bans.user_id == user)])
-                assert_lawful(list(own.item_id), allowed - banned - (set() if repeats else seen.get(user, set())), k, items, caps)
+                assert_lawful(
+                    list(own.item_id), allowed - banned - (set() if repeats else seen.get(user, set())), k, items, caps
+                )
                 assert own["rank"].tolist() == list(range(1, len(own) + 1)) and own.score.is_monotonic_decreasing
             near = model.similar(anchor := items.item_id[0], k, **options)
             assert_lawful(list(near.item_id), allowed - {anchor}, k, items, caps)
@@ -140,4 +153,6 @@ def test_similar_items_share_a_shelf_and_an_unknown_one_gets_what_is_popular(rec
     assert (brand[rows.item_id].to_numpy() == brand[rows.similar_to].to_numpy()).mean() > 0.7
     with pytest.warns(recsys.RecsysWarning, match="popular now"):
         rows = recommender.similar("ghost")
-    assert rows.item_id.tolist() == recommender.recommend("nobody").item_id.tolist() and set(rows.source) == {"trending"}
+    assert rows.item_id.tolist() == recommender.recommend("nobody").item_id.tolist() and set(rows.source) == {
+        "trending"
+    }

@@ -32,7 +32,9 @@ def record(path):
 
 def test_the_record_of_a_run(work, recommender):
     pd.DataFrame({"user_id": [1, 2, 3, 9999]}).to_csv(work / "ask.csv", index=False)
-    done = run("score", "--output", "out", "--users", "ask.csv", "--where", "price<30", "--max-age", "1h", "--force", cwd=work)
+    done = run(
+        "score", "--output", "out", "--users", "ask.csv", "--where", "price<30", "--max-age", "1h", "--force", cwd=work
+    )
     found, rows = record(work / "out"), pd.read_parquet(work / "out")
     assert (found["model"], found["options"]["where"]) == (recommender.id, ["price<30"])
     assert (found["users"], found["rows"], found["unknown_users"], found["fallback_share"]) == (4, 40, 1, 0.25)
@@ -142,7 +144,10 @@ def test_tables_and_output_on_s3(work, recommender):
         for path in ("shop/out", "shop/one.parquet"):
             assert_same_lists(stored(path), recommender.recommend(list("123456")))
         assert "would overwrite" in score("--output", "s3://shop", code=3).stderr
-        assert "no file s3://shop/absent.csv" in run("inspect", "s3://shop/absent.csv", cwd=work, environment=environment, code=2).stderr
+        assert (
+            "no file s3://shop/absent.csv"
+            in run("inspect", "s3://shop/absent.csv", cwd=work, environment=environment, code=2).stderr
+        )
     finally:
         server.stop()
 

@@ -25,8 +25,14 @@ def events(users, items, time, **more):
 
 def histories(model):
     log = model.model.log
-    columns = {"user": model.model.users.ids.text(log.user), "item": model.model.items.ids.text(log.item), "time": log.time}
-    return pd.DataFrame({name: np.asarray(values) for name, values in columns.items()}).sort_values([*columns], ignore_index=True)
+    columns = {
+        "user": model.model.users.ids.text(log.user),
+        "item": model.model.items.ids.text(log.item),
+        "time": log.time,
+    }
+    return pd.DataFrame({name: np.asarray(values) for name, values in columns.items()}).sort_values(
+        [*columns], ignore_index=True
+    )
 
 
 def test_any_overlapping_exports_in_any_order_give_the_whole_log(shop):
@@ -100,7 +106,9 @@ def test_a_forgotten_user_is_in_no_file(work, model):
     for day in (1, 2):
         model.update(events(secret, ["P001", "P002"], f"2025-05-0{day}"))
         model.save(work / "model")
-    Journal(work / "model").append([{"user_id": user, "item_id": "P003", "timestamp": "2025-05-03"} for user in (secret, "8")])
+    Journal(work / "model").append(
+        [{"user_id": user, "item_id": "P003", "timestamp": "2025-05-03"} for user in (secret, "8")]
+    )
     (work / "people.csv").write_text(f"user_id\n{secret}\n7\n")
     assert "2 forgotten" in run("update", "--forget-users", "people.csv", cwd=work).stdout
     assert not [path for path in (work / "model").rglob("*") if path.is_file() and secret.encode() in path.read_bytes()]
@@ -137,7 +145,9 @@ def test_a_model_that_clearly_loses_does_not_replace_another(work, recommender, 
     with pytest.raises(recsys.RefusedError, match="loses to recent popularity"):
         recsys.Recommender(loser).save(work / "model")
     assert recsys.load(work / "model").id == recommender.id
-    assert recsys.Recommender(loser).save(work / "model", force=True) == recsys.Recommender(loser).save(tmp_path / "new")
+    assert recsys.Recommender(loser).save(work / "model", force=True) == recsys.Recommender(loser).save(
+        tmp_path / "new"
+    )
 
 
 @pytest.mark.parametrize("timed", [True, False])
@@ -158,12 +168,20 @@ def test_a_warm_start_keeps_what_was_learnt_and_grows_its_vocabulary(shop, timed
 
 def test_the_journal_reaches_score_and_a_warm_start_but_not_a_plain_training(work, recommender):
     first, size = recommender.recommend(1).item_id[0], len(recommender.model.log)
-    Journal(work / "model").append([{"user_id": user, "item_id": first, "timestamp": "2025-05-01"} for user in ("1", "777")])
+    Journal(work / "model").append(
+        [{"user_id": user, "item_id": first, "timestamp": "2025-05-01"} for user in ("1", "777")]
+    )
     (work / "recsys.toml").write_text(TINY_TOML)
     plain = run("train", "events.parquet", "--items", "items.parquet", "--config", "recsys.toml", cwd=work)
-    assert "2 events that this training did not use" in plain.stderr and len(recsys.load(work / "model").model.log) == size
+    assert (
+        "2 events that this training did not use" in plain.stderr and len(recsys.load(work / "model").model.log) == size
+    )
     run("score", "--output", "out.parquet", "-k", 200, cwd=work)
     rows = pd.read_parquet(work / "out.parquet").query("user_id in (1, 777)")
-    assert rows.user_id.nunique() == 2 and first not in set(rows.item_id) and not rows.source.str.contains("new_user").any()
+    assert (
+        rows.user_id.nunique() == 2
+        and first not in set(rows.item_id)
+        and not rows.source.str.contains("new_user").any()
+    )
     assert "did not use" not in run("train", "--from", "model", cwd=work).stderr
     assert len(recsys.load(work / "model").model.log) == size + 2

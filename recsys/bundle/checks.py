@@ -6,9 +6,25 @@ from torch import Tensor
 from recsys.bundle.folder import QUICK_CHECK_BYTES
 from recsys.data.features import Features, FeatureSet
 from recsys.data.roles import ITEM
+from recsys.data.tensors import Tensors
+from recsys.device import CPU
+from recsys.pipeline.engine import Engine
 from recsys.pipeline.model import Model
+from recsys.pipeline.request import People
 
 HORIZONS = (1, 2**60)
+# Each array's type and number of axes, by the name of its field. Any other is a column of int64.
+_KINDS = {
+    "grade": (torch.float32, 1),
+    "type": (torch.int16, 1),
+    "learnt": (torch.bool, 1),
+    "tokens": (torch.int32, 2),
+    "neighbours": (torch.int32, 2),
+    "weights": (torch.float32, 2),
+    "signals": (torch.float32, 2),
+    "factors": (torch.float16, 2),
+    "strengths": (torch.float16, 3),
+}
 
 
 def check_model(model: Model, thorough: bool) -> None:
@@ -35,6 +51,8 @@ def check_model(model: Model, thorough: bool) -> None:
         len(model.users.ids),
         len(model.items),
     )
+    for group in (model.data.ledgers, model.users.features, items.features, model.taught, state):
+        require(_is_well_typed(group), "arrays")
     require(ITEM in schema.columns and HORIZONS[0] <= model.clock.horizon < HORIZONS[1], "columns and clock")
     require(abs(model.clock.now) < HORIZONS[1] and 0 <= model.journal_place < 2**63, "times")
     for ids in (model.users.ids, items.ids):
@@ -66,4 +84,24 @@ def check_model(model: Model, thorough: bool) -> None:
         values.validate(full=thorough or values.nbytes <= QUICK_CHECK_BYTES)
     facts = model.index.facts
     require(0 <= facts.probes <= facts.n_lists <= n_items and 1 <= facts.shortlist <= 100, "index settings")
+    _try_a_list(model)
     require(facts.kind == "exact" or min(facts.probes, facts.n_tuned) > 0, "index settings")
+
+
+def _is_well_typed(group: Tensors) -> bool:
+    return all(
+        (part.dtype, part.dim()) == _KINDS.get(name, (torch.int64, 1))
+        if isinstance(part, Tensor)
+        else _is_well_typed(part)
+        for name, part in zip(group.__dataclass_fields__, group.parts(), strict=True)
+        if part is not None
+    )
+
+
+def _try_a_list(model: Model) -> None:
+    """For one user among a few items, which shows whether the networks fit the tables."""
+    engine, first = Engine(model, CPU), torch.zeros(1, dtype=torch.long)
+    few = torch.zeros(len(model.items), dtype=torch.bool).index_fill_(0, first, True)
+    queries = engine.queries(People(model.users.ids.ids(first), first))
+    engine.pipeline.scores(queries, engine.pipeline.retriever.offer(few), first[None], rerank=True)
+    model.items.ids.ids(first)

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from torch import Tensor
 
-from recsys.config import DataConfig
+from recsys.config import DataConfig, FeatureType
 from recsys.data import order_lines, text_model
 from recsys.data.context import CLOCK_FEATURES, encode_context, taste_follows_the_clock
 from recsys.data.entities import Items, KeyedTable, Users
@@ -31,7 +31,7 @@ from recsys.data.roles import (
     named_column,
 )
 from recsys.data.schema import Schema
-from recsys.data.tables import Table
+from recsys.data.tables import Table, as_text, is_list, share_matching
 from recsys.errors import InputError
 
 REPEAT_SHARE = 0.05  # above this, users come back to items
@@ -170,10 +170,11 @@ def _items(
     table = replace(keyed.table, settings=settings)
     _check_join(events, ids, item, keyed, MIN_CATALOGUE_MATCH)
     display = {role: name for role in DISPLAY_ROLES if (name := _display_column(table, role))}
-    chosen = {display["image"]: "ignore"} | settings.item_features if "image" in display else settings.item_features
+    chosen: dict[str, FeatureType] = {name: "ignore" for role, name in display.items() if role == "image"}
+    chosen |= settings.item_features
     if settings.text_model:
         text_model.allow(settings.text_model)
-    layout, values, remarks = Layout.fit(table, keyed.other_columns, chosen, settings.text_model)  # type: ignore[arg-type]
+    layout, values, remarks = Layout.fit(table, keyed.other_columns, chosen, settings.text_model)
     items = Items.of(ids.extended(keyed.ids, keyed.id_type), layout.features, in_catalogue=False)
     items = items.described(keyed.ids, values, layout).listing(items.ids.rows(keyed.ids), True)
     shown = {column.name for column in layout.columns if column.type in ("text", "category")}
@@ -210,9 +211,13 @@ def _context(
 
 
 def _display_column(table: Table, role: str) -> str | None:
-    if (named := table.settings.columns.get(role)) is None:
-        return find_column(table, role)
-    return named_column(table, role, named) if named else None
+    if (named := table.settings.columns.get(role)) is not None:
+        return named_column(table, role, named) if named else None
+    found = find_column(table, role)
+    if found is None or is_list(table.column(found)):
+        return None
+    # A column called "image" may as well hold vectors or a flag.
+    return found if role == "title" or share_matching(as_text(table.column(found)), "/") > 0.4 else None
 
 
 def _check_join(events: Table, ids: IdMap, rows: Tensor, other: KeyedTable, least_share: float) -> int:

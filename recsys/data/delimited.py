@@ -74,8 +74,11 @@ def read_delimited(content: bytes, blank: Table, purpose: str, max_columns: int)
 def _delimiter(sample: bytes) -> str:
     import duckdb
 
+    is_cut = len(sample) == SAMPLE_BYTES
+    if sample.count(b'"') % 2:  # an open quote would hide the rows after it
+        sample, is_cut = sample.rpartition(b'"')[0], True
     lines = sample.splitlines(keepends=True)
-    lines = lines[:-1] if len(sample) == SAMPLE_BYTES and len(lines) > 1 else lines
+    lines = lines[:-1] if is_cut and len(lines) > 1 else lines
     if sum(DOUBLE_COLON.encode() in line for line in lines) >= max(sum(bool(line.strip()) for line in lines), 1):
         return DOUBLE_COLON  # which no library looks for
     options = "all_varchar=true, header=false, quote='\"', escape='\"', comment='', strict_mode=false"

@@ -26,7 +26,7 @@ def find_header(rows: Sequence[Sequence[str]], table: Table, purpose: str) -> tu
     keyed = [at for at, row in enumerate(rows) if any(is_key_name(cell, table.settings) for cell in row)]
     # A group's name above the header, or a value below it, can also look like a key.
     if near := [at for at in keyed if at <= first + 1 and not any(map(_DATA.fullmatch, rows[at][:1]))]:
-        at = max(near, key=lambda at: (sum(is_role_name(cell, table.settings) for cell in rows[at]), -at))
+        at = max(near, key=lambda at: (sum(is_role_name(cell, table.settings) for cell in rows[at]), filled[at], -at))
         return at + 1, list(rows[at])
     row, given = rows[first], table.settings.headers.get(purpose)
     if given and len(given) == len(row):

@@ -22,14 +22,14 @@ from recsys.data.tensors import (
     true_at,
 )
 
-NO_TYPE = 0
+EXCESS, LEAST_EXCESSIVE = 20, 1000  # times a long history, and events
 
 
 @dataclass(frozen=True)
 class Marks(Rows):
     """What is kept of an event besides its item, time and grade."""
 
-    type: Tensor  # int16, a hash of its event_type, or NO_TYPE
+    type: Tensor  # int16, a hash of its event_type, or 0
     id: Tensor  # a hash of its event_id, or 0
     context: Features
 
@@ -159,6 +159,15 @@ class Ledgers(Tensors):
 
     def before(self, time: int) -> Self:
         return type(self)(*(ledger.keep(ledger.log.time < time) for ledger in self.all))
+
+    def without_excess(self) -> Self:
+        """With only the latest events of a history that is far longer than any person's, to learn and count from."""
+
+        def trimmed(ledger: Ledger) -> Ledger:
+            limit = max(EXCESS * ledger.log.busy_length, LEAST_EXCESSIVE)
+            return ledger if ledger.log.longest <= limit else ledger.keep(ledger.log.steps_back < limit)
+
+        return type(self)(trimmed(self.taken), trimmed(self.passed), self.anonymous)
 
     def of_users(self, users: Tensor) -> Self:
         return type(self)(self.taken.histories(users), self.passed.histories(users), self.anonymous)

@@ -109,13 +109,21 @@ class EventLog(Tensors):
         """[N]: how many users liked each item."""
         return torch.bincount(split_key(self.liked_pairs())[1], minlength=n_items)
 
+    @cached_property
+    def busy_length(self) -> int:
+        """That of a history which is long, but not among the longest hundredth."""
+        lengths = self.lengths[self.lengths > 0]
+        return int(lengths.kthvalue(max(len(lengths) * 99 // 100, 1)).values) if len(lengths) else 0
+
     def repeat_share(self) -> float:
-        """The share of liked (user, item, time) events that come back to an item."""
+        """The share of liked (user, item, time) events that come back to an item. No one user can decide it."""
         liked = self.keep(self.grade > 0)
         # A basket's copies of one item lie side by side.
-        visits = liked.starts_basket | (liked.item != liked.item.roll(1))
+        visits = torch.bincount(liked.user[liked.starts_basket | (liked.item != liked.item.roll(1))])
         pairs = np.sort(pair_key(liked.user, liked.item).numpy())
-        return 1 - (int((pairs[1:] != pairs[:-1]).sum()) + 1) / int(visits.sum()) if len(liked) else 0.0
+        distinct = torch.from_numpy(np.bincount(pairs[np.diff(pairs, prepend=-1) > 0] >> 32))
+        weight = visits.clamp(max=liked.busy_length).double()
+        return float((weight * (1 - distinct / visits.clamp(min=1))).sum() / weight.sum().clamp(min=1))
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,9 @@ def explain(engine: Engine, people: People, request: Request, titles: bool) -> p
             rank, effects, causes = _effects(engine, query, request, listed)
             ranks += rank.tolist()
             strongest = effects.abs().topk(min(REASONS, len(causes)), dim=1).indices
+            strongest = strongest.gather(
+                1, effects.gather(1, strongest).argsort(dim=1, descending=True)
+            )  # for, then against
             reasons += [
                 [causes[at] | {"effect": row[at]} for at in chosen if abs(row[at]) >= LEAST_EFFECT]
                 for row, chosen in zip(effects.tolist(), strongest.tolist(), strict=True)

@@ -67,9 +67,10 @@ class ItemState(Tensors):
 
     @classmethod
     def of(cls, data: Dataset, clock: Clock, seed: int, device: torch.device) -> Self:
-        log, anonymous, n_items, rates = data.log.to(device), data.ledgers.anonymous.log, len(data.items), None
+        ledgers = data.ledgers.without_excess()
+        log, anonymous, n_items, rates = ledgers.taken.log.to(device), ledgers.anonymous.log, len(data.items), None
         if data.schema.labelled:
-            shown = data.ledgers.shown(seed).log.to(device)
+            shown = ledgers.shown(seed).log.to(device)
             rates = ClickRates.of(shown, progress(shown, data.schema.timed), data.items.features.to(device), seed)
         audience = Audience.of(log, anonymous.to(device), clock, n_items, data.schema.repeats)
         return cls(item_factors(log, n_items, seed), audience, rates).to(torch.device("cpu"))

@@ -40,12 +40,13 @@ def train_model(
     keep_freed_memory()
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []), torch.enable_grad():
         torch.manual_seed(config.seed)
-        rehearsal = Rehearsal(data, config, device, deadline.seconds_left, previous)
+        to_learn = replace(data, ledgers=data.ledgers.without_excess())
+        rehearsal = Rehearsal(to_learn, config, device, deadline.seconds_left, previous)
         rehearsal.run(deadline.share(0.45 if data.schema.labelled else 0.6), progress)
         clicks = ClickOutcome(None, torch.zeros(len(data.items), dtype=torch.long))
         if data.ledgers.passed.log:
             window = rehearsal.windows[-1] if rehearsal.windows else None
-            clicks = ClickCourse(data, config, device).run(window, deadline.share(0.4), progress)
+            clicks = ClickCourse(to_learn, config, device).run(window, deadline.share(0.4), progress)
         record = TrainingRecord(rehearsal.clock.now, rehearsal.towers.fitted_steps, tuple(rehearsal.tower_curve))
         if previous:
             ranker, record = _continued(rehearsal, previous, clicks, deadline.share(0.7), progress)
