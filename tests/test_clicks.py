@@ -123,22 +123,18 @@ def test_a_rhythm_of_the_day_is_found_with_no_setting(recommender):
 
 
 def test_an_items_age_is_taken_at_the_request():
+    """Five items come out a day. They are clicked six times in ten for two days, and then one in ten."""
     random = np.random.default_rng(0)
-    start, day = pd.Timestamp("2025-01-01"), random.uniform(5, 60, 9000)
-    item = ((day - random.exponential(1, 9000).clip(0, 4)) * 5).astype(int)  # five items come out a day
+    start, day = pd.Timestamp("2025-01-01"), random.uniform(10, 60, 12_000)
+    item = ((day - random.uniform(0, 8, len(day))) * 5).astype(int)
     items = pd.DataFrame({"item_id": range(400), "released": start + pd.to_timedelta(np.arange(400) / 5, "D")})
-    log = {"user_id": random.integers(900, size=9000), "item_id": item, "timestamp": start + pd.to_timedelta(day, "D")}
-    model = train(pd.DataFrame(log), items)
-    pipeline = model.engine.pipeline
-    ages = [
-        pipeline.signals.attributes.ages(torch.tensor([[0]]), model.model.clock.now + days * 86_400 * 10**6)
-        for days in (0, 9)
-    ]
-    assert np.sinh(ages[1].item()) / 4 - np.sinh(ages[0].item()) / 4 == pytest.approx(9, abs=0.01)
-    firsts = [
-        model.recommend(range(50), k=1, only_items=[320, 370], at=start + pd.Timedelta(days=day)) for day in (64, 74)
-    ]
-    assert (firsts[0].item_id == 320).mean() > 0.8 and (firsts[1].item_id == 370).mean() > 0.8
+    log = pd.DataFrame({"user_id": random.integers(900, size=len(day)), "item_id": item})
+    clicked = random.random(len(day)) < np.where(day - item / 5 < 2, 0.6, 0.1)
+    model = train(log.assign(timestamp=start + pd.to_timedelta(day, "D"), label=clicked), items)
+    pair, days = pd.DataFrame({"user_id": [1], "item_id": [350]}), start + pd.to_timedelta([70.5, 76], "D")
+    fresh, stale = (model.predict(pair, at=day).score[0] for day in days)
+    assert fresh > 0.45 > 0.2 > stale
+    assert model.predict(pair.loc[[0, 0]].assign(timestamp=days)).score.tolist() == pytest.approx([fresh, stale], abs=1e-5)
 
 
 def test_click_metrics_match_cases_worked_by_hand():

@@ -34,7 +34,7 @@ class KeyedTable:
         ids = coded_ids(table.column(key), table.where(key), settings.missing_ids).dictionary_decode()
         order = pc.sort_indices(canonical(ids))[: len(ids) - ids.null_count]
         if not len(order) and not may_be_empty:
-            raise InputError(f"{table.name} has no rows with a {key}. Export the {noun}s again.")
+            raise InputError(f"{table.name} has no rows with an id. Export the {noun}s again.")
         rows, ordered = replace(table, columns=table.columns.take(order)), ids.take(order)
         names = canonical(ordered)
         again = np.flatnonzero(pc.equal(names[1:], names[:-1]).to_numpy(zero_copy_only=False)) + 1

@@ -18,7 +18,7 @@ from recsys.config import DataConfig
 from recsys.data.delimited import read_delimited
 from recsys.data.headers import HEAD_ROWS, find_header, tidy
 from recsys.data.locations import is_remote, locate, shown
-from recsys.data.roles import is_role_name
+from recsys.data.roles import is_key_name, is_role_name
 from recsys.data.tables import Table, is_list, is_text, plain
 from recsys.encoding import decoded
 from recsys.errors import InputError, RetryableError
@@ -116,7 +116,7 @@ def _read_json(content: bytes) -> pa.Table:
 
 
 def _read_sheets(content: bytes, blank: Table, purpose: str) -> Table:
-    """Every sheet that has the first one's columns, as a long table goes on where a sheet ends."""
+    """Every sheet that has the first table's columns, as a long table goes on where a sheet ends."""
     from python_calamine import CalamineError
 
     try:
@@ -126,9 +126,12 @@ def _read_sheets(content: bytes, blank: Table, purpose: str) -> Table:
     cells = {name: sheet for name, sheet in sheets.items() if len(sheet)}
     if not cells:
         raise InputError(f"{blank.name} is empty, with not even a header. Export it again.")
+    heads = {name: sheet.head(HEAD_ROWS).to_numpy().tolist() for name, sheet in cells.items()}
+    # A sheet of notes may come before the data.
+    keyed = [name for name, head in heads.items() if any(is_key_name(cell, blank.settings) for row in head for cell in row)]
     parts: dict[str, Table] = {}
-    for name, sheet in cells.items():
-        head = sheet.head(HEAD_ROWS).to_numpy().tolist()
+    for name in keyed or heads:
+        head, sheet = heads[name], cells[name]
         wanted = {plain(column) for part in parts.values() for column in part.names}
         if any(wanted <= set(map(plain, row)) for row in head):
             start, names = find_header(head, blank, purpose)

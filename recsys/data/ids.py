@@ -25,6 +25,8 @@ def id_text(values: pa.Array, where: str) -> pa.Array:
     """Ids as text, with blanks as nulls."""
     if pa.types.is_integer(values.type):
         return as_text(values)
+    if pa.types.is_temporal(values.type):
+        raise InputError(f"Ids must be text or whole numbers, but {where} holds times.")
     try:
         text = as_text(_whole_numbers(values, where) if pa.types.is_floating(values.type) else values)
     except pa.ArrowException as error:

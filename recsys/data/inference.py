@@ -18,6 +18,8 @@ from recsys.data.times import ANY_DATE, settled_order
 MOSTLY = 0.95
 EXTREME_SPREADS = 100  # how far beyond the bulk of a column a value counts as absurd
 _CODE_NAME = re.compile(r"(^|[\W_])(?i:id|code|zip|zipcode|postcode|sku)$|[a-z](Id|ID|Code)$")
+_DATE_NAME = re.compile(r"date|timestamp|released|published|created|updated|expire[sd]")
+_DATE_NUMBER = r"^([3-5]\d{4}|(19|20)\d\d[01]\d[0-3]\d|\d{9,10}(\d{3})*)(\.\d+)?$"  # spreadsheet days, 20240531, epoch
 _PHONE_NAME = re.compile(r"phone|mobile|fax|^tel|^cell|whatsapp|msisdn")
 _VECTOR_TEXT = r"^\[\s*([+-]?[\d.]+([eE][+-]?\d+)?[\s,]*){2,}\]$"
 
@@ -82,7 +84,9 @@ def _infer_type(name: str, values: pa.Array) -> FeatureType:
         return "list"
     text = present_text(values).drop_null()
     distinct = pc.unique(text)
-    if share_matching(text, r"\d|(?i)inf") >= MOSTLY and share_of_numbers(text) >= MOSTLY:
+    if share_matching(text, r"\pN|(?i)inf") >= MOSTLY and share_of_numbers(text) >= MOSTLY:
+        if _DATE_NAME.search(plain(name)) and share_matching(text, _DATE_NUMBER) == 1:
+            return "date"
         is_code = _CODE_NAME.search(name) or share_matching(text, r"^0\d+$") > 0.01
         return "category" if is_code else "number"
     if share_matching(text, ANY_DATE) >= MOSTLY:
