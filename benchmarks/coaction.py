@@ -1,7 +1,8 @@
 """The CAN paper's experiment: python benchmarks/coaction.py TASK_FOLDER
 
 Each user's next item is told from one other, drawn by popularity, by DIEN alone and with either way of crossing the
-history with the candidate. There are no signals, towers or CIN. A user's last event before the test is for stopping.
+history with the candidate. There are no signals, towers or CIN. A user's last event before the test chooses when
+to stop, and the embeddings' weight decay.
 """
 
 import sys
@@ -25,7 +26,7 @@ from recsys.training.budget import Deadline
 from recsys.training.objectives import CLICKS
 from recsys.training.ranker import Examples, Lesson, RankerTrainer
 
-SEEDS = (0, 1, 2)
+SEEDS, DECAYS = (0, 1, 2), (0.1, 0.5, 2.0)
 DIEN = RankerConfig(
     field_width=16, cin=(), linear=False, dnn=(200, 80), can=(16, 8, 4), can_orders=0, dien=32, history=8
 )
@@ -69,25 +70,25 @@ def main(task):
     keys, there = combinations(test.requests), test.requests.candidates >= 0
     unseen = there & ~(torch.isin(keys, combinations(train.examples.requests)) & (keys >= 0)).any(dim=2)
     show("test rows", all=int(there.sum()), unseen=int(unseen.sum()))
+
+    def run(config, decay, seed):
+        """The validation loss, and the test's two AUCs."""
+        torch.manual_seed(seed)
+        shape = RankerShape(n_items + 1, 0, 0, 0)
+        ranker = Ranker(data.schema.item_features, data.schema.query_features, shape, config)
+        objective = replace(OBJECTIVE, decay=OBJECTIVE.decay | dict.fromkeys(("tables", "can", "cartesian"), decay))
+        trainer = RankerTrainer(ranker, config, objective, with_fields=True)
+        loss = min(trainer.fit([train], [check], Deadline(), SILENT))
+        scorer = Scorer(trainer.ranker, items, config)
+        scores = torch.cat([scorer(test.requests.take(rows)) for rows in torch.arange(len(user)).split(1024)])
+        return loss, [auc(scores[rows], test.target[rows].double(), keys[rows][:, 0] * 0) for rows in (there, unseen)]
+
     for name, config in VARIANTS.items():
-        runs = []
-        for seed in SEEDS:
-            torch.manual_seed(seed)
-            ranker = Ranker(
-                data.schema.item_features, data.schema.query_features, RankerShape(n_items + 1, 0, 0, 0), config
-            )
-            trainer = RankerTrainer(ranker, config, OBJECTIVE, with_fields=True)
-            trainer.fit([train], [check], Deadline(), SILENT)
-            scorer = Scorer(trainer.ranker, items, config)
-            scores = torch.cat([scorer(test.requests.take(rows)) for rows in torch.arange(len(user)).split(1024)])
-            runs.append(
-                [
-                    auc(scores[rows], test.target[rows].double(), user.new_zeros(int(rows.sum())))
-                    for rows in (there, unseen)
-                ]
-            )
+        tried = {decay: run(config, decay, SEEDS[0]) for decay in DECAYS}
+        decay = min(tried, key=lambda decay: tried[decay][0])
+        runs = [tried[decay][1], *(run(config, decay, seed)[1] for seed in SEEDS[1:])]
         mean, spread = torch.tensor(runs).mean(dim=0).tolist(), torch.tensor(runs).std(dim=0).tolist()
-        show(name, auc=mean[0], sd=spread[0], unseen_auc=mean[1], unseen_sd=spread[1])
+        show(name, decay=decay, auc=mean[0], sd=spread[0], unseen_auc=mean[1], unseen_sd=spread[1])
 
 
 if __name__ == "__main__":

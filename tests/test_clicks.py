@@ -134,7 +134,9 @@ def test_an_items_age_is_taken_at_the_request():
     pair, days = pd.DataFrame({"user_id": [1], "item_id": [350]}), start + pd.to_timedelta([70.5, 76], "D")
     fresh, stale = (model.predict(pair, at=day).score[0] for day in days)
     assert fresh > 0.45 > 0.2 > stale
-    assert model.predict(pair.loc[[0, 0]].assign(timestamp=days)).score.tolist() == pytest.approx([fresh, stale], abs=1e-5)
+    assert model.predict(pair.loc[[0, 0]].assign(timestamp=days)).score.tolist() == pytest.approx(
+        [fresh, stale], abs=1e-5
+    )
 
 
 def test_click_metrics_match_cases_worked_by_hand():

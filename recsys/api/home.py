@@ -1,6 +1,7 @@
 """Where a model came from, and what saving it there involves."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -24,7 +25,7 @@ class Home:
     made_by: str | None = TRAINING  # the command behind its unsaved changes
     forgotten: tuple[pa.Array, ...] = ()  # users who are still in the folder
 
-    @property
+    @cached_property
     def journal(self) -> Journal | None:
         return Journal(self.path) if self.path else None
 

@@ -13,6 +13,7 @@ import pyarrow as pa
 import torch
 
 from recsys.api import inputs
+from recsys.api.frames import as_frame
 from recsys.api.home import Home
 from recsys.api.inputs import Ids
 from recsys.api.live import journal_events
@@ -110,7 +111,7 @@ class Recommender:
         >>> recommender.recommend(history=["P042", "P007"], features={"age": 30}, explain=True)
         """
         request = Options(k, only_items, exclude_items, where, max_per, context, at, rerank).request(self.engine)
-        return _frame(self.lists(self.people(users, history, features), request, titles, explain))
+        return as_frame(self.lists(self.people(users, history, features), request, titles, explain))
 
     def similar(
         self,
@@ -128,7 +129,7 @@ class Recommender:
         >>> recommender.similar("P042", k=5, where="price<20")
         """
         request = Options(k, only_items, exclude_items, where, max_per).request(self.engine)
-        return _frame(self.neighbours(items, request, titles))
+        return as_frame(self.neighbours(items, request, titles))
 
     def predict(
         self, pairs: TableSource, *, context: Mapping[str, Any] | None = None, at: Moment | None = None
@@ -139,7 +140,7 @@ class Recommender:
 
         >>> recommender.predict(pd.DataFrame({"user_id": [7, 7], "item_id": ["P042", "P007"]}))
         """
-        frame = _frame(self.predictions(read_table(pairs, "pairs", self.model.schema.settings), context, at))
+        frame = as_frame(self.predictions(read_table(pairs, "pairs", self.model.schema.settings), context, at))
         return frame.set_axis(pairs.index) if isinstance(pairs, pd.DataFrame) else frame
 
     def evaluate(
@@ -279,7 +280,7 @@ class Recommender:
         return inputs.everybody(self.model, journal.users(self.model.journal_place, until) if journal else pa.array([]))
 
     def with_live(self, people: People, until: int = LAST_PLACE) -> People:
-        if not (journal := self.home.journal) or not journal.path.exists():
+        if not (journal := self.home.journal) or not journal.exists():
             return people
         rows = journal.read(self.model.journal_place, until, inputs.stored_form(self.model, people.text))
         return replace(people, live=journal_events(self.model, rows))
@@ -353,12 +354,7 @@ def load_version(
     )
 
 
-def _frame(rows: pa.Table) -> pd.DataFrame:
-    frame: pd.DataFrame = rows.to_pandas(use_threads=False)
-    return frame
-
-
 def _embeddings(key: str, ids: pa.Array, vectors: torch.Tensor) -> pd.DataFrame:
-    return _frame(
+    return as_frame(
         pa.table({key: ids, "embedding": vector_column(vectors.numpy(), torch.ones(len(ids)).bool().numpy())})
     )

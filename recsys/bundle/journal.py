@@ -29,6 +29,9 @@ class Journal:
     def __init__(self, folder: Path) -> None:
         self.path = folder / JOURNAL
 
+    def exists(self) -> bool:
+        return os.access(self.path, os.F_OK)  # every list asks, and this raises no exception inside
+
     def append(self, events: Sequence[Mapping[str, str]]) -> None:
         """They are on disk when this returns. Each is its fields as text, by column name."""
         with self._open(writing=True) as database:
@@ -50,7 +53,7 @@ class Journal:
 
     def read(self, after: int, until: int = LAST_PLACE, users: pa.Array | None = None) -> pa.Table | None:
         """In the order of their arrival, or None if there are none."""
-        if not self.path.exists():
+        if not self.exists():
             return None
         query = "select fields from events where place > ? and place <= ?"
         values: list[Any] = [after, until]
@@ -65,14 +68,14 @@ class Journal:
             raise self._damaged(error) from error
 
     def forget(self, users: pa.Array) -> None:
-        if self.path.exists():
+        if self.exists():
             with self._open(writing=True) as database:
                 wanted = json.dumps(users.to_pylist())
                 database.execute("delete from events where user in (select value from json_each(?))", [wanted])
                 database.execute("vacuum")
 
     def _ask(self, query: str, values: Sequence[Any], if_none: list[Any]) -> list[Any]:
-        if not self.path.exists():
+        if not self.exists():
             return if_none
         with self._open(writing=False) as database:
             # A writer may have made the file, and not yet its table.
@@ -83,7 +86,7 @@ class Journal:
     @contextmanager
     def _open(self, writing: bool) -> Iterator[sqlite3.Connection]:
         try:
-            if writing and not self.path.exists():
+            if writing and not self.exists():
                 os.close(os.open(self.path, os.O_CREAT | os.O_RDWR, 0o600))
                 flush(self.path.parent)
             with closing(sqlite3.connect(self.path, WAIT_FOR_WRITER_SECONDS, isolation_level=None)) as database:

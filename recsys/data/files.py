@@ -128,7 +128,9 @@ def _read_sheets(content: bytes, blank: Table, purpose: str) -> Table:
         raise InputError(f"{blank.name} is empty, with not even a header. Export it again.")
     heads = {name: sheet.head(HEAD_ROWS).to_numpy().tolist() for name, sheet in cells.items()}
     # A sheet of notes may come before the data.
-    keyed = [name for name, head in heads.items() if any(is_key_name(cell, blank.settings) for row in head for cell in row)]
+    keyed = [
+        name for name, head in heads.items() if any(is_key_name(cell, blank.settings) for row in head for cell in row)
+    ]
     parts: dict[str, Table] = {}
     for name in keyed or heads:
         head, sheet = heads[name], cells[name]

@@ -65,6 +65,10 @@ class EventLog(Tensors):
 
     def histories(self, users: Tensor, start: Tensor | int = 0, stop: Tensor | None = None) -> Self:
         """One row per given user, cut to places `start:stop`. User -1 has no events."""
+        if stop is None and isinstance(start, int) and users.shape[0] == 1 and (user := int(users)) >= 0:
+            begin, end = self.offsets[user : user + 2].tolist()  # one user's events need no copy
+            columns = (column[begin + start : end] for column in (self.item, self.time, self.grade))
+            return type(self)(users.new_tensor([0, end - begin - start]), *columns)
         first = lookup(self.offsets, users.clamp(min=0))
         if stop is None:
             stop = lookup(self.offsets, users + 1) - first
@@ -97,6 +101,9 @@ class EventLog(Tensors):
 
     def latest(self, values: Tensor, count: int, fill: int) -> Tensor:
         """[users, count]: the values of each user's last events, newest first."""
+        if self.n_users == 1:  # a third of the operations, and one user's list makes five such calls
+            newest = values.flip(0)[:count]
+            return torch.constant_pad_nd(newest, (0, count - newest.shape[0]), fill)[None]
         place = self.offsets[1:, None] - torch.arange(1, count + 1, device=values.device)
         return torch.constant_pad_nd(values, (0, 1), fill).take(place.masked_fill_(place < self.offsets[:-1, None], -1))
 

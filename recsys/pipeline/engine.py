@@ -43,7 +43,8 @@ class Engine:
         k, schema = check_k(k), self.model.schema
         # Without timestamps, "now" in a standing rule is the real time, which moves.
         is_usual = not filters and at is None and (schema.timed or not self.model.config.rules.where)
-        request = replace(self._usual if is_usual else self._prepare(filters, at), k=k, rerank=rerank)
+        rules = self._usual if is_usual else self._prepare(filters, at)
+        request = Request(k, rerank, rules.offer, rules.caps, rules.bans, at)
         if not schema.context.features or (not context and at is None):
             return request
         times = None if at is None else torch.tensor([at])

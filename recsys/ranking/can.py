@@ -53,5 +53,5 @@ class CoAction:
         return self.per_user(weights, powers).transpose(1, 2).flatten(2)
 
     def _layers(self, weights: Tensor) -> tuple[Tensor, Tensor]:
-        first, second = weights.split([self.hidden * self.inputs, self.hidden * self.outputs], dim=-1)
+        first, second = weights.split_with_sizes([self.hidden * self.inputs, self.hidden * self.outputs], dim=-1)
         return first.unflatten(-1, (self.hidden, self.inputs)), second.unflatten(-1, (self.hidden, self.outputs))

@@ -18,8 +18,8 @@ from recsys.ranking.inputs import Requests
 RECENT_EVENTS = 512
 HALF_LIVES = (4.0, 1000.0)  # in events
 RANK_BANDS = (2, 6, 16)  # factors, strongest first; each band is one signal, as the weak ones are mostly noise
-ITEM_SHRINKAGE, USER_SHRINKAGE, TOKEN_SHRINKAGE = 2.0, 2.0, 5.0  # the precision of each prior, on the logit scale
-ROUNDS = 4
+ITEM_SHRINKAGE, USER_SHRINKAGE, TOKEN_SHRINKAGE = 0.5, 0.7, 5.0  # the precision of each prior, on the logit scale
+ROUNDS = 6
 
 
 @dataclass(frozen=True)

@@ -136,7 +136,9 @@ class Ranker(nn.Module):
         summary = parts.summary.flatten(1)
         history = self.dropout(lookup(summary, had)) * present[:, :, None]
         pooled = history.sum(dim=1) * present.sum(dim=1, keepdim=True).clamp_(min=1).rsqrt()
-        projected = nn.functional.normalize(requests.vectors, dim=1) @ self.user_project
+        projected = (
+            requests.vectors / torch.linalg.vector_norm(requests.vectors, dim=1, keepdim=True).clamp_(min=1e-12)
+        ) @ self.user_project
         profile = self.tables["user"](requests.features)
         fields = torch.cat([profile, torch.cat([projected, pooled], dim=1).unflatten(1, (-1, self.width))], dim=1)
 

@@ -90,6 +90,6 @@ def _closeness(vectors: Tensor, recent: EventLog, weights: Tensor, history: Tens
     latest = lookup(vectors, history.clamp(min=0)) * (history >= 0)[:, :, None]
     probes = torch.cat([tastes, latest], dim=1)
     products = probes @ lookup(vectors, item).float().transpose(1, 2)  # [B, T + H, C]
-    to_tastes, to_latest = products.split([tastes.shape[1], history.shape[1]], dim=1)
+    to_tastes, to_latest = products.split_with_sizes([tastes.shape[1], history.shape[1]], dim=1)
     closest = [to_latest.amax(dim=1, keepdim=True), to_latest[:, :2].amin(dim=1, keepdim=True)]
     return functional.softsign(torch.cat([to_tastes, *closest], dim=1) / 2).transpose(1, 2)
