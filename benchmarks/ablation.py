@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
-from common import show, tables
+from common import seconds, show, tables
 
 from recsys.config import Config
 from recsys.data.dataset import read_dataset
@@ -19,46 +19,77 @@ from recsys.progress import SILENT
 from recsys.ranking.serving import Scorer
 from recsys.training.blend import fit_blend
 from recsys.training.budget import Deadline
-from recsys.training.job import make_lessons, new_trainer
+from recsys.training.job import make_lessons
+from recsys.training.objectives import LISTS
+from recsys.training.ranker import RankerTrainer
 from recsys.training.rehearsal import Rehearsal
 
 SEEDS = (0, 1)
-VARIANTS = {"full": {}, "no CIN": {"cin": ()}, "no CAN": {"can_orders": 0}, "no signals": {}}
+VARIANTS = {
+    "full": {},
+    "no signals": {},
+    "no linear part": {"linear": False},
+    "no CIN": {"cin": ()},
+    "no DNN": {"dnn": ()},
+    "no CAN": {"can_orders": 0},
+    "CAN with nothing independent": {"can_independence": ()},
+    "CAN with biases and three independent orders": {
+        "can_orders": 3,
+        "can_biases": True,
+        "can_independence": ("parameters", "combinations", "orders"),
+    },
+    "Cartesian features for CAN": {"can_orders": 0, "cartesian": True},
+    "with DIEN": {"dien": 16},
+}
+
+
+def rehearse(task, config):
+    torch.manual_seed(0)
+    rehearsal = Rehearsal(read_dataset(*tables(task), config.data, 0), config, pick_device())
+    rehearsal.run(Deadline(), SILENT)
+    return rehearsal
+
+
+def towers_alone(scene):
+    retriever, trial = scene.pipeline.retriever, scene.trial
+    return trial.truth.ndcg(
+        tower_lists(retriever.tower, retriever.index.vectors, trial, retriever.clock, retriever.repeats, 10)
+    )
 
 
 def ablate(task):
     config = Config()
-    torch.manual_seed(0)
-    rehearsal = Rehearsal(read_dataset(*tables(task), config.data, 0), config, pick_device())
-    rehearsal.run(Deadline(), SILENT)
+    rehearsal = rehearse(task, config)
     *earlier, latest = rehearsal.scenes
-    fit_blend(rehearsal.blend, [(scene.pipeline, scene.trial) for scene in earlier])
-    lessons, trial, retriever = (
-        make_lessons(earlier + rehearsal.cold_scenes, SILENT),
-        latest.trial,
-        latest.pipeline.retriever,
-    )
-
-    held_out = make_lessons([latest], SILENT)
+    fit_blend(rehearsal.blend, [(scene.pipeline, scene.lesson) for scene in earlier])
+    lessons, held_out = make_lessons(earlier + rehearsal.cold_scenes, SILENT), make_lessons([latest], SILENT)
+    trial, n_ids, times = latest.trial, int(rehearsal.ranker_row.max()) + 1, {}
 
     def ndcg_of(name, seed):
         torch.manual_seed(seed)
-        trainer = new_trainer(rehearsal, lessons, replace(config.ranker, **VARIANTS[name]))
+        settings = replace(config.ranker, **VARIANTS[name])
+        trainer = RankerTrainer.new(rehearsal.data.schema, n_ids, lessons, settings, LISTS)
         if name == "no signals":
             for ranker in (trainer.optimiser.network, trainer.ranker):
                 ranker.user_scaling.scale.zero_()
                 ranker.pair_scaling.scale.zero_()
         trainer.fit(lessons, held_out, Deadline(), SILENT)
-        pipeline = replace(latest.pipeline, scorer=Scorer(trainer.ranker, latest.items))
-        return trial.truth.ndcg(trial_lists(pipeline, trial, 10, rerank=True))
+        scorer, requests = (
+            Scorer(trainer.ranker, latest.items, settings),
+            held_out[0].take(torch.arange(128)).examples.requests,
+        )
+        times[name] = seconds(lambda: scorer(requests), 9, warm_up=True)
+        return trial.truth.ndcg(trial_lists(replace(latest.pipeline, scorer=scorer), trial, 10, rerank=True))
 
     results = {name: sum(ndcg_of(name, seed) for seed in SEEDS) / len(SEEDS) for name in VARIANTS}
     results["no ranker"] = trial.truth.ndcg(trial_lists(latest.pipeline, trial, 10, rerank=False))
-    alone = tower_lists(retriever.tower, retriever.index.vectors, trial, retriever.clock, retriever.repeats, 10)
-    results["towers alone"] = trial.truth.ndcg(alone)
+    results["towers alone"] = towers_alone(latest)
+    classic = replace(config, tower=replace(config.tower, loss="binary"))
+    results["towers alone, by the binary loss"] = towers_alone(rehearse(task, classic).scenes[-1])
     for name, values in results.items():
-        lost, low, high = paired_interval(results["full"] - values)
-        show(f"{task.name}, {name}", ndcg=values.mean().item(), lost=lost, low=low, high=high)
+        change, low, high = paired_interval(values - results["full"])
+        cost = {"ranker_time": times[name] / times["full"]} if name in times else {}
+        show(f"{task.name}, {name}", ndcg=values.mean().item(), change=change, low=low, high=high, **cost)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import recsys
 from recsys.device import keep_freed_memory
-from recsys.pipeline.engine import People
+from recsys.pipeline.request import People
 
 N_USERS = 128
 

@@ -12,6 +12,7 @@ from test_lists import assert_same_lists
 
 import recsys
 from recsys.api import inputs
+from recsys.api.options import Options
 from recsys.config import Config, parse
 from recsys.data.dataset import read_dataset
 from recsys.progress import SILENT
@@ -48,6 +49,17 @@ def test_serving_makes_no_tensor_on_the_default_device(recommender, habitual):
             pipeline = model.model.pipeline(torch.device("cpu"))
             lists = pipeline.lists(queries, pipeline.retriever.offer(allowed), 10, True)
         assert torch.equal(lists.item, wanted.item)
+
+
+def test_caps_context_and_clicks_make_no_tensor_on_the_default_device(shop):
+    log = shop.events.head(3000).assign(label=lambda rows: rows.index % 4 > 0, device=["phone", "desk", "tv"] * 1000)
+    model = train(log, shop.items, config={"ranker": {**TINY["ranker"], "dien": 4}}, columns={"context": "device"})
+    request = Options(40, max_per={"brand": 7}, context={"device": "tv"}).request(model.engine)
+    queries, pipeline = model.engine.queries(model.people([1, 2, 9999]), request), model.engine.pipeline
+    with torch.device("meta"):
+        lists = pipeline.lists(queries, request.offer, 40, True, request.caps)
+        logits = pipeline.clicks.logits(queries, lists.item, 0)
+    assert (lists.item >= 0).all() and logits.isfinite().all()
 
 
 def test_training_the_towers_makes_no_tensor_on_the_default_device(shop):

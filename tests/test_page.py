@@ -58,7 +58,7 @@ def test_a_users_history_and_list_with_markup_as_text(site, page, shop):
     page.press("#user", "Enter")
     expect_list(page, "recommended", model.recommend(12, titles=True))
     expect(page.locator("#history li")).to_have_count(int((shop.events.user_id == 12).sum()))
-    expect(page.locator("#recommended li").first).to_contain_text(f"Why: {MARKUP}")
+    expect(page.locator("#recommended")).to_contain_text(f"Because of {MARKUP}")
     assert not page.locator("main b").count()
     assert {image.get_attribute("src") for image in page.locator("main img").all()} == {PICTURE}
     page.uncheck("#rerank")

@@ -166,6 +166,14 @@ def test_an_event_changes_the_next_list_everywhere_and_counts_once(work, recomme
     assert_same(live, recsys.load(work / "model").recommend(7))
 
 
+def test_one_event_id_on_two_events_does_not_block_the_journal(work):
+    with serving(work) as (client, _):
+        for user, item in ((1, "P001"), (2, "P002"), (1, "P003")):
+            assert client.post("/events", json={"user_id": user, "item_id": item, "event_id": "same"}).is_success
+        assert len(rows(client, "/recommend", user_ids=[1, 2])) == 20
+    assert "1 added" in run("update", cwd=work).stdout.splitlines()[0]
+
+
 def test_a_killed_server_has_lost_no_acknowledged_event(work):
     acknowledged = []
     with serving(work) as (client, server), ThreadPoolExecutor(8) as pool:

@@ -16,7 +16,10 @@ _TEXT = pd.StringDtype("pyarrow", np.nan)  # type: ignore[call-overload, unused-
 def as_frame(rows: pa.Table) -> pd.DataFrame:
     """`rows.to_pandas()`, whose fixed cost would be a tenth of one user's list."""
     blocks = [(_block(column), np.array([at])) for at, column in enumerate(rows.columns)]
-    return create_dataframe_from_blocks(blocks, pd.RangeIndex(len(rows)), _header(*rows.column_names).view())
+    frame: pd.DataFrame = create_dataframe_from_blocks(
+        blocks, pd.RangeIndex(len(rows)), _header(*rows.column_names).view()
+    )
+    return frame
 
 
 def _block(column: pa.ChunkedArray) -> Any:

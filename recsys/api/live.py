@@ -1,6 +1,7 @@
 """Events that arrive one by one: checked, put in the journal, and read back for their users' lists."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -25,7 +26,8 @@ def journal_events(model: Model, rows: pa.Table | None, name: str = "the journal
     # An event that was sent without a label happened, so it is a click.
     rows = rows.set_column(rows.column_names.index("label"), "label", rows["label"].fill_null("1"))
     roles = {role: role for role in EVENT_ROLES if role in rows.column_names and (role != TIME or schema.timed)}
-    return read_events(Table(name, rows, schema.settings), roles, schema.grading)
+    # What was acknowledged must always be readable, even if two senders used one event_id.
+    return read_events(Table(name, rows, replace(schema.settings, decimal_mark=".")), roles, schema.grading, False)
 
 
 def checked_events(model: Model, events: Sequence[Mapping[str, Any]]) -> list[dict[str, str]]:
@@ -34,7 +36,7 @@ def checked_events(model: Model, events: Sequence[Mapping[str, Any]]) -> list[di
     for at, event in enumerate(events):  # a request's size is bounded
         fields = {name: value for name, value in event.items() if value is not None}
         context = fields.pop("context", {})
-        named_values(schema.context, context, "context")
+        context = dict(zip(named_values(schema.context, context, "context"), context.values(), strict=False))
         if "rating" in fields and not schema.grading.rating_scale:
             raise InputError("The model was trained without ratings, so it cannot tell a good one from a bad one.")
         time = one_time(fields[TIME], TIME, schema.settings.date_order) if TIME in fields else arrival + at

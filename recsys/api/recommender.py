@@ -280,7 +280,7 @@ class Recommender:
         return inputs.everybody(self.model, journal.users(self.model.journal_place, until) if journal else pa.array([]))
 
     def with_live(self, people: People, until: int = LAST_PLACE) -> People:
-        if not (journal := self.home.journal) or not journal.exists():
+        if not (journal := self.home.journal) or until <= self.model.journal_place or not journal.exists():
             return people
         rows = journal.read(self.model.journal_place, until, inputs.stored_form(self.model, people.text))
         return replace(people, live=journal_events(self.model, rows))

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from recsys.config import DateOrder, FeatureType
 from recsys.data.numbers import strict_numbers, to_numbers
-from recsys.data.tables import Table, is_list, matching, present_text, without
+from recsys.data.tables import Table, check_size, is_list, matching, present_text, without
 from recsys.data.times import to_times
 from recsys.errors import InputError
 
@@ -37,7 +37,7 @@ class Column:
                 return to_times(values, where, self.date_order or settings.date_order, strict)[0]
             if self.type == "vector":
                 return _vectors(values, where)
-            return _lists(values) if self.type == "list" else _clean(values)
+            return _lists(values, where) if self.type == "list" else _clean(values)
         except pa.ArrowException as error:
             raise InputError(f"{where} holds {values.type}, which cannot be read as a {self.type}.") from error
 
@@ -79,13 +79,14 @@ def _clean(values: pa.Array) -> pa.Array:
     return without(text, matching(text, CONTACT))
 
 
-def _lists(values: pa.Array) -> pa.Array:
+def _lists(values: pa.Array, where: str) -> pa.Array:
     if not is_list(values):
         text = present_text(values)
         # As pandas and JSON write a real list: ['a', 'b'].
         written = pc.replace_substring_regex(text, r"""^\[\s*['"]?|['"]?\s*\]$""", "")
         written = pc.replace_substring_regex(written, r"""['"]?\s*,\s*['"]?|'\s+'""", "|")
         values = pc.split_pattern(pc.if_else(matching(text, r"^\[.*\]$"), written, text), "|")
+        check_size(values, where)
     entries = _clean(pc.list_flatten(values))
     row = pc.list_parent_indices(values).filter(entries.is_valid()).to_numpy()
     lengths = np.bincount(row, minlength=len(values))

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
-import pyarrow as pa
 import pyarrow.compute as pc
 from torch import Tensor
 
@@ -11,7 +10,7 @@ from recsys.config import DataConfig, FeatureType
 from recsys.data import order_lines, text_model
 from recsys.data.context import CLOCK_FEATURES, encode_context, taste_follows_the_clock
 from recsys.data.entities import Items, KeyedTable, Users
-from recsys.data.events import Events, read_events, refuse_placeholders
+from recsys.data.events import Events, read_events
 from recsys.data.features import FeatureSet
 from recsys.data.files import TableSource, read_table
 from recsys.data.grading import Grading
@@ -19,6 +18,7 @@ from recsys.data.ids import IdMap, id_type
 from recsys.data.layout import Layout, Remarks, Values
 from recsys.data.ledger import Ledgers
 from recsys.data.log import EventLog
+from recsys.data.placeholders import refuse_placeholders
 from recsys.data.roles import (
     DISPLAY_ROLES,
     ITEM,
@@ -139,13 +139,6 @@ def prepare(sources: Sources, seed: int) -> Dataset:
     return Dataset(schema, findings, users, items, ledgers, () if schema.timed else (events.digest(),))
 
 
-def check_placeholders(events: Events, columns: dict[str, str], catalogue: pa.Array | None) -> None:
-    table = events.table
-    if table.settings.missing_ids is None:
-        refuse_placeholders(events.user, table.where(columns.get(USER) or columns["session_id"]))
-        refuse_placeholders(events.item, table.where(columns[ITEM]), catalogue)
-
-
 def _check_events(events: Events, columns: dict[str, str], grading: Grading, sources: Sources) -> None:
     name = events.table.name
     if events.user.null_count == len(events):
@@ -154,7 +147,11 @@ def _check_events(events: Events, columns: dict[str, str], grading: Grading, sou
         raise InputError(f"No event in {name} has a label above 0, so there are no clicks to learn from.")
     if not events.grade[events.clicked & events.by_someone].any():
         raise InputError(f"No event in {name} counts as a like: {'; '.join(grading.describe())}.")
-    check_placeholders(events, columns, sources.items.ids if sources.items else None)
+    # A user table often has a row for "guest", so only the catalogue vouches for an id.
+    listed = sources.items
+    refuse_placeholders(
+        events, columns, lambda role, id: bool(role == ITEM and listed and pc.is_in(id, listed.ids).true_count)
+    )
 
 
 def _from_lines(events: Events, ids: IdMap, key: Tensor, owners: dict[str, str], role: str) -> KeyedTable | None:

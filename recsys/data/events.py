@@ -19,16 +19,11 @@ from recsys.data.ids import canonical, coded_ids, fingerprints, id_text, recoded
 from recsys.data.ledger import Entries, Marks
 from recsys.data.numbers import strict_numbers
 from recsys.data.roles import ITEM, TIME, USER
-from recsys.data.tables import MISSING_WORDS, Table, matching
+from recsys.data.tables import Table, matching
 from recsys.data.tensors import mixed, occurrences, true_at
 from recsys.data.times import to_times
 from recsys.errors import InputError
 
-PLACEHOLDER_WORDS = (*MISSING_WORDS, "guest", "anonymous", "anon", "unknown", "undefined", "missing", "(not set)")
-PLACEHOLDER_NUMBERS = ("0", "-1", "00000000-0000-0000-0000-000000000000")
-PLACEHOLDER_SHARE, PLACEHOLDER_ROWS = 0.05, 20
-# How many times the busiest real id's events it takes. Numbering often starts at 0, with the most popular.
-PLACEHOLDER_LEAD = {"word": 1.5, "number": 5}
 SESSION_PREFIX = "session-"
 WORTH_THREADS = 100_000  # rows
 
@@ -74,7 +69,8 @@ class Events:
         return hashlib.sha256(hashes.numpy().tobytes() + self.grade.numpy().tobytes()).hexdigest()[:32]
 
 
-def read_events(table: Table, columns: Mapping[str, str], grading: Grading) -> Events:
+def read_events(table: Table, columns: Mapping[str, str], grading: Grading, checks_ids: bool = True) -> Events:
+    """Unless `checks_ids`, an event_id on two different events is no error, and the first of them counts."""
     if not len(table):
         raise InputError(f"{table.name} has no rows. Export the events again.")
     steps: tuple[Callable[[Table, Mapping[str, str]], Any], ...] = (_users, _items, _times)
@@ -95,7 +91,9 @@ def read_events(table: Table, columns: Mapping[str, str], grading: Grading) -> E
         time = torch.from_numpy(np.array(time.fill_null(0)))
     if "event_id" in columns:
         ids = fingerprints(canonical(id_text(table.column(columns["event_id"]), table.where(columns["event_id"]))))
-        failed["an event_id seen before"] = _copies(table, columns, ids, mixed(*map(fingerprints, (user, item))), time)
+        failed["an event_id seen before"] = again = _copies(ids, time)
+        if checks_ids and again.any():
+            _refuse_shared_ids(table, columns["event_id"], ids, mixed(fingerprints(user), fingerprints(item)))
     usable, dropped = torch.ones(len(table), dtype=torch.bool), {}
     for reason, rows in failed.items():
         if count := int((usable & rows).count_nonzero()):
@@ -104,24 +102,6 @@ def read_events(table: Table, columns: Mapping[str, str], grading: Grading) -> E
         reasons = ", ".join(f"{count:,} with {reason}" for reason, count in dropped.items())
         raise InputError(f"{table.name} has no usable rows: {reasons}.\nCheck the columns, or set them with --column.")
     return Events(table, user, item, time, grade, labels > 0, types, ids, order, dropped).where(usable)
-
-
-def refuse_placeholders(ids: pa.DictionaryArray, where: str, real: pa.Array | None = None) -> None:
-    """An id such as "guest" would be learnt as one very busy user. `real` are ids that a table vouches for."""
-    text = canonical(ids.dictionary)
-    counts = np.bincount(ids.indices.drop_null().to_numpy(), minlength=len(text))
-    busy = np.flatnonzero(counts >= max(PLACEHOLDER_SHARE * len(ids), PLACEHOLDER_ROWS))
-    kinds = dict.fromkeys(PLACEHOLDER_WORDS, "word") | dict.fromkeys(PLACEHOLDER_NUMBERS, "number")
-    suspects = {at: id for at, id in zip(busy, text.take(busy).to_pylist(), strict=True) if id.lower() in kinds}
-    busiest_other = np.delete(counts, list(suspects)).max(initial=0)
-    for at, id in suspects.items():
-        vouched = real is not None and pc.equal(real, id).true_count
-        if not vouched and counts[at] > PLACEHOLDER_LEAD[kinds[id.lower()]] * busiest_other:
-            raise InputError(
-                f'In {where}, "{id}" holds {counts[at] / len(ids):.0%} of the events, and looks like a placeholder.\n'
-                f'If it means "missing", add --missing-id "{id}", or set missing_ids = ["{id}"] under [data] in '
-                "recsys.toml. If it is a real id, set missing_ids = []."
-            )
 
 
 def _ids(table: Table, column: str) -> pa.DictionaryArray:
@@ -162,16 +142,15 @@ def _blank(values: pa.Array) -> Tensor:
     return torch.from_numpy(values.is_null().to_numpy(zero_copy_only=False))
 
 
-def _copies(table: Table, columns: Mapping[str, str], ids: Tensor, pairs: Tensor, time: Tensor | None) -> Tensor:
+def _copies(ids: Tensor, time: Tensor | None) -> Tensor:
     """The rows that repeat an earlier row's event_id."""
     order = torch.arange(len(ids)) if time is None else time.argsort(stable=True)
-    again = torch.empty(len(ids), dtype=torch.bool).index_copy_(0, order, occurrences(ids[order]) > 0) & (ids != 0)
-    shared = true_at(torch.isin(ids, ids[again]))
-    clashing = (occurrences(ids[shared]) > 0) & (occurrences(mixed(ids[shared], pairs[shared])) == 0)
-    if clashing.any():
-        value = table.columns[columns["event_id"]][int(shared[clashing][0])]
+    return torch.empty(len(ids), dtype=torch.bool).index_copy_(0, order, occurrences(ids[order]) > 0) & (ids != 0)
+
+
+def _refuse_shared_ids(table: Table, column: str, ids: Tensor, pairs: Tensor) -> None:
+    if len(clashing := true_at((ids != 0) & (occurrences(ids) > 0) & (occurrences(mixed(ids, pairs)) == 0))):
         raise InputError(
-            f'In {table.where(columns["event_id"])}, "{value}" is on events of different users or items.\n'
-            "Give each event an id of its own, or ignore the column with --column event_id="
+            f'In {table.where(column)}, "{table.columns[column][int(clashing[0])]}" is on events of different users '
+            "or items.\nGive each event an id of its own, or ignore the column with --column event_id="
         )
-    return again

@@ -12,14 +12,13 @@ from urllib.parse import unquote
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from recsys.config import DataConfig
 from recsys.data.delimited import read_delimited
 from recsys.data.headers import HEAD_ROWS, find_header, tidy
 from recsys.data.locations import is_remote, locate, shown
 from recsys.data.roles import is_key_name, is_role_name
-from recsys.data.tables import Table, is_list, is_text, plain
+from recsys.data.tables import Table, check_size, plain
 from recsys.encoding import decoded
 from recsys.errors import InputError, RetryableError
 
@@ -28,8 +27,6 @@ COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd", "
 PARQUET, JSON, SHEETS = (".parquet", ".pq"), (".jsonl", ".ndjson", ".json"), (".xlsx", ".xlsm", ".xls", ".ods")
 DELIMITED = (".csv", ".tsv", ".dat", ".txt", ".tab", ".data")
 MAX_COLUMNS = 2000
-MAX_FIELD_BYTES = 1_000_000
-MAX_LIST_LENGTH = 10_000
 
 
 def read_table(source: TableSource, purpose: str, settings: DataConfig) -> Table:
@@ -175,15 +172,5 @@ def _checked(table: Table) -> Table:
     if repeated := [column for column, count in Counter(table.names).items() if count > 1]:
         raise InputError(f'{table.name} has two columns named "{repeated[0]}". Rename or drop one.')
     for name, values in zip(table.names, table.columns.columns, strict=True):
-        if is_text(values) or is_list(values):
-            size, limit, unit = (
-                (pc.binary_length, MAX_FIELD_BYTES, "bytes")
-                if is_text(values)
-                else (pc.list_value_length, MAX_LIST_LENGTH, "entries")
-            )
-            if (longest := pc.max(size(values)).as_py() or 0) > limit:
-                raise InputError(
-                    f"A value in {table.where(name)} has {longest:,} {unit}; the limit is {limit:,}.\n"
-                    "Shorten it, or drop the column."
-                )
+        check_size(values, table.where(name))
     return table

@@ -8,16 +8,16 @@ from torch import Tensor
 
 from recsys.data import order_lines
 from recsys.data.context import encode_context
-from recsys.data.dataset import Dataset, check_placeholders
+from recsys.data.dataset import Dataset
 from recsys.data.entities import KeyedTable, Users
 from recsys.data.events import Events, read_events
 from recsys.data.features import Features
 from recsys.data.ledger import Entries
 from recsys.data.log import Clock, latest_time
+from recsys.data.placeholders import refuse_placeholders
 from recsys.data.roles import ITEM, TIME, USER, later_event_columns
 from recsys.data.schema import Schema
 from recsys.data.tables import Table
-from recsys.data.tensors import true_at
 from recsys.errors import InputError, note
 
 
@@ -40,7 +40,8 @@ def checked_export(data: Dataset, table: Table) -> Events:
                 raise InputError(f"{problem}.\nAdd it, or name it with --column {role}=NAME.")
             note(f"{problem}, so its events count in full.")
     events = read_events(table, columns, schema.grading)
-    check_placeholders(events, columns, data.items.ids.text(true_at(data.items.in_catalogue)))
+    known = {USER: data.users.ids, ITEM: data.items.ids}
+    refuse_placeholders(events, columns, lambda role, id: id[0].as_py() == "0" and bool(known[role].rows(id) >= 0))
     return events
 
 

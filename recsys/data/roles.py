@@ -106,7 +106,7 @@ def later_event_columns(table: Table, trained: Mapping[str, str]) -> dict[str, s
     named = table.settings.columns
     roles = [role for role in EVENT_ROLES if role in trained or named.get(role, role in (USER, "event_id"))]
     roles = [role for role in roles if named.get(role) != ""]
-    found = {role: find_column(table, role, named.get(role) or trained.get(role)) for role in roles}
+    found = {role: find_column(table, role, table.find(named.get(role)) or trained.get(role)) for role in roles}
     return _complete(table, {role: name for role, name in found.items() if name})
 
 

@@ -7,7 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recsys.config import DataConfig
+from recsys.errors import InputError
 
+MAX_FIELD_BYTES, MAX_LIST_LENGTH = 1_000_000, 10_000
 MISSING_WORDS = ("na", "n/a", "nan", "nat", "null", "none", "nil", "-", "--", "\u2013", "\u2014", "?", "\\n")
 SPREADSHEET_ERRORS = ("#n/a", "#value!", "#div/0!", "#ref!", "#num!", "#name?", "#null!")
 
@@ -54,6 +56,16 @@ def is_list(values: pa.Array) -> bool:
 
 def is_text(values: pa.Array) -> bool:
     return bool(pa.types.is_string(values.type) or pa.types.is_large_string(values.type))
+
+
+def check_size(values: pa.Array, where: str) -> None:
+    limits = (
+        (is_text, pc.binary_length, MAX_FIELD_BYTES, "bytes"),
+        (is_list, pc.list_value_length, MAX_LIST_LENGTH, "entries"),
+    )
+    for applies, size, limit, unit in limits:
+        if applies(values) and (longest := pc.max(size(values)).as_py() or 0) > limit:
+            raise InputError(f"A value in {where} has {longest:,} {unit}; the limit is {limit:,}. Shorten or drop it.")
 
 
 def as_text(values: pa.Array) -> pa.Array:

@@ -61,6 +61,7 @@ def encode_text(text: pa.Array, model: str) -> pa.Array:
 
 
 def _run(model: str, text: pa.Array) -> NDArray[np.float32]:
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")  # a log gets plain lines
     try:
         from sentence_transformers import SentenceTransformer
     except ImportError as error:

@@ -16,7 +16,8 @@ from recsys.retrieval.retriever import Queries
 
 MAX_EXPLAINED_USERS, MAX_EXPLAINED_K = 100, 200
 HISTORY_ITEMS, HISTORY_EVENTS = 64, 5000  # the latest of each
-REASONS = 3
+REASONS_FOR, REASONS_AGAINST = 3, 1
+YARDSTICK_ITEMS = 100
 LEAST_EFFECT = 1e-3
 REASON = pa.struct({"kind": pa.string(), "name": pa.string(), "title": pa.string(), "effect": pa.float32()})
 
@@ -33,16 +34,16 @@ def explain(engine: Engine, people: People, request: Request, titles: bool) -> p
             query = engine.queries(people.take(torch.tensor([place])), request).to(engine.device)
             rank, effects, causes = _effects(engine, query, request, listed)
             ranks += rank.tolist()
-            strongest = effects.abs().topk(min(REASONS, len(causes)), dim=1).indices
-            strongest = strongest.gather(
-                1, effects.gather(1, strongest).argsort(dim=1, descending=True)
-            )  # for, then against
-            reasons += [
-                [causes[at] | {"effect": row[at]} for at in chosen if abs(row[at]) >= LEAST_EFFECT]
-                for row, chosen in zip(effects.tolist(), strongest.tolist(), strict=True)
-            ]
+            reasons += [_strongest(row, causes) for row in effects.tolist()]
     rows = rows.append_column("retrieval_rank", pa.array(ranks, pa.int64()))
     return rows.append_column("reasons", pa.array(reasons, pa.list_(REASON)))
+
+
+def _strongest(effects: list[float], causes: list[dict[str, object]]) -> list[dict[str, object]]:
+    ranked = sorted(zip(effects, causes, strict=True), key=lambda entry: -entry[0])
+    helping = [entry for entry in ranked[:REASONS_FOR] if entry[0] >= LEAST_EFFECT]
+    harming = [entry for entry in ranked[-REASONS_AGAINST:] if entry[0] <= -LEAST_EFFECT]
+    return [cause | {"effect": effect} for effect, cause in helping + harming]
 
 
 def _effects(
@@ -54,6 +55,11 @@ def _effects(
     rivals = pipeline.lists(query, request.offer, max(pipeline.n_candidates, k), rerank=False).item[0]
     items = torch.cat([listed, rivals[(rivals >= 0) & ~torch.isin(rivals, listed)]])[None]
     before = best_first(pipeline.scores(query, request.offer, items, False, k), items, items.shape[1])
+    # The candidates are alike, so against them alone, whatever brought them all would seem to do nothing.
+    allowed = request.offer.scope.items
+    others = allowed[:: len(allowed) // YARDSTICK_ITEMS + 1]
+    others = others[~torch.isin(others, torch.cat([items[0], query.history.item]))]
+    items = torch.cat([items, others[None]], dim=1)
 
     newest_first = query.history.item.flip(0).cpu().numpy()
     had = torch.from_numpy(newest_first[np.sort(np.unique(newest_first, return_index=True)[1])[:HISTORY_ITEMS]])
@@ -74,7 +80,7 @@ def _effects(
         lambda rows, batch: pipeline.scores(batch, request.offer, items.expand(len(rows), -1), request.rerank, k),
         variants,
     )
-    # Scores are relative, so an effect is the change in an item's lead over the average candidate.
+    # Scores are relative, so an effect is the change in an item's lead over the average of the rest.
     leads = (scores - scores.mean(dim=1, keepdim=True))[:, : len(listed)]
     names = zip(model.items.ids.text(had).to_pylist(), model.titles(had.numpy()).to_pylist(), strict=True)
     causes: list[dict[str, object]] = [{"kind": "item", "name": name, "title": title} for name, title in names]

@@ -44,7 +44,7 @@ def train_model(
         rehearsal = Rehearsal(to_learn, config, device, deadline.seconds_left, previous)
         rehearsal.run(deadline.share(0.45 if data.schema.labelled else 0.6), progress)
         clicks = ClickOutcome(None, torch.zeros(len(data.items), dtype=torch.long))
-        if data.ledgers.passed.log:
+        if data.schema.labelled and data.ledgers.passed.log:
             window = rehearsal.windows[-1] if rehearsal.windows else None
             clicks = ClickCourse(to_learn, config, device).run(window, deadline.share(0.4), progress)
         record = TrainingRecord(rehearsal.clock.now, rehearsal.towers.fitted_steps, tuple(rehearsal.tower_curve))

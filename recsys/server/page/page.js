@@ -97,8 +97,12 @@ function recommendation(item) {
   const [source, ...marks] = item.source.split("+");
   const moved = item.retrieval_rank === item.rank ? null : `${item.rank} after re-ranking, ${item.retrieval_rank} before`;
   const facts = [item.title ? item.item_id : null, SOURCES[source], marks.includes("new_item") ? "new item" : null, moved];
-  const reasons = item.reasons.map(({ title, name, effect }) => `${title ?? name} ${effect > 0 ? "+" : "−"}${Math.abs(effect).toFixed(2)}`);
-  return card(item, [facts.filter(Boolean).join(" · "), reasons.length ? `Why: ${reasons.join(", ")}` : null], adding(item));
+  const causes = (label, sign) => {
+    const reasons = item.reasons.filter(({ effect }) => Math.sign(effect) === sign);
+    const names = reasons.map(({ kind, title, name, effect }) => `${kind === "item" ? (title ?? name) : `their ${name}`} (${effect.toFixed(2)})`);
+    return names.length ? `${label} ${names.join(", ")}` : null;
+  };
+  return card(item, [facts.filter(Boolean).join(" · "), causes("Because of", 1), causes("Despite", -1)], adding(item));
 }
 
 function refresh() {
