@@ -110,7 +110,7 @@ def test_the_cron_recipe(work, shop):
     assert rows.user_id.nunique() == 400 and set(rows.item_id) <= set(shop.items.item_id.head(140))
 
 
-def test_tables_and_output_on_s3(work, recommender):
+def test_tables_and_output_on_s3(work, recommender, monkeypatch):
     from moto.server import ThreadedMotoServer
     from pyarrow import fs, parquet
 
@@ -121,10 +121,9 @@ def test_tables_and_output_on_s3(work, recommender):
     environment = keys | {"AWS_ENDPOINT_URL": address, "AWS_EC2_METADATA_DISABLED": "true"}
     environment["AWS_REQUEST_CHECKSUM_CALCULATION"] = "when_required"  # moto stores a trailing checksum as data
     try:
-        with pytest.MonkeyPatch.context() as patch:
-            for name, value in environment.items():
-                patch.setenv(name, value)
-            store = fs.S3FileSystem(endpoint_override=address, region="us-east-1", allow_bucket_creation=True)
+        for name, value in environment.items():
+            monkeypatch.setenv(name, value)
+        store = fs.S3FileSystem(endpoint_override=address, region="us-east-1", allow_bucket_creation=True)
         store.create_dir("shop")
         with store.open_output_stream("shop/ask.csv.gz") as file:
             file.write(b"user_id\n1\n2\n3\n4\n5\n6\n")
@@ -154,17 +153,26 @@ def test_tables_and_output_on_s3(work, recommender):
 
 ISOLATED = ("--map-root-user", "--net", "--pid", "--fork", "--mount-proc", "--kill-child")
 TWO_NODES = """
-set -e
-ip link set lo up
-options="--num-cpus 1 --object-store-memory 100000000 --node-ip-address 127.0.0.1 --disable-usage-stats"
-ray start --head --port 6379 --include-dashboard false --temp-dir "$RAY_TMPDIR" $options
-ray start --address 127.0.0.1:6379 $options
-recsys score --output out --engine ray --ray-address 127.0.0.1:6379 -k 4000 &
-scoring=$!
-until [ "$(ls .out.recsys-work/*/_shard-* 2>/dev/null | wc -l)" -ge 3 ]; do kill -0 $scoring; sleep 0.01; done
-until pkill -KILL -o -f '^ray::_score_shard'; do kill -0 $scoring; done
-ls .out.recsys-work/*/_shard-* | wc -l > shards_at_the_kill
-wait $scoring
+import subprocess, sys, time
+from pathlib import Path
+from ray.cluster_utils import Cluster
+
+cluster = Cluster()
+for more in ({"include_dashboard": False}, {}):
+    cluster.add_node(num_cpus=1, object_store_memory=10**8, **more)
+words = ["score", "--output", "out", "--engine", "ray", "--ray-address", cluster.address, "-k", "4000"]
+scoring = subprocess.Popen([sys.executable, "-m", "recsys", *words])
+
+def finished():
+    assert scoring.poll() is None, "it ended before a worker was killed"
+    return len(list(Path().glob(".out.recsys-work/*/_shard-*")))
+
+while finished() < 3:
+    time.sleep(0.005)
+while subprocess.run(["pkill", "-KILL", "-o", "-f", "^ray::_score_shard"]).returncode:  # one that is at work
+    finished()
+Path("shards_at_the_kill").write_text(str(finished()))
+sys.exit(scoring.wait())
 """
 
 
@@ -174,18 +182,20 @@ wait $scoring
 @pytest.mark.parametrize("nodes", ["two nodes, and a worker killed", "a local Ray"])
 def test_on_ray_every_user_gets_one_list(work, recommender, nodes):
     """In a namespace with only loopback, since Ray looks for cloud services as it starts."""
-    script = TWO_NODES if "two" in nodes else "ip link set lo up && recsys score --output out --engine ray -k 4000"
+    (work / "two_nodes.py").write_text(TWO_NODES)
+    job = "python two_nodes.py" if "two" in nodes else "recsys score --output out --engine ray -k 4000"
     with tempfile.TemporaryDirectory() as home:  # a short path, for Ray's sockets
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         environment = os.environ | {
             "HOME": home,
             "RAY_TMPDIR": home,
+            "RAY_worker_niceness": "0",  # or the other tests would starve its workers
             "RAY_AUTH_TOKEN": secrets.token_hex(),
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         }
-        words = ["unshare", *ISOLATED, "sh", "-c", script]
+        words = ["unshare", *ISOLATED, "sh", "-c", f"ip link set lo up && {job}"]
         done = subprocess.run(words, cwd=work, env=environment, capture_output=True, text=True, timeout=240)
     assert done.returncode == 0, done.stderr
     assert "two" not in nodes or int((work / "shards_at_the_kill").read_text()) < record(work / "out")["shards"]

@@ -5,7 +5,9 @@ from torch import Tensor, nn
 
 from recsys.retrieval.covisitation import N_COVISITATION_SIGNALS
 from recsys.retrieval.habits import N_BLENDED_HABITS
-from recsys.retrieval.popularity import N_BLENDED_ITEM_SIGNALS, TRENDING
+from recsys.retrieval.popularity import N_BLENDED_ITEM_SIGNALS, SURGE, TRENDING
+
+LEAST_LIFTS = (0.05, 1.0)
 
 
 def n_source_signals(repeats: bool) -> int:
@@ -21,6 +23,14 @@ class Blend(nn.Module):
         weights = torch.zeros(2, n_source_signals(repeats))
         weights[0, 0], weights[:, 1 + TRENDING] = 1, 0.3
         self.weights = nn.Parameter(weights)
+
+    def shortfall_on_a_surge(self) -> Tensor:
+        """How far a burst of events falls short of lifting an item, for a long history and for none.
+
+        In training the towers know of every trend, so trends may seem worthless. After an update they do not.
+        """
+        lifts = self.weights[:, 1 : 1 + len(SURGE)].cumsum(0) @ self.weights.new_tensor(SURGE)
+        return (self.weights.new_tensor(LEAST_LIFTS) - lifts).relu()
 
     def forward(self, signals: Tensor, history_lengths: Tensor) -> Tensor:
         """[B, C] from [B, C, S]."""

@@ -7,6 +7,7 @@ from recsys.data.tensors import half_life_weights, lookup, sum_by
 from recsys.retrieval.habits import Habits
 
 HALF_LIVES = (0.5, 0.08, 2.0, 1e9)  # in horizons; the first defines "trending"
+SURGE = (1.0, 1.3, 0.6, 0.2)  # how a burst of events moves the signal of each half-life
 TRENDING, LIFETIME, IS_NEW = 0, len(HALF_LIVES) - 1, len(HALF_LIVES)
 N_BLENDED_ITEM_SIGNALS = IS_NEW + 1
 OLD_AGE = 8  # horizons; beyond this, an age mostly tells how long the log is

@@ -36,6 +36,8 @@ def fit_blend(blend: Blend, lessons: Sequence[tuple[Pipeline, Trial]]) -> None:
         solver.zero_grad()
         misfit = listwise_loss(blend(pools.signals, pools.lengths), pools.gain, pools.empty).sum()
         total = (misfit + PRIOR_STRENGTH * (blend.weights - prior).square().sum()) / (1 + pools.gain.sum())
+        if lessons[0][0].retriever.clock.timed:
+            total = total + blend.shortfall_on_a_surge().square().sum()
         total.backward()
         return total
 
