@@ -4,10 +4,12 @@ A task is a folder with interactions.parquet and truth.parquet, and perhaps item
 """
 
 import json
+import multiprocessing
 import os
 import subprocess
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -38,6 +40,12 @@ def serving_speed(recommend, users, n_calls):
     sample = np.random.default_rng(0).choice(users, n_calls).tolist()
     waits = [1000 * seconds(lambda user=user: recommend([user])) for user in sample]
     return {"users_per_s": rate, "median_ms": np.median(waits), "p99_ms": np.quantile(waits, 0.99)}
+
+
+def apart(work, *arguments):
+    """In a process of its own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(work, *arguments).result()
 
 
 def command(*words, cwd=None):

@@ -4,17 +4,15 @@ The rows are in no order, with ISO times, a tenth as many users, and a hundredth
 process of its own, and its imports are not timed.
 """
 
-import multiprocessing
 import resource
 import sys
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from common import seconds, show
+from common import apart, seconds, show
 from pyarrow import csv
 
 
@@ -42,11 +40,6 @@ def ours(path):
 
 def timed(work):
     return seconds(work), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-
-
-def apart(work, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(work, *arguments).result()
 
 
 if __name__ == "__main__":

@@ -36,14 +36,15 @@ class DataConfig:
     date_order: DateOrder | None = None
     decimal_mark: DecimalMark | None = None
     code_page: str | None = None
-    missing_ids: tuple[str, ...] | None = None  # None refuses a likely placeholder; () says that every id is real
+    missing_ids: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by role; () says that every id is real
     repeats: bool | None = None
     text_model: str | None = None
 
     def __post_init__(self) -> None:
-        for table in self.headers:
-            if table not in (tables := ("events", "items", "users", "pairs")):
-                raise InputError(f'data.headers names no table "{table}". {suggest(table, tables)}')
+        keys = {"headers": ("events", "items", "users", "pairs"), "missing_ids": ("user_id", "item_id")}
+        for setting, choices in keys.items():
+            for key in set(getattr(self, setting)) - set(choices):
+                raise InputError(f'data.{setting} takes no "{key}". {suggest(str(key), choices)}')
         if not all(0 <= grade <= 1 for grade in self.event_grades.values()):
             raise InputError("Each of data.event_grades must lie between 0 and 1.")
 

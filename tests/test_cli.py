@@ -86,6 +86,11 @@ def test_similar_predict_explain_and_embeddings(work, recommender):
     (work / "pairs.csv").write_text("user_id,item_id\n2,P001\n1,ghost\n")
     run("predict", "pairs.csv", "--output", "scores.csv", cwd=work)
     assert pd.read_csv(work / "scores.csv").unknown.fillna("").tolist() == ["", "item"]
+    for _ in range(2):
+        run("predict", "pairs.csv", "--output", "scores", cwd=work)
+    assert pd.read_parquet(work / "scores").user_id.tolist() == ["2", "1"] and (work / "scores" / "_SUCCESS").exists()
+    change = json.loads(run("update", "--events", "events.parquet", "--format", "json", cwd=work).stdout)[0]
+    assert (change["events_added"], change["events_held_already"]) == (0, len(recommender.model.log))
     assert "retrieval_rank" in run("recommend", "--user", 1, "--explain", cwd=work).stdout
     for side in ("items", "users"):
         run("embeddings", side, "--output", f"{side}-vectors.parquet", cwd=work)

@@ -135,8 +135,8 @@ def test_every_form_gives_the_same_recommendations(clean, wanted, tmp_path, form
         (b'user_id,item_id,note\n1,a,"oops\n2,b,x\n3,c,y\n', "never closed"),
         (b'user_id;item_id;weight\n1;a;"1,234"\n', "decimal_mark"),
         (b"user_id,item_id\n1.23457E+11,a\n", "lost digits"),
-        (b"user_id,item_id\n" + b"guest,a\n" * 30 + b"1,a\n2,b\n" * 9, '--missing-id "guest"'),
-        (b"user_id,item_id\n" + b"0,a\n" * 60 + b"1,a\n2,b\n" * 9, r'missing_ids = \["0"\]'),
+        (b"user_id,item_id\n" + b"guest,a\n" * 30 + b"1,a\n2,b\n" * 9, '--missing-id "user_id=guest"'),
+        (b"user_id,item_id\n" + b"0,a\n" * 60 + b"1,a\n2,b\n" * 9, r'user_id = \["0"\]'),
         (b"user_id,item_id,note\n1,a," + b"x" * 1_000_001, "the limit is 1,000,000"),
         (b"user_id,item_id," + b",".join(b"c%d" % at for at in range(2000)) + b"\n", "the limit is 2,000"),
     ],
@@ -146,6 +146,19 @@ def test_an_ambiguous_or_broken_file_is_refused_with_its_remedy(tmp_path, conten
     (tmp_path / "events.csv").write_bytes(content)
     with pytest.raises(recsys.InputError, match=message):
         read(tmp_path / "events.csv")
+
+
+def test_an_id_that_is_missing_for_users_is_still_an_item(tmp_path):
+    (tmp_path / "events.csv").write_text("user_id,item_id\n" + "0,a\n" * 60 + "1,0\n")
+    found = run("inspect", "events.csv", "--missing-id", "user_id=0", cwd=tmp_path).stdout
+    assert "60 more events count toward popularity" in found and "dropped" not in found
+    assert len(read(tmp_path / "events.csv", missing_ids={"user_id": ()}).log) == 61
+
+
+@pytest.mark.parametrize("id", ["a|b", "a;b", "a::b", "a b"])
+def test_a_single_column_has_no_separator(tmp_path, id):
+    (tmp_path / "items.csv").write_text(f"item_id\n{id}1\n{id}2\n{id}3\n")
+    assert read(tiny(item_id=[f"{id}1"]), tmp_path / "items.csv").items.ids.keys[-1] == f"{id}3".encode()
 
 
 def test_a_central_european_code_page_is_a_setting(tmp_path):
@@ -179,7 +192,8 @@ def test_ids_with_a_point_stay_apart_where_it_is_part_of_them():
 def test_rows_without_a_user_fall_to_their_session_or_to_popularity():
     rows = [("5", "s0", "a"), (None, "5", "b"), (None, "s1", "c"), *[("guest", None, "d")] * 30, ("6", None, None)]
     model = train(
-        pd.DataFrame(rows, columns=["user_id", "session_id", "item_id"]), config={"data": {"missing_ids": ["guest"]}}
+        pd.DataFrame(rows, columns=["user_id", "session_id", "item_id"]),
+        config={"data": {"missing_ids": {"user_id": ["guest"]}}},
     )
     data = model.model.data
     assert data.users.ids.keys.tolist() == [b"5", b"s1", b"session-5"] and data.findings.dropped_rows == {

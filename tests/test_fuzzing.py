@@ -11,6 +11,7 @@ from dataclasses import asdict
 import numpy as np
 import pandas as pd
 import pytest
+from serving import serving
 from test_data import read
 
 import recsys
@@ -158,6 +159,31 @@ def test_delimited_files(tmp_path):
         with suppress(recsys.InputError):
             accepted += len(read(path).log) > 0
     assert accepted > ROUNDS / 50
+
+
+def test_http_bodies(work):
+    dice, accepted = random.Random(0), 0
+    rules = {"k": 3, "where": ["price<30"], "max_per": {"brand": 2}, "only_items": ["P001", 2], "exclude_items": ["x"]}
+    bodies = {
+        "/recommend": {
+            "user_id": 1,
+            "history": ["P001"],
+            "features": {"age": 3},
+            "at": "now",
+            "explain": True,
+            **rules,
+        },
+        "/similar": {"item_id": "P001", **rules},
+        "/predict": {"pairs": [{"user_id": 1, "item_id": "P001"}, {"user_id": "x", "item_id": 2}], "at": 10**9},
+        "/events": [{"user_id": 1, "item_id": "P001", "timestamp": 10**9, "weight": 1, "label": 1, "event_id": 1}] * 2,
+    }
+    with serving(work) as (client, _):
+        for path in dice.choices(list(bodies), k=ROUNDS):
+            content = json.dumps(mutated(dice, bodies[path])).replace('"x"', json.dumps(noise(dice)))
+            status = client.post(path, content=content, headers={"content-type": "application/json"}).status_code
+            assert status in (200, 422), (path, content)
+            accepted += status == 200
+    assert accepted > ROUNDS / 10 and recsys.load(work / "model").update().events > 0
 
 
 def test_manifests_with_valid_checksums(saved, tmp_path):

@@ -74,7 +74,7 @@ def test_new_events_move_histories_trends_and_covisitation(model):
     assert (change.events, change.users) == (121, 60)
     assert first not in set(model.recommend(1, k=200).item_id)
     after = model.recommend("nobody", k=150).set_index("item_id").loc["P149"]
-    assert after["rank"] < before / 2 and after.source == "trending+new_user"
+    assert after["rank"] <= 10 < before and after.source == "trending+new_user"
     assert model.recommend(history=["P148"]).item_id[0] == "P149"
 
 
@@ -117,6 +117,17 @@ def test_a_forgotten_user_is_in_no_file(work, model):
         older = recsys.load(work / "model")
         assert older.recommend(7).source.str.contains("new_user").all() and "7" not in set(histories(older).user)
     assert "P003" not in set(older.recommend(8, k=200).item_id)  # the others' live events stay
+
+
+def test_a_damaged_old_version_does_not_keep_a_forgotten_user(work, model):
+    (old,) = (work / "model" / "generations").iterdir()
+    model.update(events(1, ["P001"], "2025-05-01"))
+    model.save(work / "model")
+    old.write_text("{}")
+    model.update(forget_users=[7])
+    with pytest.warns(recsys.RecsysWarning, match="so it is deleted"):
+        model.save(work / "model")
+    assert len(list(work.glob("model/generations/*"))) == 1
 
 
 def test_rollback_steps_back_and_updates_keep_the_trainings(work, model, habitual):

@@ -10,7 +10,7 @@ import pyarrow as pa
 from recsys.bundle.folder import Generation, ModelFolder, Version
 from recsys.bundle.format import load_model, version_of
 from recsys.bundle.journal import Journal
-from recsys.errors import RefusedError
+from recsys.errors import RefusedError, note
 from recsys.evaluation.verdict import losses
 from recsys.pipeline.model import Model
 from recsys.updating.update import forget
@@ -48,6 +48,11 @@ class Home:
         made_by = self.made_by or (self.generation.made_by if is_home and self.generation else TRAINING)
         version = version_of(model if is_home else replace(model, journal_place=0))
         generation = folder.commit(version, made_by if is_home else TRAINING, based_on)
+        if is_unsaved_training and (unread := Journal(path).count(model.journal_place if is_home else 0)):
+            note(
+                f"The journal holds {unread:,} events that this training did not use. They still reach their users' "
+                "lists. `recsys update` adds them to the model, and `recsys train --from` learns from them."
+            )
 
         def without_them(kept: Generation) -> Version | None:
             before = load_model(folder, kept, verify=True)

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import secrets
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -184,12 +185,16 @@ def open_output(location: Location) -> Output:
 def write_table(
     location: Location, inputs: Iterable[Location], columns: Sequence[str], make: Callable[[], pa.Table]
 ) -> int:
-    """One file, from `make`, which is called only once the place is known to be fit. Returns its rows."""
+    """From `make`, which is called only once the place is known to be fit. Returns its rows."""
     output = open_output(location)
-    if not output.suffix:
-        raise InputError(f"Cannot write {output.name}. End the name with .parquet, .csv or .jsonl.")
     output.check(inputs, columns)
     table = make()
     with output.failures(), output.lock("publish"):
-        output.write_file([table])
+        if output.suffix:
+            output.write_file([table])
+        else:
+            part = output.work / f"part-00001-00000-{secrets.token_hex(6)}-0.parquet"
+            output.put(part, lambda sink: write_tables(sink, ".parquet", [table]))
+            output.write_folder({part.name: part}, json.dumps({"rows": len(table)}).encode())
+            output.remove(part)
     return len(table)

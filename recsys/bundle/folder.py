@@ -22,7 +22,7 @@ from filelock import FileLock, Timeout
 
 from recsys.config import parse
 from recsys.disk import publish
-from recsys.errors import InputError, RefusedError, RetryableError, suggest
+from recsys.errors import InputError, RecsysError, RefusedError, RetryableError, note, suggest
 
 FORMAT = 1
 POINTER, JOURNAL = "recsys-model.json", "journal.sqlite"
@@ -162,7 +162,14 @@ class ModelFolder:
         with self._writing() as older:
             kept: dict[str, Generation] = {}
             for generation in older:
-                if version := change(generation):
+                try:
+                    version = change(generation)
+                except RecsysError as error:
+                    if generation is older[0]:
+                        raise
+                    note(f"The version {generation.id} cannot be rewritten, so it is deleted: {error}")
+                    continue
+                if version:
                     generation = replace(generation, id=self._store(version))
                 kept.setdefault(generation.id, generation)
             self._point_to(list(kept.values()))

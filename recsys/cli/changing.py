@@ -1,11 +1,13 @@
 """Commands that change a model without training."""
 
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from recsys.cli import options
-from recsys.cli.options import DEFAULT_MODEL, Device
+from recsys.cli.options import DEFAULT_MODEL, Device, Format
+from recsys.progress import printable
 
 if TYPE_CHECKING:
     from recsys.updating.catalogue import CatalogueChange
@@ -19,6 +21,7 @@ def build_index(
     config: options.ConfigOption = None,
     header: options.HeaderOption = None,
     date_order: options.DateOrderOption = None,
+    format: options.FormatOption = Format.table,
     model: options.ModelOption = DEFAULT_MODEL,
     device: options.DeviceOption = Device.auto,
 ) -> None:
@@ -28,8 +31,8 @@ def build_index(
     recommender = options.opened(model, device, options.settings(config, None, header, date_order))
     change = recommender.build_index(items, force=force)
     recommender.save(model)
-    _print_catalogue(change)
-    print(f"Index: {describe_index(recommender.model.index.facts)}.")
+    index = describe_index(recommender.model.index.facts)
+    _report([_catalogue_line(change), f"Index: {index}."], {**asdict(change), "index": index}, format)
 
 
 def update(
@@ -46,6 +49,7 @@ def update(
     header: options.HeaderOption = None,
     date_order: options.DateOrderOption = None,
     missing_id: options.MissingIdOption = None,
+    format: options.FormatOption = Format.table,
     model: options.ModelOption = DEFAULT_MODEL,
     device: options.DeviceOption = Device.auto,
 ) -> None:
@@ -63,28 +67,49 @@ def update(
     )
     change = recommender.update(events, items, users, remove_items=removed, forget_users=forgotten, force=force)
     recommender.save(model)
-    print(f"Events: {change.events:,} added, {change.events_held_already:,} held already.")
+    latest = format_time(recommender.model.clock.now) if recommender.model.schema.timed else None
+    lines = [f"Events: {change.events:,} added, {change.events_held_already:,} held already."]
     if change.events_outside_catalogue:
-        print(f"History only: {change.events_outside_catalogue:,} events are on items outside the catalogue.")
+        lines.append(f"History only: {change.events_outside_catalogue:,} events are on items outside the catalogue.")
     if change.dropped_rows:
-        print(f"Dropped: {counted_rows(change.dropped_rows)}.")
-    print(f"Users: {change.users:,} added, {change.forgotten_users:,} forgotten.")
-    _print_catalogue(change.items)
-    latest = f", with events up to {format_time(recommender.model.clock.now)}" * recommender.model.schema.timed
-    print(f"Model: {recommender.id}{latest}.")
+        lines.append(f"Dropped: {counted_rows(change.dropped_rows)}.")
+    lines += [f"Users: {change.users:,} added, {change.forgotten_users:,} forgotten.", _catalogue_line(change.items)]
+    lines.append(f"Model: {recommender.id}{f', with events up to {latest}' if latest else ''}.")
+    row = {
+        "events_added": change.events,
+        "events_held_already": change.events_held_already,
+        "rows_dropped": sum(change.dropped_rows.values()),
+        "users_added": change.users,
+        "users_forgotten": change.forgotten_users,
+        **{f"items_{what}": count for what, count in asdict(change.items).items()},
+    }
+    _report(lines, {**row, "model": recommender.id, "latest_event": latest}, format)
 
 
 def rollback(
     to: Annotated[str | None, Option(metavar="ID", help="A version from `recsys info`. Default: the previous.")] = None,
+    format: options.FormatOption = Format.table,
     model: options.ModelOption = DEFAULT_MODEL,
 ) -> None:
     """Return to a kept version. The journal's events stay."""
     from recsys.bundle.folder import ModelFolder
-    from recsys.progress import printable
 
     current = ModelFolder(model).roll_back(to)
-    print(printable(f"The model is now {current.id}, from {current.made_by} at {current.created}."))
+    _report(
+        [f"The model is now {current.id}, from {current.made_by} at {current.created}."], {"model": current.id}, format
+    )
 
 
-def _print_catalogue(change: "CatalogueChange") -> None:
-    print(f"Items: {change.added:,} added, {change.changed:,} changed, {change.removed:,} removed.")
+def _catalogue_line(change: "CatalogueChange") -> str:
+    return f"Items: {change.added:,} added, {change.changed:,} changed, {change.removed:,} removed."
+
+
+def _report(lines: list[str], row: dict[str, object], format: Format) -> None:
+    if format is Format.table:
+        print(*map(printable, lines), sep="\n")
+        return
+    import pyarrow as pa
+
+    from recsys.cli.output import print_rows
+
+    print_rows(pa.Table.from_pylist([row]), format)

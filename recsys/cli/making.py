@@ -141,12 +141,6 @@ def demo(model: options.ModelOption = DEFAULT_MODEL, device: options.DeviceOptio
 
 
 def _show_next_steps(recommender: "Recommender", folder: Path) -> None:
-    journal = recommender.home.journal
-    if journal and (unread := journal.count(recommender.model.journal_place)):
-        say(
-            f"\nnote: The journal holds {unread:,} events that this training did not use. They still reach their "
-            "users' lists. `recsys update` adds them to the model, and `recsys train --from` learns from them."
-        )
     where = [] if folder == DEFAULT_MODEL else ["--model", str(folder)]
     commands = (["recommend", "--user", _example_user(recommender)], ["score", "--output", "recommendations.parquet"])
     say(f"\nSaved to {folder}. Next:")

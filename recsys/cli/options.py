@@ -51,7 +51,7 @@ DateOrderOption = Annotated[
     str | None, Option("--date-order", metavar="ORDER", help="day-first, month-first or year-first.")
 ]
 MissingIdOption = Annotated[
-    Repeated, Option("--missing-id", metavar="ID", help='An id that means "missing", such as guest. Repeatable.')
+    Repeated, Option("--missing-id", metavar="ROLE=ID", help='An id that means "missing": user_id=guest. Repeatable.')
 ]
 
 KOption = Annotated[int, Option("-k", help="Items per list.")]
@@ -100,8 +100,12 @@ def settings(
 ) -> dict[str, Any]:
     """The file's settings, with the options laid over them."""
     headers = {table: listed(names) for table, names in pairs(header, "--header").items()}
-    data = {"columns": pairs(column, "--column") or None, "headers": headers or None}
-    return merged(config_values(config), {"data": data | {"date_order": date_order, "missing_ids": missing_id or None}})
+    missing: dict[str, list[str]] = {}
+    for entry in missing_id or []:
+        for role, id in pairs([entry], "--missing-id").items():
+            missing.setdefault(role, []).append(id)
+    data = {"columns": pairs(column, "--column"), "headers": headers, "missing_ids": missing, "date_order": date_order}
+    return merged(config_values(config), {"data": {name: value for name, value in data.items() if value}})
 
 
 def opened(model: Path, device: Device, given: dict[str, Any]) -> "Recommender":

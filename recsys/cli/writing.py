@@ -14,7 +14,9 @@ from recsys.errors import InputError
 from recsys.progress import Progress
 
 say = Progress().say
-FileOption = Annotated[str, Option("--output", metavar="FILE", help="A .parquet, .csv or .jsonl file.")]
+OutputOption = Annotated[
+    str, Option("--output", metavar="PATH", help="A .parquet, .csv or .jsonl file, or a folder of Parquet parts.")
+]
 
 
 class Runner(StrEnum):
@@ -28,9 +30,7 @@ class Side(StrEnum):
 
 
 def score(
-    output: Annotated[
-        str, Option(metavar="PATH", help="A .parquet, .csv or .jsonl file, or a folder of Parquet parts.")
-    ],
+    output: OutputOption,
     users: Annotated[str | None, Option(metavar="FILE", help="A table of the users to score. Default: all.")] = None,
     k: options.KOption = 10,
     only_items: options.OnlyOption = None,
@@ -77,7 +77,7 @@ def score(
 
 def predict(
     pairs_file: Annotated[str, Argument(metavar="PAIRS", help="Rows of user_id and item_id, and any context.")],
-    output: FileOption,
+    output: OutputOption,
     context: options.ContextOption = None,
     at: options.AtOption = None,
     config: options.ConfigOption = None,

@@ -30,6 +30,9 @@ def read_delimited(content: bytes, blank: Table, purpose: str, max_columns: int)
     if len(widest := max(rows, key=len, default=[])) > max_columns:
         raise InputError(f"{blank.name} has {len(widest):,} columns; the limit is {max_columns:,}. Drop some.")
     start, names = find_header(rows, blank, purpose)
+    if len(names) == 1 and delimiter != ",":  # what looks like a separator is part of the ids
+        delimiter, separator = ",", ","
+        rows, ends = _head(content, separator, quoted)
     if quoted and all(name.startswith(" ") for name in names[1:] or [""]):  # a space hides a quote from the parser
         content = re.sub(rb'("[^"]*")|(?<=' + re.escape(separator).encode() + rb") +", rb"\1", content)
         rows, ends = _head(content, separator, quoted)

@@ -31,7 +31,7 @@ class KeyedTable:
         noun = role.removesuffix("_id")
         table = read_table(source, f"{noun}s", settings)
         key = id_column(table, role)
-        ids = coded_ids(table.column(key), table.where(key), settings.missing_ids).dictionary_decode()
+        ids = coded_ids(table.column(key), table.where(key), settings.missing_ids.get(role)).dictionary_decode()
         order = pc.sort_indices(canonical(ids))[: len(ids) - ids.null_count]
         if not len(order) and not may_be_empty:
             raise InputError(f"{table.name} has no rows with an id. Export the {noun}s again.")

@@ -104,12 +104,12 @@ def read_events(table: Table, columns: Mapping[str, str], grading: Grading, chec
     return Events(table, user, item, time, grade, labels > 0, types, ids, order, dropped).where(usable)
 
 
-def _ids(table: Table, column: str) -> pa.DictionaryArray:
-    return coded_ids(table.column(column), table.where(column), table.settings.missing_ids)
+def _ids(table: Table, column: str, role: str = USER) -> pa.DictionaryArray:
+    return coded_ids(table.column(column), table.where(column), table.settings.missing_ids.get(role))
 
 
 def _items(table: Table, columns: Mapping[str, str]) -> pa.DictionaryArray:
-    return _ids(table, columns[ITEM])
+    return _ids(table, columns[ITEM], ITEM)
 
 
 def _users(table: Table, columns: Mapping[str, str]) -> pa.DictionaryArray:

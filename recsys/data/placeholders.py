@@ -20,9 +20,9 @@ LEADS = dict.fromkeys(WORDS, 1.5) | dict.fromkeys(NUMBERS, 5)
 
 def refuse_placeholders(events: Events, columns: Mapping[str, str], is_real: Callable[[str, pa.Array], bool]) -> None:
     """`is_real` says whether a table or the model vouches for an id, by its role."""
-    if events.table.settings.missing_ids is not None:
-        return
     for role, ids in ((USER, events.user), (ITEM, events.item)):
+        if events.table.settings.missing_ids.get(role) == ():
+            continue
         text = canonical(ids.dictionary)
         counts = np.bincount(ids.indices.drop_null().to_numpy(), minlength=len(text))
         busy = np.flatnonzero(counts >= max(LEAST_SHARE * len(ids), LEAST_ROWS))
@@ -34,6 +34,6 @@ def refuse_placeholders(events: Events, columns: Mapping[str, str], is_real: Cal
                 raise InputError(
                     f'In {events.table.where(columns.get(role) or columns["session_id"])}, "{id}" holds '
                     f"{counts[at] / len(ids):.0%} of the events, and looks like a placeholder.\n"
-                    f'If it means "missing", add --missing-id "{id}", or set missing_ids = ["{id}"] under [data] in '
-                    "recsys.toml. If it is a real id, set missing_ids = []."
+                    f'If it means "missing", add --missing-id "{role}={id}". In recsys.toml, the setting is '
+                    f'missing_ids = {{ {role} = ["{id}"] }} under [data]. If it is a real id, leave that list empty.'
                 )
