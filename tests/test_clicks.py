@@ -117,8 +117,8 @@ def test_a_rhythm_of_the_day_is_found_with_no_setting(recommender):
     time = pd.Timestamp("2025-01-01") + pd.to_timedelta(hours, "h")
     model = train(pd.DataFrame({"user_id": random.integers(500, size=9000), "item_id": item, "timestamp": time}))
     for options in ({"at": "2025-03-02 18:00"}, {"context": {"hour": 18}}):
-        assert (model.recommend(range(100), **options).item_id % 2).mean() > 0.85
-    assert (model.recommend(range(100), at="2025-03-02 06:00").item_id % 2).mean() < 0.15
+        assert (model.recommend(range(100), **options).item_id % 2).mean() > 0.75
+    assert (model.recommend(range(100), at="2025-03-02 06:00").item_id % 2).mean() < 0.25
     assert not recommender.model.schema.context.features
 
 

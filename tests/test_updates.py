@@ -58,11 +58,15 @@ def test_an_event_id_or_a_type_tells_events_apart():
         model.update(log.assign(event_id="same"))
 
 
-def test_without_timestamps_only_an_identical_file_is_skipped():
+def test_without_timestamps_only_an_identical_file_is_skipped(tmp_path):
     log = pd.DataFrame({"user_id": [1, 1, 2], "item_id": list("abc")})
     model = train(log)
     assert [model.update(part).events for part in (log, log.head(1), log.head(1))] == [0, 1, 0]
     assert model.model.log.item.tolist() == [0, 1, 0, 2]
+    model.save(tmp_path)
+    for _ in range(2):  # live events are not a file
+        Journal(tmp_path).append([{"user_id": "2", "item_id": "a"}])
+        assert model.update().events == 1
 
 
 def test_new_events_move_histories_trends_and_covisitation(model):

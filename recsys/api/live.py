@@ -26,8 +26,8 @@ def journal_events(model: Model, rows: pa.Table | None, name: str = "the journal
     # An event that was sent without a label happened, so it is a click.
     rows = rows.set_column(rows.column_names.index("label"), "label", rows["label"].fill_null("1"))
     roles = {role: role for role in EVENT_ROLES if role in rows.column_names and (role != TIME or schema.timed)}
-    # What was acknowledged must always be readable, even if two senders used one event_id.
-    return read_events(Table(name, rows, replace(schema.settings, decimal_mark=".")), roles, schema.grading, False)
+    table = Table(name, rows, replace(schema.settings, decimal_mark="."))
+    return read_events(table, roles, schema.grading, is_export=False)
 
 
 def checked_events(model: Model, events: Sequence[Mapping[str, Any]]) -> list[dict[str, str]]:

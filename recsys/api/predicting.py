@@ -11,13 +11,16 @@ from torch import Tensor
 from recsys.api import inputs
 from recsys.data.context import encode_context
 from recsys.data.entities import KeyedTable
+from recsys.data.events import Events
 from recsys.data.growth import with_items
 from recsys.data.ids import canonical, id_type
 from recsys.data.roles import ITEM, TIME, USER, find_column
 from recsys.data.tables import Table
 from recsys.data.times import to_times
+from recsys.evaluation.clicks import judge_clicks
 from recsys.pipeline.engine import Engine
 from recsys.pipeline.pairs import Pairs, predict
+from recsys.pipeline.record import ClickResult
 from recsys.pipeline.request import People
 from recsys.updating.catalogue import with_strangers
 
@@ -33,10 +36,8 @@ def predictions(engine: Engine, table: Table, people: People, given: dict[str, p
     unknown_item, scores = model.items.ids.rows(items) < 0, torch.empty(0)
     if len(table):
         if unknown_item.any():
-            engine = Engine(
-                with_strangers(model, with_items(model.data, _described(table, items, unknown_item, engine), False)),
-                engine.device,
-            )
+            data = with_items(model.data, _described(table, items, unknown_item, engine), listed=False)
+            engine = Engine(with_strangers(model, data), engine.device)
         times = _times(engine, table, at)
         columns = {name: values.take(np.zeros(len(table), int)) for name, values in given.items()}
         context = encode_context(
@@ -54,6 +55,21 @@ def predictions(engine: Engine, table: Table, people: People, given: dict[str, p
         ],
         PREDICTION_COLUMNS,
     )
+
+
+def judge_predictions(engine: Engine, events: Events) -> tuple[ClickResult, ...]:
+    """Without the journal, which may hold these very events."""
+    model, events = engine.model, events.where(events.by_someone)
+    if model.state.click_rates is None or events.clicked.all():
+        return ()
+    # The events' own ids, in which sessions stand in for users.
+    keys, columns = {role: f"{role} as read" for role in (USER, ITEM)}, events.table.columns
+    for name, ids in zip(keys.values(), (events.user, events.item), strict=True):
+        columns = columns.append_column(name, ids.dictionary_decode())
+    table = replace(events.table, columns=columns, settings=replace(events.table.settings, columns=keys))
+    chances = torch.tensor(predictions(engine, table, inputs.people(model, table), {}, None)["score"].to_numpy())
+    user, item = torch.tensor(events.user.indices.to_numpy()), model.items.ids.rows(events.item)
+    return judge_clicks(chances, events.clicked, user, item, model.state.click_rates)
 
 
 def _described(table: Table, items: pa.Array, unknown: Tensor, engine: Engine) -> KeyedTable:

@@ -4,45 +4,37 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
-import torch
+from torch import Tensor
 
 from recsys.api import inputs
 from recsys.api.frames import as_frame
 from recsys.api.home import Home
 from recsys.api.inputs import Ids
-from recsys.api.live import journal_events
-from recsys.api.options import Options, request_time
-from recsys.api.predicting import predictions
+from recsys.api.open_model import OpenModel
+from recsys.api.options import Options
+from recsys.api.predicting import judge_predictions
 from recsys.api.summary import what_was_learnt, what_was_read
 from recsys.bundle.folder import Generation, ModelFolder
 from recsys.bundle.format import load_model
-from recsys.bundle.journal import LAST_PLACE
 from recsys.config import Config, ConfigSource, read_config
 from recsys.data import growth, text_model
 from recsys.data.columns import vector_column
 from recsys.data.entities import KeyedTable
-from recsys.data.events import Events
 from recsys.data.files import TableSource, read_table
 from recsys.data.roles import ITEM, USER
-from recsys.data.tables import Table
 from recsys.data.tensors import true_at
 from recsys.data.times import SECOND, Moment, wall_clock
-from recsys.device import pick_device
 from recsys.errors import InputError
 from recsys.evaluation import later
-from recsys.evaluation.clicks import judge_clicks
 from recsys.pipeline.engine import Engine
-from recsys.pipeline.explain import explain as explained
 from recsys.pipeline.model import Model
-from recsys.pipeline.record import ClickResult, Evaluation
-from recsys.pipeline.request import People, Request
-from recsys.pipeline.similar import similar
+from recsys.pipeline.record import Evaluation
 from recsys.updating import update as updating
 from recsys.updating.catalogue import CatalogueChange, compare_catalogues, reindex, with_data
 from recsys.updating.update import Additions, Change
@@ -50,22 +42,15 @@ from recsys.updating.update import Additions, Change
 Conditions = str | Sequence[str] | None
 
 
-class Recommender:
+class Recommender(OpenModel):
     """A trained model, ready to answer. Get one from `recsys.train` or `recsys.load`.
 
     Wherever ids are asked for, give one id, a list of them, or a table: a DataFrame or a `Path`.
     """
 
-    def __init__(self, model: Model, device: str = "auto", home: Home | None = None) -> None:
-        self.model, self.device, self.home = model, pick_device(device), home or Home()
-
     def __repr__(self) -> str:
         items, users, events = int(self.model.items.in_catalogue.sum()), len(self.model.users.ids), len(self.model.log)
         return f"<Recommender {self.id or '(not saved)'}: {users:,} users, {items:,} items, {events:,} events>"
-
-    @cached_property
-    def engine(self) -> Engine:
-        return Engine(self.model, self.device)
 
     @property
     def id(self) -> str | None:
@@ -163,7 +148,9 @@ class Recommender:
         if request.bans:
             raise InputError("An evaluation takes items to exclude for everybody, so the table cannot name users.")
         rows = growth.later_events(schema, read_table(events, "events", schema.settings))
-        return replace(later.evaluate(self.engine, rows, request, supplied), clicks=self._judge_clicks(rows))
+        return replace(
+            later.evaluate(self.engine, rows, request, supplied), clicks=judge_predictions(self.engine, rows)
+        )
 
     def write_report(
         self, path: str | os.PathLike[str], evaluation: Evaluation | None = None, *, examples: int = 0
@@ -244,16 +231,13 @@ class Recommender:
 
         >>> recommender.configure({"rules": {"where": ["price>0"]}})
         """
-        model, schema = self.model, self.model.schema
-        given = read_config(config, Config(data=replace(schema.settings, text_model=None), rules=model.config.rules))
+        model, stored = self.model, self.model.schema.settings
+        given = read_config(config, Config(data=replace(stored, text_model=None), rules=model.config.rules))
         if given.data.text_model:
             text_model.allow(given.data.text_model)
-        data = replace(
-            model.data, schema=replace(schema, settings=replace(given.data, text_model=schema.settings.text_model))
-        )
-        self._become(
-            replace(model, config=replace(model.config, rules=given.rules), data=data), "update", checked=False
-        )
+        schema = replace(model.schema, settings=replace(given.data, text_model=stored.text_model))
+        model = replace(model, config=replace(model.config, rules=given.rules), data=replace(model.data, schema=schema))
+        self._become(model, "update", checked=False)  # a rule's column may come with the next update
 
     def save(self, folder: str | os.PathLike[str], *, force: bool = False) -> str:
         """Make this the folder's current model, and return its id. The previous one is kept.
@@ -264,65 +248,6 @@ class Recommender:
         self.home = self.home.saved(self.model, ModelFolder(folder), force)
         assert self.id
         return self.id
-
-    # The rest is for the command line, the server and nightly scoring, which work in Arrow.
-
-    def people(
-        self, users: "Ids | None", history: "Ids | None" = None, features: Mapping[str, Any] | None = None
-    ) -> People:
-        if users is None or history is not None or features:
-            return self.with_live(inputs.one_person(self.model, users, history, features or {}))
-        return self.with_live(inputs.people(self.model, users))
-
-    def everybody(self, until: int = LAST_PLACE) -> People:
-        """The model's users and the journal's, without their live events."""
-        journal = self.home.journal
-        return inputs.everybody(self.model, journal.users(self.model.journal_place, until) if journal else pa.array([]))
-
-    def with_live(self, people: People, until: int = LAST_PLACE) -> People:
-        if not (journal := self.home.journal) or until <= self.model.journal_place or not journal.exists():
-            return people
-        rows = journal.read(self.model.journal_place, until, inputs.stored_form(self.model, people.text))
-        return replace(people, live=journal_events(self.model, rows))
-
-    def lists(self, people: People, request: Request, titles: bool = False, explain: bool = False) -> pa.Table:
-        return (
-            explained(self.engine, people, request, titles)
-            if explain
-            else self.engine.recommend(people, request, titles)
-        )
-
-    def neighbours(self, items: Ids, request: Request, titles: bool = False) -> pa.Table:
-        ids = inputs.distinct_ids(inputs.id_table(self.model, items, ITEM), ITEM, self.model.items.ids.type)[1]
-        return similar(self.engine, ids, request, titles)
-
-    def predictions(self, table: Table, context: Mapping[str, Any] | None = None, at: Moment | None = None) -> pa.Table:
-        given = inputs.named_values(self.model.schema.context, context or {}, "context")
-        return predictions(self.engine, table, self.people(table), given, request_time(self.model, at))
-
-    def exports(self, events: "TableSource | None") -> tuple[list[Events], int]:
-        """These events and the journal's unread ones, and the place in the journal up to which that is."""
-        model, journal, exports = self.model, self.home.journal, []
-        if events is not None and len(table := read_table(events, "events", model.schema.settings)):
-            exports.append(growth.checked_export(model.data, table))
-        place = max(journal.last_place() if journal else 0, model.journal_place)
-        if journal and (live := journal_events(model, journal.read(model.journal_place, place))):
-            exports.append(live)
-        return exports, place
-
-    def _judge_clicks(self, events: Events) -> tuple[ClickResult, ...]:
-        rates, events = self.model.state.click_rates, events.where(events.by_someone)
-        if rates is None or events.clicked.all():
-            return ()
-        columns = events.table.columns
-        for role, ids in ((USER, events.user), (ITEM, events.item)):
-            columns = columns.append_column(f"{role}\0", ids.dictionary_decode())
-        settings = replace(events.table.settings, columns={role: f"{role}\0" for role in (USER, ITEM)})
-        table = replace(events.table, columns=columns, settings=settings)
-        # Without the journal, which may hold these very events.
-        scored = predictions(self.engine, table, inputs.people(self.model, table), {}, None)
-        user, item = torch.tensor(events.user.indices.to_numpy()), self.model.items.ids.rows(events.item)
-        return judge_clicks(torch.tensor(scored["score"].to_numpy()), events.clicked, user, item, rates)
 
     def _become(self, model: Model, made_by: str, checked: bool = True) -> None:
         engine = Engine(model, self.device)
@@ -354,7 +279,5 @@ def load_version(
     )
 
 
-def _embeddings(key: str, ids: pa.Array, vectors: torch.Tensor) -> pd.DataFrame:
-    return as_frame(
-        pa.table({key: ids, "embedding": vector_column(vectors.numpy(), torch.ones(len(ids)).bool().numpy())})
-    )
+def _embeddings(key: str, ids: pa.Array, vectors: Tensor) -> pd.DataFrame:
+    return as_frame(pa.table({key: ids, "embedding": vector_column(vectors.numpy(), np.ones(len(ids), bool))}))

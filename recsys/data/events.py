@@ -40,6 +40,7 @@ class Events:
     id: Tensor
     date_order: DateOrder | None
     dropped: dict[str, int]  # rows, by reason
+    is_export: bool  # else they arrived live
 
     def __len__(self) -> int:
         return len(self.grade)
@@ -69,8 +70,8 @@ class Events:
         return hashlib.sha256(hashes.numpy().tobytes() + self.grade.numpy().tobytes()).hexdigest()[:32]
 
 
-def read_events(table: Table, columns: Mapping[str, str], grading: Grading, checks_ids: bool = True) -> Events:
-    """Unless `checks_ids`, an event_id on two different events is no error, and the first of them counts."""
+def read_events(table: Table, columns: Mapping[str, str], grading: Grading, is_export: bool = True) -> Events:
+    """Among live events, an event_id on two different ones is no error: the first counts."""
     if not len(table):
         raise InputError(f"{table.name} has no rows. Export the events again.")
     steps: tuple[Callable[[Table, Mapping[str, str]], Any], ...] = (_users, _items, _times)
@@ -92,7 +93,7 @@ def read_events(table: Table, columns: Mapping[str, str], grading: Grading, chec
     if "event_id" in columns:
         ids = fingerprints(canonical(id_text(table.column(columns["event_id"]), table.where(columns["event_id"]))))
         failed["an event_id seen before"] = again = _copies(ids, time)
-        if checks_ids and again.any():
+        if is_export and again.any():
             _refuse_shared_ids(table, columns["event_id"], ids, mixed(fingerprints(user), fingerprints(item)))
     usable, dropped = torch.ones(len(table), dtype=torch.bool), {}
     for reason, rows in failed.items():
@@ -101,7 +102,7 @@ def read_events(table: Table, columns: Mapping[str, str], grading: Grading, chec
     if not usable.any():
         reasons = ", ".join(f"{count:,} with {reason}" for reason, count in dropped.items())
         raise InputError(f"{table.name} has no usable rows: {reasons}.\nCheck the columns, or set them with --column.")
-    return Events(table, user, item, time, grade, labels > 0, types, ids, order, dropped).where(usable)
+    return Events(table, user, item, time, grade, labels > 0, types, ids, order, dropped, is_export).where(usable)
 
 
 def _ids(table: Table, column: str, role: str = USER) -> pa.DictionaryArray:

@@ -48,7 +48,7 @@ def checked_export(data: Dataset, table: Table) -> Events:
 def with_events(data: Dataset, events: Events, seed: int) -> Dataset:
     """Events that it holds already do not count again."""
     schema, exports = data.schema, data.exports
-    if not schema.timed:
+    if not schema.timed and events.is_export:
         if (digest := events.digest()) in exports:
             return data
         exports += (digest,)

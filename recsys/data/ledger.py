@@ -85,18 +85,23 @@ class Ledger(Tensors):
         if not timed or not len(entries):
             return held
         known = self.entries.where(self.log.time >= entries.time.min())
-        typed = bool(entries.marks.type.any() and known.marks.type.any())
         # Two events with different ids are different events, however alike.
         for asked, among in ((~named, known), (named & ~held, known.where(known.marks.id == 0))):
-            keys, stock = _likeness(entries.where(asked), typed), _likeness(among, typed).sort().values
-            held[asked] = occurrences(keys) < torch.searchsorted(stock, keys, right=True) - torch.searchsorted(
-                stock, keys
-            )
+            held[asked] = _is_among(entries.where(asked), among)
         return held
 
 
-def _likeness(entries: Entries, typed: bool) -> Tensor:
-    return mixed(entries.user, entries.item, entries.time, entries.marks.type.long() * typed)
+def _is_among(entries: Entries, known: Entries) -> Tensor:
+    """By user, item, time, type and occurrence number. An event without a type matches one of any type."""
+
+    def count(keys: Tensor, stock: Tensor) -> Tensor:
+        stock = stock.sort().values
+        return torch.searchsorted(stock, keys, right=True) - torch.searchsorted(stock, keys)
+
+    ours, theirs = (mixed(part.user, part.item, part.time) for part in (entries, known))
+    our_type, their_type = entries.marks.type.long(), known.marks.type.long()
+    typed = count(mixed(ours, our_type), mixed(theirs, their_type)) + count(ours, theirs[their_type == 0])
+    return occurrences(mixed(ours, our_type)) < torch.where(our_type == 0, count(ours, theirs), typed)
 
 
 def _in_order(entries: Entries, seed: int) -> Tensor:
