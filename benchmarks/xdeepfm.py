@@ -152,7 +152,7 @@ def compare_training_step(n_fields=5, width=8, cin=(256, 128), dnn=(256, 256), n
             torch.nn.functional.binary_cross_entropy(chances(ids), labels).backward()
             solver.step()
 
-        return seconds(step, 15, True)
+        return seconds(step, 41, True)
 
     for size in (256, 1024):
         ids = torch.randint(n_values, (size, 2 * n_fields))

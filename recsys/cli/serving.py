@@ -21,6 +21,8 @@ def serve(
     device: options.DeviceOption = Device.auto,
 ) -> None:
     """Answer over HTTP, with a page to explore the model. It picks up each new version by itself."""
+    # A request's operations are so short that waking a second thread costs more than it saves.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
     try:
         from recsys.server.run import run
     except ModuleNotFoundError as error:

@@ -46,7 +46,9 @@ class CompressedInteractions(nn.Module):
         # From the top down, `form` is [maps of the layer below, (1 + F) ** layers so far]. Factor 0 is a constant 1.
         form = self.readouts[-1][:, None]
         for depth in reversed(range(len(self.mixers))):
-            form = functional.pad(torch.einsum("hij,hr->ijr", self.mixers[depth], form), (0, 0, 1, 0)).flatten(1)
+            mixer = self.mixers[depth]  # [h, i, j], which an einsum to [i, j, r] would copy
+            form = (form.T @ mixer.flatten(1)).view(-1, *mixer.shape[1:]).permute(1, 2, 0)
+            form = functional.pad(form, (0, 0, 1, 0)).flatten(1)
             if depth:
                 form = form + functional.pad(self.readouts[depth - 1][:, None], (0, form.shape[1] - 1))
         terms = functional.pad(form, (0, 0, 1, 0)).flatten()
