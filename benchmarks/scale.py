@@ -34,6 +34,7 @@ def time_python(folder, size):
     pair = pd.DataFrame({"user_id": [1], "item_id": item})
     calls = {
         "recommend": lambda: recommender.recommend(next(users)),
+        "with a new condition": lambda: recommender.recommend(user := next(users), where=f"price<{20 + user / 1e6}"),
         "with a condition": lambda: recommender.recommend(next(users), where="price<20"),
         "with a cap": lambda: recommender.recommend(next(users), max_per={"department": 2}),
         "explained": lambda: recommender.recommend(next(users), explain=True),

@@ -125,6 +125,18 @@ def test_a_rule_on_a_column_that_an_export_lost_passes_nothing(saved, shop):
     assert model.recommend(1, where="in_stock=true").empty
 
 
+def test_prepared_rules_are_reused_only_for_the_same_rules_and_time(saved, shop):
+    model = recsys.load(saved / "model")
+    model.update(items=shop.items.assign(published=pd.date_range("2025-01-01", periods=150)))
+    for day, count in ((10, 10), (20, 20), (10, 10)):
+        assert len(model.recommend("nobody", k=150, where="published<=now", at=f"2025-01-{day}")) == count
+    for only in (["P001"], ["P002"], [], ["P001"]):
+        assert model.recommend("nobody", only_items=only).item_id.tolist() == only
+    for _ in range(2):
+        with pytest.warns(recsys.RecsysWarning, match="1 of the 1 items"):
+            model.recommend(1, exclude_items="ghost")
+
+
 def test_values_and_ids_that_match_nothing_are_counted(recommender):
     with pytest.warns(recsys.RecsysWarning, match='No item has the brand "acme"'):
         assert recommender.recommend(1, where="brand=Acme").empty

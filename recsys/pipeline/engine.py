@@ -1,7 +1,6 @@
 """Ids in, ids out. The command line, Python, HTTP and nightly scoring all ask for lists here."""
 
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +16,7 @@ from recsys.data.ledger import Entries, Ledgers, Marks
 from recsys.data.tensors import true_at
 from recsys.data.times import wall_clock
 from recsys.device import CPU
+from recsys.errors import collecting_notes, note
 from recsys.pipeline.lists import Lists
 from recsys.pipeline.model import Model, standing_rules
 from recsys.pipeline.request import Filters, People, Request, check_k, known
@@ -25,6 +25,7 @@ from recsys.retrieval.retriever import SOURCES, Queries
 from recsys.rules.caps import Caps
 
 NO_FILTERS = Filters()
+KEPT_RULES = 8  # each may hold a copy of the allowed items' vectors
 
 
 class Engine:
@@ -35,32 +36,40 @@ class Engine:
         names = [popular if source == "trending" else source for source in SOURCES]
         marks = ("", "+new_user", "+new_item", "+new_user+new_item")
         self.source_names = pa.array([name + mark for mark in marks for name in names])
+        self._standing = standing_rules(model.config)
+        self._prepared: dict[object, tuple[Request, list[str]]] = {}
 
     def request(
         self, k: int, rerank: bool, filters: Filters = NO_FILTERS, at: int | None = None, context: Values | None = None
     ) -> Request:
         """The standing rules, narrowed by `filters`."""
         k, schema = check_k(k), self.model.schema
-        # Without timestamps, "now" in a standing rule is the real time, which moves.
-        is_usual = not filters and at is None and (schema.timed or not self.model.config.rules.where)
-        rules = self._usual if is_usual else self._prepare(filters, at)
+        rules = self._rules(filters, at)
         request = Request(k, rerank, rules.offer, rules.caps, rules.bans, at)
         if not schema.context.features or (not context and at is None):
             return request
         times = None if at is None else torch.tensor([at])
         return replace(request, context=encode_context(schema.context.features, context or {}, times, 1))
 
-    @cached_property
-    def _usual(self) -> Request:
-        return self._prepare(NO_FILTERS, None)
-
-    def _prepare(self, filters: Filters, at: int | None) -> Request:
-        model, data, standing = self.model, self.model.data, standing_rules(self.model.config)
+    def _rules(self, filters: Filters, at: int | None) -> Request:
+        """The latest few are kept, since preparing them reads the whole catalogue."""
+        model = self.model
         now = at if at is not None else model.clock.now if model.schema.timed else wall_clock()
+        key = filters.key(), now if filters.mention_now or self._standing.mention_now else None
+        if (kept := self._prepared.get(key)) is None:
+            with collecting_notes() as notes:
+                kept = self._prepare(filters, now), notes
+            self._prepared = dict([*self._prepared.items(), (key, kept)][-KEPT_RULES:])
+        for message in kept[1]:
+            note(message)
+        return kept[0]
+
+    def _prepare(self, filters: Filters, now: int) -> Request:
+        data, standing = self.model.data, self._standing
         allowed = filters.narrow(standing.narrow(data.items.in_catalogue, data, now), data, now)
         caps = [Caps.of(data, *cap, allowed) for rules in (standing, filters) for cap in rules.max_per.items()]
         offer = self.pipeline.retriever.offer(allowed.to(self.device))
-        return Request(1, True, offer, Caps.join(caps).to(self.device) if caps else None, filters.bans(data), at)
+        return Request(1, True, offer, Caps.join(caps).to(self.device) if caps else None, filters.bans(data))
 
     def queries(self, people: People, request: Request | None = None) -> Queries:
         model, schema = self.model, self.model.schema

@@ -1,5 +1,6 @@
 """What is asked: for whom, and under which rules."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
@@ -11,7 +12,7 @@ from torch import Tensor
 from recsys.data.dataset import Dataset
 from recsys.data.events import Events
 from recsys.data.features import Features
-from recsys.data.ids import IdMap
+from recsys.data.ids import IdMap, fingerprints
 from recsys.data.layout import Values
 from recsys.data.log import EventLog
 from recsys.data.tensors import true_at
@@ -61,8 +62,15 @@ class Filters:
     where: Sequence[str] = ()
     max_per: Mapping[str, int] = field(default_factory=dict)
 
-    def __bool__(self) -> bool:
-        return self.only is not None or self.exclude is not None or bool(self.where or self.max_per)
+    @property
+    def mention_now(self) -> bool:
+        return any("now" in text.lower() for text in self.where)
+
+    def key(self) -> object:
+        """Equal for equal filters."""
+        lists = (self.only, self.exclude, self.exclude_for)
+        digests = (None if ids is None else hashlib.sha256(fingerprints(ids).numpy()).digest() for ids in lists)
+        return *digests, tuple(self.where), repr(dict(self.max_per))
 
     def narrow(self, allowed: Tensor, data: Dataset, now: int) -> Tensor:
         if len(self.where) > MAX_CONDITIONS:

@@ -8,11 +8,10 @@ import pyarrow as pa
 
 from recsys.api import inputs
 from recsys.api.live import checked_events
-from recsys.api.options import NOW
 from recsys.api.recommender import Recommender
 from recsys.data.roles import ITEM, USER
 from recsys.data.tables import Table
-from recsys.errors import collecting_notes, note
+from recsys.errors import collecting_notes
 from recsys.pipeline.request import Request, known
 from recsys.server.bodies import Filtered, NewEvents, Predict, Recommend, Similar
 from recsys.server.current import CurrentModel
@@ -20,19 +19,16 @@ from recsys.server.current import CurrentModel
 Answer: TypeAlias = dict[str, Any]
 Question: TypeAlias = Recommend | Similar | Predict | Callable[[Recommender], Answer]
 Result = TypeVar("Result")
-KEPT_REQUESTS = 16  # each may hold a copy of the allowed items' vectors
 _OF_THE_ASKER = {"user_id", "user_ids", "item_id", "item_ids", "history", "features", "explain"}
 
 
 class Answerer:
     def __init__(self, current: CurrentModel, on_batch: Callable[[int], None]) -> None:
         self.current, self.on_batch, self.recommender = current, on_batch, current.recommender
-        self.requests: dict[str, tuple[Request, list[str]]] = {}
 
     def __call__(self, questions: Sequence[Question]) -> list[Answer | Exception]:
         """Lists for single users with the same options are computed together."""
-        if self.recommender is not (newest := self.current.recommender):
-            self.recommender, self.requests = newest, {}
+        self.recommender = self.current.recommender
         answers: dict[int, Answer | Exception] = {}
         groups: dict[str, dict[int, Recommend]] = {}
         for at, question in enumerate(questions):
@@ -76,16 +72,7 @@ class Answerer:
         return self._answer(self._rows(table), notes)
 
     def _request(self, body: Filtered) -> Request:
-        if (kept := self.requests.pop(key := _key(body), None)) is None:
-            with collecting_notes() as notes:
-                kept = body.options().request(self.recommender.engine), notes
-        model = self.recommender.model
-        follows_real_time = not model.schema.timed and NOW in f"{body.where}{model.config.rules.where}".lower()
-        if getattr(body, "at", None) != NOW and not follows_real_time:
-            self.requests = dict([*self.requests.items(), (key, kept)][-KEPT_REQUESTS:])
-        for message in kept[1]:
-            note(message)
-        return kept[0]
+        return body.options().request(self.recommender.engine)
 
     def _rows(self, table: pa.Table) -> list[dict[str, Any]]:
         model = self.recommender.model
