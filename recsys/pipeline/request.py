@@ -69,7 +69,7 @@ class Filters:
     def key(self) -> object:
         """Equal for equal filters."""
         lists = (self.only, self.exclude, self.exclude_for)
-        digests = (None if ids is None else hashlib.sha256(fingerprints(ids).numpy()).digest() for ids in lists)
+        digests = (None if ids is None else hashlib.sha256(fingerprints(ids).numpy().data).digest() for ids in lists)
         return *digests, tuple(self.where), repr(dict(self.max_per))
 
     def narrow(self, allowed: Tensor, data: Dataset, now: int) -> Tensor:
