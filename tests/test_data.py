@@ -44,6 +44,17 @@ def test_integer_ids_stay_integers_and_join_text():
     assert rows[["user_id", "item_id"]].to_numpy().tolist() == [[big, big], [big - 1, 7]]
 
 
+def test_integer_ids_stay_integers_until_the_catalogue_has_text(tmp_path):
+    model = train(
+        pd.DataFrame({"user_id": [1, 1, 2], "item_id": ["!fee", "7", "8"]}), pd.DataFrame({"item_id": [7, 8]})
+    )
+    model.update(pd.DataFrame({"user_id": [1], "item_id": ["postage"]}))
+    model.save(tmp_path)
+    assert recsys.load(tmp_path).recommend(1).item_id.tolist() == [8]
+    model.update(items=pd.DataFrame({"item_id": ["postage"]}))
+    assert model.recommend(1).item_id.tolist() == ["8"]
+
+
 def test_a_longer_id_does_not_match_its_prefix():
     ids = read(tiny(item_id=["ab", "cd"])).items.ids
     assert ids.rows(pa.array(["abc", "ab", "a", "", None, "zz"])).tolist() == [-1, 0, -1, -1, -1, -1]

@@ -6,7 +6,7 @@ from torch import Tensor
 from recsys.bundle.folder import QUICK_CHECK_BYTES
 from recsys.data.features import Features, FeatureSet
 from recsys.data.roles import ITEM
-from recsys.data.tensors import Tensors
+from recsys.data.tensors import Tensors, true_at
 from recsys.device import CPU
 from recsys.pipeline.engine import Engine
 from recsys.pipeline.model import Model
@@ -104,4 +104,4 @@ def _try_a_list(model: Model) -> None:
     few = torch.zeros(len(model.items), dtype=torch.bool).index_fill_(0, first, True)
     queries = engine.queries(People(model.users.ids.ids(first), first))
     engine.pipeline.scores(queries, engine.pipeline.retriever.offer(few), first[None], rerank=True)
-    model.items.ids.ids(first)
+    model.items.ids.ids(true_at(model.items.in_catalogue)[:1])

@@ -75,7 +75,8 @@ def similar(
         recommender.model.items.ids,
     )
     rows = ids.rows(pa.array([item], pa.large_string()))
-    print_rows(recommender.neighbours(ids.ids(rows).to_pylist() if rows[0] >= 0 else item, request, True), format)
+    is_listed = rows[0] >= 0 and recommender.model.items.in_catalogue[rows[0]]
+    print_rows(recommender.neighbours(ids.ids(rows).to_pylist() if is_listed else item, request, True), format)
 
 
 def evaluate(

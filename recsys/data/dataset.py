@@ -172,7 +172,7 @@ def _items(
     if settings.text_model:
         text_model.allow(settings.text_model)
     layout, values, remarks = Layout.fit(table, keyed.other_columns, chosen, settings.text_model)
-    items = Items.of(ids.extended(keyed.ids, keyed.id_type), layout.features, in_catalogue=False)
+    items = Items.of(replace(ids.extended(keyed.ids), type=keyed.id_type), layout.features, in_catalogue=False)
     items = items.described(keyed.ids, values, layout).listing(items.ids.rows(keyed.ids), True)
     shown = {column.name for column in layout.columns if column.type in ("text", "category")}
     return layout, items, {role: name for role, name in display.items() if name in shown}, remarks

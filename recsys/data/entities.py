@@ -12,7 +12,7 @@ from torch import Tensor
 from recsys.config import DataConfig
 from recsys.data.features import Features, FeatureSet
 from recsys.data.files import TableSource, read_table
-from recsys.data.ids import IdMap, IdType, canonical, coded_ids, id_type
+from recsys.data.ids import IdMap, IdType, can_hold, canonical, coded_ids, id_type
 from recsys.data.layout import Layout, Values
 from recsys.data.roles import id_column
 from recsys.data.tables import Table, as_text
@@ -103,6 +103,8 @@ class Items:
 
     def grown(self, ids: IdMap, features: FeatureSet, in_catalogue: bool) -> Self:
         """`ids` extends ours. Nothing is known of the new ones."""
+        if not in_catalogue:  # an id that no list returns must not turn the others into text
+            ids = replace(ids, type=self.ids.type)
         if not (n_new := len(ids) - len(self)):
             return replace(self, ids=ids)
         attributes = {
@@ -122,7 +124,9 @@ class Items:
         return replace(self, features=layout.features.overlay(self.features, rows, values), attributes=attributes)
 
     def listing(self, rows: Tensor, listed: bool) -> Self:
-        return replace(self, in_catalogue=self.in_catalogue.index_fill(0, rows, listed))
+        fits = not listed or can_hold(self.ids.type, self.ids.text(rows))
+        ids = self.ids if fits else replace(self.ids, type="string")
+        return replace(self, ids=ids, in_catalogue=self.in_catalogue.index_fill(0, rows, listed))
 
 
 def _padded(known: Features, features: FeatureSet, n_rows: int) -> Features:
