@@ -37,8 +37,7 @@ class Output:
 
     def __init__(self, location: Location) -> None:
         self.name = shown(location)
-        self.system, path = locate(location if is_remote(location) else Path(location).expanduser().resolve())
-        self.path = PurePosixPath(path)
+        self.system, self.path = _resolved(location)
         self.suffix = PurePosixPath(self.name).suffix.lower()
         self.work = self.path.parent / f".{self.path.name}.recsys-work"
 
@@ -49,7 +48,7 @@ class Output:
                 f"Cannot write {self.name}. End the name with .parquet, .csv or .jsonl, or with nothing for a folder."
             )
         for source in inputs:
-            path = PurePosixPath(locate(source if is_remote(source) else Path(source).expanduser().resolve())[1])
+            path = _resolved(source)[1]
             if self.path.is_relative_to(path) or path.is_relative_to(self.path):
                 raise RefusedError(f"The output {self.name} would overwrite the input {shown(source)}. Choose another.")
         with self.failures():
@@ -176,6 +175,11 @@ class LocalOutput(Output):
             shutil.rmtree(draft)
         else:
             publish(draft, place)
+
+
+def _resolved(location: Location) -> tuple[Any, PurePosixPath]:
+    system, path = locate(location if is_remote(location) else Path(location).expanduser().resolve())
+    return system, PurePosixPath(path)
 
 
 def open_output(location: Location) -> Output:

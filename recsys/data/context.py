@@ -21,12 +21,15 @@ CLOCK_SAMPLE = 500_000
 UNKNOWN_SHARE = 0.3  # of the examples to learn from, so that a request may leave its context out
 
 
+def _weekday(times: Tensor) -> Tensor:
+    return (times // DAY + 3) % 7  # 1970 began on a Thursday
+
+
 def clock_columns(times: Tensor) -> dict[str, pa.Array]:
     """By the log's own clock: UTC, or local time if its times have no zone."""
-    weekday = ((times // DAY + 3) % 7).numpy()
     return {
         "hour": pa.array((times % DAY).numpy() / HOUR),
-        "weekday": pa.array(WEEKDAYS, pa.large_string()).take(weekday),
+        "weekday": pa.array(WEEKDAYS, pa.large_string()).take(_weekday(times).numpy()),
     }
 
 
@@ -56,7 +59,7 @@ def taste_follows_the_clock(user: Tensor, item: Tensor, time: Tensor) -> bool:
     early = time <= time.median()
     # One user's habits, or one item's launch day, must not pass for a rhythm.
     learn, check = early & (user % 2 == 0), ~early & (user % 2 == 1)
-    periods = (time % DAY // (6 * HOUR), ((time // DAY + 3) % 7 >= 5).long())
+    periods = (time % DAY // (6 * HOUR), (_weekday(time) >= 5).long())
     return any(_gain(item, period, user, learn, check) > LEAST_CLOCK_GAIN for period in periods)
 
 

@@ -101,12 +101,11 @@ def with_catalogue(data: Dataset, keyed: KeyedTable) -> Dataset:
     return with_items(replace(data, schema=replace(data.schema, has_catalogue=True), items=items), keyed)
 
 
-def with_users(data: Dataset, keyed: KeyedTable, seed: int) -> Dataset:
+def with_users(data: Dataset, keyed: KeyedTable) -> Dataset:
     layout = data.schema.users
     users = data.users.grown(data.users.ids.extended(keyed.ids), layout.features)
     users = users.described(keyed.ids, layout.read(keyed.table), layout.features)
-    nothing = data.ledgers.taken.entries.take(torch.arange(0))
-    return replace(data, users=users, ledgers=data.ledgers.plus(nothing, nothing.user > 0, len(users.ids), True, seed))
+    return replace(data, users=users, ledgers=data.ledgers.padded(len(users.ids)))
 
 
 def clock_after(clock: Clock, data: Dataset) -> Clock:

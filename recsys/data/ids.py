@@ -110,7 +110,7 @@ def _distinct(text: pa.Array) -> pa.Array:
 def fingerprints(text: pa.Array) -> Tensor:
     """A 64-bit hash of each text, and 0 for a blank."""
     if pa.types.is_dictionary(text.type):
-        return _by_code(text, fingerprints(text.dictionary), 0)
+        return by_code(text, fingerprints(text.dictionary), 0)
     keys = _as_bytes(text)
     n_words = -(-keys.itemsize // 8)
     hashes = torch.zeros(len(keys), dtype=torch.long)
@@ -119,7 +119,7 @@ def fingerprints(text: pa.Array) -> Tensor:
     return hashes
 
 
-def _by_code(coded: pa.DictionaryArray, values: Tensor, blank: int) -> Tensor:
+def by_code(coded: pa.DictionaryArray, values: Tensor, blank: int) -> Tensor:
     return torch.from_numpy(np.append(values.numpy(), blank)[coded.indices.fill_null(-1).to_numpy()])
 
 
@@ -143,7 +143,7 @@ class IdMap:
     def rows(self, text: pa.Array) -> Tensor:
         """Each id's row, or -1."""
         if pa.types.is_dictionary(text.type):
-            return _by_code(text, self.rows(text.dictionary), -1)
+            return by_code(text, self.rows(text.dictionary), -1)
         rows = self._search(text)
         if (missed := rows < 0).any():
             rows[missed] = self._search(canonical(text.filter(missed)))

@@ -76,6 +76,10 @@ class Ledger(Tensors):
     def plus(self, entries: Entries, n_users: int, timed: bool, seed: int) -> Self:
         if len(fresh := entries.where(~self._holds(entries, timed))):
             return self.of(Entries.join([self.entries, fresh]), n_users, seed)
+        return self.padded(n_users)
+
+    def padded(self, n_users: int) -> Self:
+        """With more users, who have no events."""
         offsets = torch.constant_pad_nd(self.log.offsets, (0, n_users - self.log.n_users), len(self.log))
         return replace(self, log=replace(self.log, offsets=offsets))
 
@@ -173,6 +177,9 @@ class Ledgers(Tensors):
             return ledger if ledger.log.longest <= limit else ledger.keep(ledger.log.steps_back < limit)
 
         return type(self)(trimmed(self.taken), trimmed(self.passed), self.anonymous)
+
+    def padded(self, n_users: int) -> Self:
+        return type(self)(self.taken.padded(n_users), self.passed.padded(n_users), self.anonymous)
 
     def of_users(self, users: Tensor) -> Self:
         return type(self)(self.taken.histories(users), self.passed.histories(users), self.anonymous)

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
@@ -11,7 +10,7 @@ from torch import Tensor
 
 from recsys.data.entities import KeyedTable
 from recsys.data.events import Events
-from recsys.data.ids import IdMap, fingerprints
+from recsys.data.ids import IdMap, by_code, fingerprints
 from recsys.data.roles import ITEM, USER
 from recsys.data.tables import Table, present_text
 from recsys.data.tensors import mixed, true_at
@@ -69,8 +68,7 @@ def latest_values(events: Events, ids: IdMap, key: Tensor, names: Sequence[str])
     for name in names:
         values = events.table.column(name)
         coded = pc.dictionary_encode(values)
-        hashes = _hashes(coded.dictionary).numpy()
-        mark = torch.from_numpy(np.append(hashes, 0)[coded.indices.fill_null(-1).to_numpy()])
+        mark = by_code(coded, _hashes(coded.dictionary), 0)
         rows = true_at((mark != 0) & (key >= 0))
         # A hash settles a tie in time, where the file's order would not give one model.
         for measure in (time, mark, torch.arange(len(events))):

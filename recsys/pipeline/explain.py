@@ -26,7 +26,8 @@ def explain(engine: Engine, people: People, request: Request, titles: bool) -> p
     """The lists, with each item's `retrieval_rank` and `reasons`."""
     if len(people) > MAX_EXPLAINED_USERS or request.k > MAX_EXPLAINED_K:
         raise InputError(f"Explanations are for up to {MAX_EXPLAINED_USERS} users, and a k of up to {MAX_EXPLAINED_K}.")
-    rows, lists = engine.recommend(people, request, titles), engine.lists(people, request)
+    lists = engine.lists(people, request)
+    rows = engine.rows("user_id", people.ids, lists, engine.strangers(people), titles)
     ranks: list[int] = []
     reasons: list[list[dict[str, object]]] = []
     for place, listed in enumerate(lists.item):  # each person's variants are already a full batch

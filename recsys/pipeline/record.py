@@ -62,4 +62,3 @@ class TrainingRecord:
     ranker_curve: tuple[float, ...] = ()  # held-out loss, from before training
     fields_helped: bool = False  # the fields, the CIN and CAN lowered that loss
     verdict: Evaluation | None = None  # None where the log was too small to hold a window out
-    clicks: tuple[ClickResult, ...] = ()

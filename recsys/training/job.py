@@ -60,7 +60,7 @@ def train_model(
     return Model(
         config,
         data,
-        replace(record, clicks=clicks.results),
+        record,
         rehearsal.clock,
         Taught(trainer.learnt.cpu(), rehearsal.ranker_row.cpu(), clicks.id_row, data.log.lengths),
         ItemState.of(data, rehearsal.clock, config.seed, device),

@@ -43,7 +43,7 @@ def grown(data: Dataset, additions: Additions, seed: int) -> Dataset:
     if additions.items:
         data = growth.with_items(data, additions.items)
     if additions.users:
-        data = growth.with_users(data, additions.users, seed)
+        data = growth.with_users(data, additions.users)
     if additions.removed_items is not None:
         data = replace(
             data, items=data.items.listing(known(data.items.ids, additions.removed_items, "to remove"), False)
