@@ -1,10 +1,12 @@
 """Guarantees 1, 2 and 4: full and lawful lists, the same whatever the batch, for strangers too."""
 
+import threading
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 import recsys
 from recsys.config import IndexConfig
@@ -67,6 +69,48 @@ def test_a_list_does_not_depend_on_its_batch(recommender, habitual, monkeypatch,
         with monkeypatch.context() as patch:
             patch.setitem(stages.CANDIDATES_AT_ONCE, "cpu", 7 * 30)
             assert_same_lists(together, model.recommend(users, rerank=rerank))
+
+
+def test_threads_give_the_lists_that_one_thread_does(saved, habitual, monkeypatch):
+    users, workers, compute = list(range(1, 200)), set(), stages.Pipeline._lists
+
+    def recorded(*arguments):
+        workers.add(threading.get_ident())
+        return compute(*arguments)
+
+    monkeypatch.setitem(stages.CANDIDATES_AT_ONCE, "cpu", 7 * 30)
+    for model in (recsys.load(saved / "model").model, habitual.model):
+        for options in ({}, {"rerank": False}, {"max_per": {"brand": 2}} if model.items.attributes else {"k": 40}):
+            alone = recsys.Recommender(model).recommend(users, **options)
+            with monkeypatch.context() as patch:
+                patch.setattr(stages.Pipeline, "_lists", recorded)
+                torch.set_num_threads(4)
+                try:  # a fresh pipeline, so that the threads race to fill its cache of the items' parts
+                    together = recsys.Recommender(model).recommend(users, **options)
+                    assert torch.get_num_threads() == 4
+                finally:
+                    torch.set_num_threads(1)
+            assert_same_lists(alone, together)
+    assert len(workers) > 1 and threading.get_ident() not in workers
+
+
+def test_an_update_refills_a_large_index_until_it_is_outgrown(recommender, shop):
+    model = with_index(recommender, "approximate")
+
+    def centres():
+        return (index := model.model.index.index).quantizer.reconstruct_n(0, index.nlist)
+
+    tuned, clusters, gone = model.model.index.facts, centres(), model.recommend(1).item_id[0]
+    model.update(items=shop.items.head(5).assign(item_id=list("abcde")), remove_items=[gone])
+    index, listed = model.model.index, model.model.items.in_catalogue
+    assert index.facts == replace(tuned, n_items=154) and np.array_equal(centres(), clusters)
+    index.index.nprobe = tuned.n_lists
+    held = index.index.search(index.vectors[:1].numpy(), 200)[1][0]
+    assert sorted(held[held >= 0]) == listed.nonzero().flatten().tolist()
+    assert "a" in set(model.similar("P000", k=30).item_id)
+
+    model.update(items=shop.items.head(30).assign(item_id=lambda rows: "new " + rows.item_id))
+    assert model.model.index.facts.n_tuned == 184
 
 
 def test_exact_ties_break_by_item(saved, shop):
