@@ -75,6 +75,7 @@ def test_a_ranker_that_hurts_is_not_served(shop, monkeypatch):
 def test_large_tables_train_with_sparse_updates(shop, monkeypatch):
     monkeypatch.setattr("recsys.nn.layers.SPARSE_ABOVE_ROWS", 10)
     model = train(shop.events, shop.items, config={"tower": {**TINY["tower"], "negatives": 32}})
+    assert model.model.ranker.tables["ids"].ids.sparse and model.model.ranker.tables["item"].table.sparse
     assert standing(next(result for result in model.verdict.overall if "popularity" in result.recommender)) == "ahead"
 
 
