@@ -12,7 +12,7 @@ import torch
 from common import seconds, show, tables
 
 from recsys.config import Config
-from recsys.data.dataset import read_dataset
+from recsys.data.prepare import read_dataset
 from recsys.device import pick_device
 from recsys.evaluation.compare import paired_interval, tower_lists, trial_lists
 from recsys.progress import SILENT

@@ -15,13 +15,14 @@ import torch
 from common import show, tables
 
 from recsys.config import DataConfig, RankerConfig
-from recsys.data.dataset import read_dataset
-from recsys.data.tensors import pair_key, true_at
+from recsys.data.prepare import read_dataset
 from recsys.evaluation.clicks import auc
 from recsys.progress import SILENT
 from recsys.ranking.inputs import ItemInputs, RankerShape, Requests
 from recsys.ranking.ranker import Ranker
 from recsys.ranking.serving import Scorer
+from recsys.tensors.keys import pair_key
+from recsys.tensors.ragged import true_at
 from recsys.training.budget import Deadline
 from recsys.training.objectives import CLICKS
 from recsys.training.ranker import Examples, Lesson, RankerTrainer

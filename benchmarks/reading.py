@@ -33,7 +33,7 @@ def bare(path):
 
 def ours(path):
     from recsys.config import DataConfig
-    from recsys.data.dataset import read_dataset
+    from recsys.data.prepare import read_dataset
 
     return timed(lambda: read_dataset(path, None, None, DataConfig(), 0))
 

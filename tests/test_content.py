@@ -10,7 +10,7 @@ from conftest import train
 from test_data import read
 
 import recsys
-from recsys.data import text_model
+from recsys.ingest import text_model
 
 
 def new_items_match_taste(model, items):

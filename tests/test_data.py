@@ -9,10 +9,10 @@ from conftest import train
 
 import recsys
 from recsys.config import Config, DataConfig, parse
-from recsys.data.dataset import read_dataset
 from recsys.data.log import latest_time
+from recsys.data.prepare import read_dataset
 from recsys.data.splits import plan_windows
-from recsys.data.times import format_time, to_times
+from recsys.ingest.times import format_time, to_times
 
 TRICKY = ["007", "7", "NA", str(2**53 + 1), "null", 'é,"x', "=1+1"]
 

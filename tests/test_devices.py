@@ -14,7 +14,7 @@ import recsys
 from recsys.api import inputs
 from recsys.api.options import Options
 from recsys.config import Config, parse
-from recsys.data.dataset import read_dataset
+from recsys.data.prepare import read_dataset
 from recsys.progress import SILENT
 from recsys.training.budget import Deadline
 from recsys.training.rehearsal import Rehearsal

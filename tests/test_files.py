@@ -14,8 +14,8 @@ from processes import run
 from test_data import read, tiny
 
 import recsys
-from recsys.data.numbers import to_numbers
-from recsys.data.times import format_time, to_times
+from recsys.ingest.numbers import to_numbers
+from recsys.ingest.times import format_time, to_times
 
 QUICK = {"tower": {**TINY["tower"], "max_epochs": 2}}
 

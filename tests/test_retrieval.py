@@ -7,8 +7,6 @@ from recsys.config import IndexConfig
 from recsys.data.features import FeatureSet
 from recsys.data.ledger import Entries, Ledger, Marks
 from recsys.data.log import Clock
-from recsys.data.slots import Slots
-from recsys.data.tensors import best_first
 from recsys.index.build import build_index
 from recsys.index.exact import exact_search, top_columns
 from recsys.index.scope import Scope
@@ -17,6 +15,8 @@ from recsys.retrieval.covisitation import Covisitation
 from recsys.retrieval.habits import Habits
 from recsys.retrieval.retriever import Audience
 from recsys.retrieval.softmax import NegativeSampler, log_partition, plain_log_partition
+from recsys.tensors.selection import best_first
+from recsys.tensors.slots import Slots
 
 
 @pytest.fixture(autouse=True)

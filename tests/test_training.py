@@ -11,7 +11,7 @@ from conftest import TINY, train
 
 import recsys
 from recsys.config import Config, parse
-from recsys.data.dataset import read_dataset
+from recsys.data.prepare import read_dataset
 from recsys.evaluation.verdict import conclusion, standing
 from recsys.progress import SILENT
 from recsys.training.budget import Deadline

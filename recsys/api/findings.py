@@ -5,7 +5,7 @@ from typing import Any
 
 from recsys.data.dataset import Dataset
 from recsys.data.layout import Layout
-from recsys.data.tables import plain
+from recsys.ingest.tables import plain
 
 INTRODUCTION = "# What `recsys inspect` understood. Edit it, and pass it with --config.\n"
 

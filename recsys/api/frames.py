@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 from pandas.api.internals import create_dataframe_from_blocks
 
-from recsys.data.tables import is_text
+from recsys.ingest.tables import is_text
 
 _TEXT = pd.StringDtype("pyarrow", np.nan)  # type: ignore[call-overload, unused-ignore]
 

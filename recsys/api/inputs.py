@@ -11,16 +11,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 
-from recsys.data.columns import Column
-from recsys.data.files import read_table
-from recsys.data.ids import canonical, id_text, id_type
 from recsys.data.layout import Layout, Values
-from recsys.data.roles import ITEM, USER, find_column, id_column
-from recsys.data.tables import Table
-from recsys.data.tensors import true_at
 from recsys.errors import InputError, suggest
+from recsys.ingest.columns import Column
+from recsys.ingest.files import read_table
+from recsys.ingest.ids import canonical, id_text, id_type
+from recsys.ingest.roles import ITEM, USER, find_column, id_column
+from recsys.ingest.tables import Table
 from recsys.pipeline.model import Model
 from recsys.pipeline.request import People
+from recsys.tensors.ragged import true_at
 
 Id: TypeAlias = str | int
 Ids: TypeAlias = "Id | Iterable[Id] | os.PathLike[str] | pd.DataFrame | Table"

@@ -8,11 +8,11 @@ import pyarrow as pa
 
 from recsys.api.inputs import named_values, stored_form
 from recsys.bundle.journal import as_table
-from recsys.data.events import Events, read_events
-from recsys.data.roles import EVENT_ROLES, TIME, USER
-from recsys.data.tables import Table
-from recsys.data.times import one_time, wall_clock
 from recsys.errors import InputError
+from recsys.ingest.events import Events, read_events
+from recsys.ingest.roles import EVENT_ROLES, TIME, USER
+from recsys.ingest.tables import Table
+from recsys.ingest.times import one_time, wall_clock
 from recsys.pipeline.model import Model
 
 

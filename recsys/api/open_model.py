@@ -15,12 +15,12 @@ from recsys.api.options import request_time
 from recsys.api.predicting import predictions
 from recsys.bundle.journal import LAST_PLACE
 from recsys.data import growth
-from recsys.data.events import Events
-from recsys.data.files import TableSource, read_table
-from recsys.data.roles import ITEM
-from recsys.data.tables import Table
-from recsys.data.times import Moment
 from recsys.device import pick_device
+from recsys.ingest.events import Events
+from recsys.ingest.files import TableSource, read_table
+from recsys.ingest.roles import ITEM
+from recsys.ingest.tables import Table
+from recsys.ingest.times import Moment
 from recsys.pipeline.engine import Engine
 from recsys.pipeline.explain import explain as explained
 from recsys.pipeline.model import Model

@@ -6,9 +6,9 @@ from typing import Any
 
 from recsys.api import inputs
 from recsys.api.inputs import Ids
-from recsys.data.roles import ITEM
-from recsys.data.times import Moment, one_time, wall_clock
 from recsys.errors import InputError
+from recsys.ingest.roles import ITEM
+from recsys.ingest.times import Moment, one_time, wall_clock
 from recsys.pipeline.engine import Engine
 from recsys.pipeline.model import Model
 from recsys.pipeline.request import Filters, Request

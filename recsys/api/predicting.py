@@ -10,14 +10,14 @@ from torch import Tensor
 
 from recsys.api import inputs
 from recsys.data.context import encode_context
-from recsys.data.entities import KeyedTable
-from recsys.data.events import Events
 from recsys.data.growth import with_items
-from recsys.data.ids import canonical, id_type
-from recsys.data.roles import ITEM, TIME, USER, find_column
-from recsys.data.tables import Table
-from recsys.data.times import to_times
 from recsys.evaluation.clicks import judge_clicks
+from recsys.ingest.events import Events
+from recsys.ingest.ids import canonical, id_type
+from recsys.ingest.keyed import KeyedTable
+from recsys.ingest.roles import ITEM, TIME, USER, find_column
+from recsys.ingest.tables import Table
+from recsys.ingest.times import to_times
 from recsys.pipeline.engine import Engine
 from recsys.pipeline.pairs import Pairs, predict
 from recsys.pipeline.record import ClickResult

@@ -23,18 +23,19 @@ from recsys.api.summary import what_was_learnt, what_was_read
 from recsys.bundle.folder import Generation, ModelFolder
 from recsys.bundle.format import load_model
 from recsys.config import Config, ConfigSource, read_config
-from recsys.data import growth, text_model
-from recsys.data.columns import vector_column
-from recsys.data.entities import KeyedTable
-from recsys.data.files import TableSource, read_table
-from recsys.data.roles import ITEM, USER
-from recsys.data.tensors import true_at
-from recsys.data.times import SECOND, Moment, wall_clock
+from recsys.data import growth
 from recsys.errors import InputError
 from recsys.evaluation import later
+from recsys.ingest import text_model
+from recsys.ingest.columns import vector_column
+from recsys.ingest.files import TableSource, read_table
+from recsys.ingest.keyed import KeyedTable
+from recsys.ingest.roles import ITEM, USER
+from recsys.ingest.times import SECOND, Moment, wall_clock
 from recsys.pipeline.engine import Engine
 from recsys.pipeline.model import Model
 from recsys.pipeline.record import Evaluation
+from recsys.tensors.ragged import true_at
 from recsys.updating import update as updating
 from recsys.updating.catalogue import CatalogueChange, compare_catalogues, reindex, with_data
 from recsys.updating.update import Additions, Change

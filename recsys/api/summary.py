@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from recsys.data.dataset import Dataset, Sources
+from recsys.data.dataset import Dataset
 from recsys.data.features import FeatureSet
-from recsys.data.times import format_time
+from recsys.data.prepare import Sources
 from recsys.index.build import RECALL_AT
 from recsys.index.item_index import IndexFacts
+from recsys.ingest.times import format_time
 from recsys.pipeline.model import Model
 from recsys.progress import printable
 

@@ -11,13 +11,14 @@ from recsys.api.recommender import Recommender, load
 from recsys.api.summary import aligned, file_forms, what_was_read
 from recsys.config import Config, ConfigSource, config_values, merged, parse_duration, read_config
 from recsys.data import growth
-from recsys.data.dataset import Dataset, Sources, prepare
-from recsys.data.entities import KeyedTable
-from recsys.data.files import TableSource
-from recsys.data.roles import ITEM, USER
-from recsys.data.times import wall_clock
+from recsys.data.dataset import Dataset
+from recsys.data.prepare import Sources, prepare
 from recsys.device import pick_device
 from recsys.errors import InputError
+from recsys.ingest.files import TableSource
+from recsys.ingest.keyed import KeyedTable
+from recsys.ingest.roles import ITEM, USER
+from recsys.ingest.times import wall_clock
 from recsys.pipeline.model import standing_rules
 from recsys.progress import Progress
 from recsys.rules.caps import Caps

@@ -15,8 +15,8 @@ from recsys.batch.job import Job
 from recsys.batch.output import open_output
 from recsys.batch.run import Run
 from recsys.bundle.folder import Generation, ModelFolder
-from recsys.data.locations import is_remote
 from recsys.errors import InputError, RecsysError, RecsysWarning, RetryableError
+from recsys.ingest.locations import is_remote
 from recsys.progress import Progress
 
 USERS_PER_SHARD, SHARDS = 50_000, (16, 4096)

@@ -9,10 +9,10 @@ from recsys.api.recommender import Recommender, load
 from recsys.batch.output import open_output
 from recsys.batch.publishing import Outcome, publish_shards
 from recsys.batch.run import Run
-from recsys.data.files import read_table
-from recsys.data.locations import shown
-from recsys.data.times import SECOND, format_time
 from recsys.errors import InputError, RefusedError
+from recsys.ingest.files import read_table
+from recsys.ingest.locations import shown
+from recsys.ingest.times import SECOND, format_time
 from recsys.progress import Progress
 
 MAX_SHARDS = 10_000

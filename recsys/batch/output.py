@@ -16,9 +16,9 @@ from filelock import FileLock, Timeout
 from pyarrow import fs, parquet
 
 from recsys.batch.formats import write_tables
-from recsys.data.locations import Location, is_remote, locate, shown
 from recsys.disk import exchange, flush, publish
 from recsys.errors import InputError, RefusedError, RetryableError
+from recsys.ingest.locations import Location, is_remote, locate, shown
 
 SUCCESS = "_SUCCESS"
 SUFFIXES = ("", ".parquet", ".csv", ".jsonl")

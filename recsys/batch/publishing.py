@@ -14,7 +14,7 @@ from pyarrow import parquet
 from recsys.batch.output import OUR_FILE, SUCCESS, Output
 from recsys.batch.run import Run, ShardRecord
 from recsys.config import parse
-from recsys.data.times import format_time
+from recsys.ingest.times import format_time
 
 
 @dataclass(frozen=True)

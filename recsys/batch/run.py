@@ -26,10 +26,10 @@ from recsys.api.options import Options
 from recsys.api.recommender import Recommender
 from recsys.batch.formats import write_tables
 from recsys.batch.output import OUR_FILE, Output
-from recsys.data.ids import fingerprints
-from recsys.data.tensors import true_at
+from recsys.ingest.ids import fingerprints
 from recsys.pipeline.request import People
 from recsys.progress import Advance
+from recsys.tensors.ragged import true_at
 
 ROWS_AT_ONCE = {"cpu": 80_000, "cuda": 1_000_000}
 ROWS_PER_PART = (80_000, 2_000_000)  # a killed run loses at most one part

@@ -5,12 +5,13 @@ from torch import Tensor
 
 from recsys.bundle.folder import QUICK_CHECK_BYTES
 from recsys.data.features import Features, FeatureSet
-from recsys.data.roles import ITEM
-from recsys.data.tensors import Tensors, true_at
 from recsys.device import CPU
+from recsys.ingest.roles import ITEM
 from recsys.pipeline.engine import Engine
 from recsys.pipeline.model import Model
 from recsys.pipeline.request import People
+from recsys.tensors.containers import Tensors
+from recsys.tensors.ragged import true_at
 
 HORIZONS = (1, 2**60)
 # Each array's type and number of axes, by the name of its field. Any other is a column of int64.

@@ -18,19 +18,20 @@ from recsys.config import Config, parse
 from recsys.data.dataset import Dataset, Findings
 from recsys.data.entities import Items, Users
 from recsys.data.features import Features
-from recsys.data.ids import IdMap, IdType
+from recsys.data.ids import IdMap
 from recsys.data.layout import Values
 from recsys.data.ledger import Ledgers
 from recsys.data.log import Clock
 from recsys.data.schema import Schema
-from recsys.data.tensors import Tensors
 from recsys.index.item_index import IndexFacts, ItemIndex
+from recsys.ingest.ids import IdType
 from recsys.pipeline.model import ItemState, Model, Taught
 from recsys.pipeline.record import TrainingRecord
 from recsys.ranking.inputs import RankerShape
 from recsys.ranking.ranker import Ranker
 from recsys.retrieval.blend import Blend
 from recsys.retrieval.towers import UserTower
+from recsys.tensors.containers import Tensors
 
 Group = TypeVar("Group", bound=Tensors)
 Network = TypeVar("Network", bound=nn.Module)

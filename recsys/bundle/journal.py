@@ -11,10 +11,10 @@ from typing import Any
 import pyarrow as pa
 
 from recsys.bundle.folder import JOURNAL, WAIT_FOR_WRITER_SECONDS
-from recsys.data.roles import USER
-from recsys.data.times import wall_clock
 from recsys.disk import flush
 from recsys.errors import InputError, RetryableError
+from recsys.ingest.roles import USER
+from recsys.ingest.times import wall_clock
 
 LAST_PLACE = 2**63 - 1
 _TABLES = """

@@ -55,7 +55,7 @@ def update(
 ) -> None:
     """Add events, items and users, and the journal's events, with no training. --config sets the standing rules."""
     from recsys.api.summary import counted_rows
-    from recsys.data.times import format_time
+    from recsys.ingest.times import format_time
 
     given = options.settings(config, column, header, date_order, missing_id)
     recommender = options.opened(model, device, given)

@@ -13,7 +13,7 @@ from recsys.errors import InputError
 
 if TYPE_CHECKING:
     from recsys import Recommender
-    from recsys.data.tables import Table
+    from recsys.ingest.tables import Table
 
 
 class Device(StrEnum):
@@ -117,6 +117,6 @@ def opened(model: Path, device: Device, given: dict[str, Any]) -> "Recommender":
 
 
 def table(recommender: "Recommender", path: str | None, purpose: str) -> "Table | None":
-    from recsys.data.files import read_table
+    from recsys.ingest.files import read_table
 
     return None if path is None else read_table(path, purpose, recommender.model.schema.settings)

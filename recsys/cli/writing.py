@@ -54,7 +54,7 @@ def score(
     """Write every user's recommendations. A run that was killed goes on where it stopped."""
     from recsys.api.options import Options
     from recsys.batch import job
-    from recsys.data.locations import shown
+    from recsys.ingest.locations import shown
 
     if not (numbers := re.fullmatch(r"(\d{1,9})/(\d{1,9})", shard)):
         raise InputError(f'--shard takes I/N, such as 1/4, but got "{shard}".')
@@ -90,8 +90,8 @@ def predict(
     """Score given user-item rows, in their order: as probabilities if the log had labels."""
     from recsys.api.predicting import PREDICTION_COLUMNS
     from recsys.batch.output import write_table
-    from recsys.data.files import read_table
-    from recsys.data.locations import shown
+    from recsys.ingest.files import read_table
+    from recsys.ingest.locations import shown
 
     recommender = options.opened(model, device, options.settings(config, column, header, date_order))
     table, given = read_table(pairs_file, "pairs", recommender.model.schema.settings), pairs(context, "--context")
@@ -112,7 +112,7 @@ def embeddings(
     import pyarrow as pa
 
     from recsys.batch.output import write_table
-    from recsys.data.locations import shown
+    from recsys.ingest.locations import shown
 
     if not shown(output).lower().endswith(".parquet"):
         raise InputError(f"Cannot write {shown(output)}. End the name with .parquet.")

@@ -1,1 +1,1 @@
-"""Tables, ids, features, histories and splits."""
+"""Ids, features, the schema, the event store and its splits."""

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from recsys.data.features import Feature, Features, FeatureSet
-from recsys.data.tensors import pair_key, split_key
-from recsys.data.times import DAY, HOUR
+from recsys.ingest.times import DAY, HOUR
+from recsys.tensors.keys import pair_key, split_key
 
 WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 CLOCK_FEATURES = (

@@ -19,9 +19,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from recsys.config import FeatureType
-from recsys.data.columns import matrix, words
-from recsys.data.tensors import Rows, best_in_groups, pair_key, split_key
 from recsys.errors import InputError
+from recsys.ingest.columns import matrix, words
+from recsys.tensors.containers import Rows
+from recsys.tensors.keys import pair_key, split_key
+from recsys.tensors.selection import best_in_groups
 
 QUANTILES = 16
 MAX_TOKENS_PER_VALUE = 24

@@ -9,16 +9,17 @@ from torch import Tensor
 from recsys.data import order_lines
 from recsys.data.context import encode_context
 from recsys.data.dataset import Dataset
-from recsys.data.entities import KeyedTable, Users
-from recsys.data.events import Events, read_events
+from recsys.data.entities import Users
 from recsys.data.features import Features
 from recsys.data.ledger import Entries
 from recsys.data.log import Clock, latest_time
-from recsys.data.placeholders import refuse_placeholders
-from recsys.data.roles import ITEM, TIME, USER, later_event_columns
 from recsys.data.schema import Schema
-from recsys.data.tables import Table
 from recsys.errors import InputError, note
+from recsys.ingest.events import Events, read_events
+from recsys.ingest.keyed import KeyedTable
+from recsys.ingest.placeholders import refuse_placeholders
+from recsys.ingest.roles import ITEM, TIME, USER, later_event_columns
+from recsys.ingest.tables import Table
 
 
 def later_events(schema: Schema, table: Table) -> Events:
@@ -54,7 +55,9 @@ def with_events(data: Dataset, events: Events, seed: int) -> Dataset:
         exports += (digest,)
     users = data.users.grown(data.users.ids.extended(events.user), schema.users.features)
     items = data.items.grown(data.items.ids.extended(events.item), schema.item_features, not schema.has_catalogue)
-    entries = events.entries(users.ids.rows(events.user), items.ids.rows(events.item), event_context(schema, events))
+    entries = Entries.of(
+        events, users.ids.rows(events.user), items.ids.rows(events.item), event_context(schema, events)
+    )
     grown = _with_order_lines(replace(data, users=users, items=items), events, entries)
     ledgers = data.ledgers.plus(entries, events.clicked, len(users.ids), schema.timed, seed)
     return replace(grown, ledgers=ledgers, exports=exports)

@@ -7,12 +7,12 @@ from typing import Self
 import pyarrow as pa
 
 from recsys.config import FeatureType
-from recsys.data.columns import Column
 from recsys.data.features import Feature, FeatureSet
-from recsys.data.inference import odd_values, type_columns
-from recsys.data.tables import Table, plain
-from recsys.data.text_model import SUFFIX, encode_text
 from recsys.errors import InputError
+from recsys.ingest.columns import Column
+from recsys.ingest.inference import odd_values, type_columns
+from recsys.ingest.tables import Table, plain
+from recsys.ingest.text_model import SUFFIX, encode_text
 
 MAX_FEATURES = 200
 Values = dict[str, pa.Array]  # typed columns, by name

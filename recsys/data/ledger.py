@@ -8,19 +8,11 @@ from torch import Tensor
 
 from recsys.data.features import Features
 from recsys.data.log import EventLog
-from recsys.data.tensors import (
-    Rows,
-    Tensors,
-    lookup,
-    mixed,
-    occurrences,
-    offsets_of,
-    pair_key,
-    scramble,
-    spans,
-    sum_by,
-    true_at,
-)
+from recsys.ingest.events import Events
+from recsys.tensors.containers import Rows, Tensors
+from recsys.tensors.hashing import mixed, scramble
+from recsys.tensors.keys import occurrences, pair_key
+from recsys.tensors.ragged import lookup, offsets_of, spans, sum_by, true_at
 
 EXCESS, LEAST_EXCESSIVE = 20, 1000  # times a long history, and events
 
@@ -43,6 +35,12 @@ class Entries(Rows):
     time: Tensor
     grade: Tensor
     marks: Marks
+
+    @classmethod
+    def of(cls, events: Events, user: Tensor, item: Tensor, context: Features) -> Self:
+        """`user` and `item` are the rows of the events' ids."""
+        time = torch.zeros_like(item) if events.time is None else events.time
+        return cls(user, item, time, events.grade, Marks(events.type, events.id, context))
 
     def __len__(self) -> int:
         return len(self.user)

@@ -8,8 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recsys.data.tensors import Tensors, lookup, offsets_of, pair_key, spans, split_key, true_at
-from recsys.data.times import HOUR, wall_clock
+from recsys.ingest.times import HOUR, wall_clock
+from recsys.tensors.containers import Tensors
+from recsys.tensors.keys import pair_key, split_key
+from recsys.tensors.ragged import lookup, offsets_of, spans, true_at
 
 
 @dataclass(frozen=True)

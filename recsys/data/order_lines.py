@@ -8,12 +8,14 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
-from recsys.data.entities import KeyedTable
-from recsys.data.events import Events
-from recsys.data.ids import IdMap, by_code, fingerprints
-from recsys.data.roles import ITEM, USER
-from recsys.data.tables import Table, present_text
-from recsys.data.tensors import mixed, true_at
+from recsys.data.ids import IdMap
+from recsys.ingest.events import Events
+from recsys.ingest.ids import by_code, fingerprints
+from recsys.ingest.keyed import KeyedTable
+from recsys.ingest.roles import ITEM, USER
+from recsys.ingest.tables import Table, present_text
+from recsys.tensors.hashing import mixed
+from recsys.tensors.ragged import true_at
 
 LEAST_DEPENDENCE = 0.5  # a price changes now and then
 LEAST_PAIRS = 5

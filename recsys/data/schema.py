@@ -7,9 +7,9 @@ import torch
 
 from recsys.config import DataConfig
 from recsys.data.features import Features, FeatureSet
-from recsys.data.grading import Grading
 from recsys.data.layout import Layout
-from recsys.data.roles import TIME
+from recsys.ingest.grading import Grading
+from recsys.ingest.roles import TIME
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from recsys.data.log import Clock, EventLog, latest_time
-from recsys.data.tensors import lookup, scramble, sum_by, true_at
-from recsys.data.times import DAY
+from recsys.ingest.times import DAY
+from recsys.tensors.hashing import scramble
+from recsys.tensors.ragged import lookup, sum_by, true_at
 
 WINDOW_SHARE = 0.05  # of the events, in a log with timestamps
 MAX_WINDOWS = 6

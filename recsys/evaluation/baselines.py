@@ -4,9 +4,11 @@ import torch
 from torch import Tensor
 
 from recsys.data.log import EventLog
-from recsys.data.tensors import best_in_groups, lookup, pair_key, spans, split_key, sum_by, true_at
 from recsys.retrieval.habits import Habits
 from recsys.retrieval.retriever import Audience, Queries, Retriever
+from recsys.tensors.keys import pair_key, split_key
+from recsys.tensors.ragged import lookup, spans, sum_by, true_at
+from recsys.tensors.selection import best_in_groups
 
 KNN_EVENTS = 256
 USERS_AT_ONCE = 512  # item kNN holds [users * KNN_EVENTS, neighbours]

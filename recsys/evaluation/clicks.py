@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from recsys.data.tensors import sum_by
 from recsys.pipeline.record import OURS, ClickResult
 from recsys.ranking.clicks import ClickRates
+from recsys.tensors.ragged import sum_by
 
 BINS = 10
 

@@ -8,7 +8,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from recsys.data.log import Clock
-from recsys.data.tensors import best_first, lookup, pair_key, split_key, true_at
 from recsys.evaluation import metrics
 from recsys.evaluation.baselines import baseline_lists
 from recsys.evaluation.metrics import Truth
@@ -19,6 +18,9 @@ from recsys.pipeline.record import EVERYBODY, OURS, RETRIEVAL, Evaluation, Resul
 from recsys.pipeline.stages import Pipeline
 from recsys.retrieval.retriever import Queries
 from recsys.retrieval.towers import UserTower
+from recsys.tensors.keys import pair_key, split_key
+from recsys.tensors.ragged import lookup, true_at
+from recsys.tensors.selection import best_first
 
 
 @dataclass(frozen=True)

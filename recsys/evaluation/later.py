@@ -5,23 +5,26 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from recsys.data.events import Events
 from recsys.data.features import FeatureSet
-from recsys.data.ids import IdMap, id_text
-from recsys.data.ledger import Ledgers
+from recsys.data.ids import IdMap
+from recsys.data.ledger import Entries, Ledgers
 from recsys.data.log import EventLog, latest_time
-from recsys.data.numbers import strict_numbers
-from recsys.data.roles import ITEM, TIME, USER, id_column
-from recsys.data.tables import Table
-from recsys.data.tensors import best_in_groups, lookup, pair_key, true_at
-from recsys.data.times import format_time
 from recsys.errors import InputError, RefusedError
 from recsys.evaluation.compare import Trial, compare
 from recsys.evaluation.metrics import Truth
+from recsys.ingest.events import Events
+from recsys.ingest.ids import id_text
+from recsys.ingest.numbers import strict_numbers
+from recsys.ingest.roles import ITEM, TIME, USER, id_column
+from recsys.ingest.tables import Table
+from recsys.ingest.times import format_time
 from recsys.pipeline.engine import Engine
 from recsys.pipeline.model import Model
 from recsys.pipeline.record import Evaluation
 from recsys.pipeline.request import People, Request
+from recsys.tensors.keys import pair_key
+from recsys.tensors.ragged import lookup, true_at
+from recsys.tensors.selection import best_in_groups
 
 SUPPLIED = "supplied lists"
 LEAST_SHARED_EVENTS = 3  # a user who repeats may match a shorter history by chance
@@ -37,7 +40,7 @@ def evaluate(engine: Engine, events: Events, request: Request, supplied: Table |
     # Liked items that the model never heard of get rows too: they count as missed.
     users, items = IdMap.of(events.user, "string"), model.items.ids.extended(events.item, "string")
     time = events.time if schema.timed else None
-    entries = events.entries(users.rows(events.user), items.rows(events.item), FeatureSet().blank(len(events)))
+    entries = Entries.of(events, users.rows(events.user), items.rows(events.item), FeatureSet().blank(len(events)))
     later = Ledgers.of(entries, events.clicked, len(users), time is not None, model.config.seed).taken.log
     ids = users.text(torch.arange(len(users)))
     rows = model.users.ids.rows(ids)

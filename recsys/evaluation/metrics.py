@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from recsys.data.log import EventLog
-from recsys.data.tensors import lookup, pair_key, split_key
+from recsys.tensors.keys import pair_key, split_key
+from recsys.tensors.ragged import lookup
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,14 @@ from string import Template
 
 import pyarrow.compute as pc
 
-from recsys.data.tensors import scramble, true_at
 from recsys.errors import InputError, RefusedError, RetryableError
 from recsys.evaluation import charts
 from recsys.evaluation.verdict import CLICK_HEADER, candidate_recall, click_row, conclusion, standing
 from recsys.pipeline.engine import Engine
 from recsys.pipeline.record import EVERYBODY, ClickResult, Evaluation, TrainingRecord
 from recsys.pipeline.request import People
+from recsys.tensors.hashing import scramble
+from recsys.tensors.ragged import true_at
 
 MARK = b'<meta name="generator" content="recsys">'
 EXAMPLE_LENGTH = 10

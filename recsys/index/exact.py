@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from recsys.data.log import EventLog
-from recsys.data.tensors import lookup
 from recsys.index.scope import Scope
+from recsys.tensors.ragged import lookup
 
 # Scores held at once: 8 MB stays in a CPU's cache; a GPU wants large products, here 2 GB.
 SCORES_AT_ONCE = {"cpu": 2**21, "cuda": 2**29}

@@ -13,12 +13,13 @@ from torch import Tensor
 
 from recsys.config import IndexConfig
 from recsys.data.log import EventLog
-from recsys.data.slots import Slots
-from recsys.data.tensors import best_first, lookup, true_at
 from recsys.errors import InputError
 from recsys.index.exact import exact_search
 from recsys.index.scope import Scope
 from recsys.nn.gather import gather_dot
+from recsys.tensors.ragged import lookup, true_at
+from recsys.tensors.selection import best_first
+from recsys.tensors.slots import Slots
 
 GPU_LIMIT = 2048  # FAISS caps k there
 NARROW_FILTER = 0.5  # with fewer of the indexed items allowed, the tuned recall no longer holds

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from recsys.data.tensors import lookup, true_at
+from recsys.tensors.ragged import lookup, true_at
 
 
 @dataclass(frozen=True)

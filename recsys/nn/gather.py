@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from recsys.data.tensors import lookup, sparse_rows
+from recsys.tensors.ragged import lookup, sparse_rows
 
 WORTH_A_SPARSE_CALL = 200_000  # numbers gathered
 

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 import torch
 from torch import Tensor, nn
 
-from recsys.data.tensors import lookup
+from recsys.tensors.ragged import lookup
 
 Network = TypeVar("Network", bound=nn.Module)
 WARM_UP_STEPS = 20

@@ -13,16 +13,16 @@ from recsys.data.growth import event_context
 from recsys.data.ids import IdMap
 from recsys.data.layout import Values
 from recsys.data.ledger import Entries, Ledgers, Marks
-from recsys.data.tensors import true_at
-from recsys.data.times import wall_clock
 from recsys.device import CPU
 from recsys.errors import collecting_notes, note
+from recsys.ingest.times import wall_clock
 from recsys.pipeline.lists import Lists
 from recsys.pipeline.model import Model, standing_rules
 from recsys.pipeline.request import Filters, People, Request, check_k, known
 from recsys.retrieval.popularity import IS_NEW
 from recsys.retrieval.retriever import SOURCES, Queries
 from recsys.rules.caps import Caps
+from recsys.tensors.ragged import true_at
 
 NO_FILTERS = Filters()
 KEPT_RULES = 8  # each may hold a copy of the allowed items' vectors
@@ -95,7 +95,7 @@ class Engine:
         ledgers = model.data.ledgers.of_users(people.rows)
         if live := people.live:
             item = model.items.ids.rows(live.item)
-            entries = live.entries(_places(people, live.user), item, event_context(model.schema, live))
+            entries = Entries.of(live, _places(people, live.user), item, event_context(model.schema, live))
             usable = (entries.user >= 0) & (item >= 0)
             ledgers = ledgers.plus(entries.where(usable), live.clicked[usable], len(people), timed, seed)
         if people.history is not None:

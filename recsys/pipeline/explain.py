@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from recsys.data.log import EventLog
-from recsys.data.tensors import best_first, lookup
 from recsys.errors import InputError
 from recsys.pipeline.engine import Engine
 from recsys.pipeline.request import People, Request
 from recsys.retrieval.retriever import Queries
+from recsys.tensors.ragged import lookup
+from recsys.tensors.selection import best_first
 
 MAX_EXPLAINED_USERS, MAX_EXPLAINED_K = 100, 200
 HISTORY_ITEMS, HISTORY_EVENTS = 64, 5000  # the latest of each

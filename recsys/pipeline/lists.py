@@ -8,9 +8,11 @@ import torch
 from torch import Tensor
 
 from recsys.data.log import EventLog
-from recsys.data.tensors import Rows, best_first, true_at
 from recsys.index.exact import Veto
 from recsys.rules.caps import Caps
+from recsys.tensors.containers import Rows
+from recsys.tensors.ragged import true_at
+from recsys.tensors.selection import best_first
 
 
 @dataclass(frozen=True)

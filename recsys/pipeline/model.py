@@ -17,7 +17,6 @@ from recsys.data.entities import Items, Users
 from recsys.data.log import Clock, EventLog
 from recsys.data.schema import Schema
 from recsys.data.splits import progress
-from recsys.data.tensors import Tensors
 from recsys.index.item_index import ItemIndex
 from recsys.pipeline.record import TrainingRecord
 from recsys.pipeline.request import Filters
@@ -32,6 +31,7 @@ from recsys.ranking.signals import Signals
 from recsys.retrieval.blend import Blend
 from recsys.retrieval.retriever import Audience, Retriever
 from recsys.retrieval.towers import UserTower
+from recsys.tensors.containers import Tensors
 
 Network = TypeVar("Network", bound=nn.Module)
 

@@ -6,10 +6,11 @@ import torch
 from torch import Tensor
 
 from recsys.data.features import Features
-from recsys.data.tensors import chunked, in_cells, mixed
 from recsys.pipeline.engine import Engine
 from recsys.pipeline.request import People
 from recsys.retrieval.retriever import Queries
+from recsys.tensors.chunks import chunked, in_cells
+from recsys.tensors.hashing import mixed
 
 PAIRS_PER_QUERY = 32
 

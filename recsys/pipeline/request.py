@@ -10,16 +10,17 @@ import torch
 from torch import Tensor
 
 from recsys.data.dataset import Dataset
-from recsys.data.events import Events
 from recsys.data.features import Features
-from recsys.data.ids import IdMap, fingerprints
+from recsys.data.ids import IdMap
 from recsys.data.layout import Values
 from recsys.data.log import EventLog
-from recsys.data.tensors import true_at
 from recsys.errors import InputError, note
+from recsys.ingest.events import Events
+from recsys.ingest.ids import fingerprints
 from recsys.retrieval.retriever import Offer
 from recsys.rules.caps import Caps
 from recsys.rules.conditions import MAX_CONDITIONS, Condition
+from recsys.tensors.ragged import true_at
 
 MAX_K = 10_000
 

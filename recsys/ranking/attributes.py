@@ -9,8 +9,8 @@ from torch import Tensor
 from recsys.data.dataset import Dataset
 from recsys.data.features import Features, FeatureSet
 from recsys.data.log import EventLog
-from recsys.data.tensors import lookup, sum_by
-from recsys.data.times import DAY
+from recsys.ingest.times import DAY
+from recsys.tensors.ragged import lookup, sum_by
 
 TOKEN_BUCKETS = 8192  # a user's profile is dense over these, so larger vocabularies share them
 NO_DATE = -(2**62)

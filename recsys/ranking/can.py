@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from recsys.data.tensors import lookup
+from recsys.tensors.ragged import lookup
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,13 @@ from torch.nn import functional
 
 from recsys.data.features import Features
 from recsys.data.log import EventLog
-from recsys.data.slots import Slots
-from recsys.data.tensors import Tensors, half_life_weights, lookup, sum_by
 from recsys.ranking.attributes import Attributes
 from recsys.ranking.factors import low_rank
 from recsys.ranking.inputs import Requests
+from recsys.tensors.containers import Tensors
+from recsys.tensors.decay import half_life_weights
+from recsys.tensors.ragged import lookup, sum_by
+from recsys.tensors.slots import Slots
 
 RECENT_EVENTS = 512
 HALF_LIVES = (4.0, 1000.0)  # in events

@@ -8,11 +8,13 @@ from torch import Tensor, nn
 
 from recsys.config import RankerConfig
 from recsys.data.features import Features, FeatureSet
-from recsys.data.tensors import Rows, lookup, mixed
 from recsys.errors import InputError, suggest
 from recsys.nn.layers import FieldEmbedding, id_table
 from recsys.ranking.can import CoAction
 from recsys.ranking.inputs import IdEmbedding, ItemInputs, RankerShape
+from recsys.tensors.containers import Rows
+from recsys.tensors.hashing import mixed
+from recsys.tensors.ragged import lookup
 
 Kernel = Callable[[CoAction, Tensor, Tensor, Tensor], Tensor]
 ID, ALL_FEATURES, PROFILE = "item_id", "features", "user."

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from recsys.data.log import EventLog
-from recsys.data.tensors import lookup, offsets_of, sparse_rows, split_key
+from recsys.tensors.keys import split_key
+from recsys.tensors.ragged import lookup, offsets_of, sparse_rows
 
 RANK = 64
 POWER_STEPS = 3

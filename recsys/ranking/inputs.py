@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from recsys.data.features import Features
-from recsys.data.tensors import Rows
 from recsys.nn.layers import id_table
+from recsys.tensors.containers import Rows
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,14 @@ from torch import Tensor, nn
 
 from recsys.config import RankerConfig
 from recsys.data.features import FeatureSet
-from recsys.data.tensors import Rows, lookup
 from recsys.nn.layers import Dropout, FieldEmbedding
 from recsys.ranking.can import CoAction
 from recsys.ranking.coactions import Cartesian, CoActionParts, CoActions, Kernel, field_pairs
 from recsys.ranking.dien import InterestEvolution
 from recsys.ranking.inputs import IdEmbedding, ItemInputs, RankerShape, Requests
 from recsys.ranking.xdeepfm import Side, Sizes, XDeepFM
+from recsys.tensors.containers import Rows
+from recsys.tensors.ragged import lookup
 
 VECTOR_FIELDS = 2  # fields made from each tower's vector
 SIGNAL_LIMIT = 6.0  # standard deviations; a value never seen in training must not decide a list

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from recsys.config import RankerConfig
-from recsys.data.tensors import lookup, true_at
 from recsys.ranking.can import CoAction
 from recsys.ranking.coactions import Kernel
 from recsys.ranking.inputs import ItemInputs, Requests
 from recsys.ranking.ranker import ItemParts, Ranker
+from recsys.tensors.ragged import lookup, true_at
 
 
 class Scorer:

@@ -7,13 +7,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from recsys.data.log import EventLog
-from recsys.data.slots import Slots
-from recsys.data.tensors import half_life_weights, lookup, sum_by
 from recsys.ranking.attributes import Attributes
 from recsys.ranking.inputs import Requests
 from recsys.retrieval.habits import N_BLENDED_HABITS
 from recsys.retrieval.popularity import LIFETIME, N_BLENDED_ITEM_SIGNALS, TRENDING
 from recsys.retrieval.retriever import Candidates, Queries, Retrieved, Retriever
+from recsys.tensors.decay import half_life_weights
+from recsys.tensors.ragged import lookup, sum_by
+from recsys.tensors.slots import Slots
 
 TASTE_EVENTS = 256
 TASTE_HALF_LIVES = (0.3, 4.0, 100.0)  # in events

@@ -8,10 +8,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from recsys.data.tensors import Rows, lookup
 from recsys.nn.gather import gather_dot
 from recsys.ranking import cin
 from recsys.ranking.cin import CompressedInteractions
+from recsys.tensors.containers import Rows
+from recsys.tensors.ragged import lookup
 
 LAYERED_PAIRS_AT_ONCE = 1024  # a layer holds [pairs, maps, fields, field width]
 

@@ -7,8 +7,12 @@ import torch
 from torch import Tensor
 
 from recsys.data.log import EventLog
-from recsys.data.slots import Slots
-from recsys.data.tensors import Tensors, best_in_groups, half_life_weights, lookup, pair_key, split_key, sum_by
+from recsys.tensors.containers import Tensors
+from recsys.tensors.decay import half_life_weights
+from recsys.tensors.keys import pair_key, split_key
+from recsys.tensors.ragged import lookup, sum_by
+from recsys.tensors.selection import best_in_groups
+from recsys.tensors.slots import Slots
 
 PAIR_BUDGET, NEIGHBOUR_BUDGET = 5_000_000, 4_000_000
 RECENT_EVENTS = 24

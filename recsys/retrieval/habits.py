@@ -7,7 +7,10 @@ import torch
 from torch import Tensor
 
 from recsys.data.log import Clock, EventLog
-from recsys.data.tensors import best_in_groups, half_life_weights, lookup, offsets_of, pair_key, sum_by
+from recsys.tensors.decay import half_life_weights
+from recsys.tensors.keys import pair_key
+from recsys.tensors.ragged import lookup, offsets_of, sum_by
+from recsys.tensors.selection import best_in_groups
 
 TIME_HALF_LIVES = (1.0, 4.0, 16.0)  # in horizons
 BASKET_HALF_LIVES = (1.0, 4.0, 16.0)

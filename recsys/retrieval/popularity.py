@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor
 
-from recsys.data.tensors import half_life_weights, lookup, sum_by
 from recsys.retrieval.habits import Habits
+from recsys.tensors.decay import half_life_weights
+from recsys.tensors.ragged import lookup, sum_by
 
 HALF_LIVES = (0.5, 0.08, 2.0, 1e9)  # in horizons; the first defines "trending"
 SURGE = (1.0, 1.3, 0.6, 0.2)  # how a burst of events moves the signal of each half-life

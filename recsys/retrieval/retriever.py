@@ -10,8 +10,6 @@ from torch import Tensor
 
 from recsys.data.features import Features
 from recsys.data.log import Clock, EventLog
-from recsys.data.slots import Slots
-from recsys.data.tensors import Rows, Tensors, best_first, lookup, true_at
 from recsys.index.item_index import ItemIndex
 from recsys.index.scope import Scope
 from recsys.nn.gather import gather_dot
@@ -20,6 +18,10 @@ from recsys.retrieval.covisitation import Covisitation
 from recsys.retrieval.habits import N_BLENDED_HABITS, Habits
 from recsys.retrieval.popularity import N_BLENDED_ITEM_SIGNALS, TRENDING, item_signals
 from recsys.retrieval.towers import UserTower
+from recsys.tensors.containers import Rows, Tensors
+from recsys.tensors.ragged import lookup, true_at
+from recsys.tensors.selection import best_first
+from recsys.tensors.slots import Slots
 
 SOURCES = ("trending", "covisitation", "tower", "repeat")  # of two that propose an item, the later is named
 N_TRENDING = 48

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from recsys.data.tensors import lookup, true_at
+from recsys.tensors.ragged import lookup, true_at
 
 IMPOSSIBLE = -1e4
 COLUMN_MULTIPLE = 256  # few distinct shapes, so that the matrix library reuses its kernels

@@ -11,8 +11,9 @@ from torch.nn import functional
 from recsys.config import TowerConfig
 from recsys.data.features import Features, FeatureSet
 from recsys.data.log import Clock, EventLog
-from recsys.data.tensors import Rows, lookup
 from recsys.nn.layers import Dropout, FieldEmbedding, id_table
+from recsys.tensors.containers import Rows
+from recsys.tensors.ragged import lookup
 
 HEADS = 2
 GAP_LEVELS, GRADE_LEVELS = 12, 4

@@ -9,11 +9,13 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
-from recsys.data.columns import words
 from recsys.data.dataset import Dataset
-from recsys.data.tensors import Tensors, lookup, occurrences, pair_key, split_key
 from recsys.errors import InputError
+from recsys.ingest.columns import words
 from recsys.rules.conditions import attribute
+from recsys.tensors.containers import Tensors
+from recsys.tensors.keys import occurrences, pair_key, split_key
+from recsys.tensors.ragged import lookup
 
 MAX_GROUPS_PER_ITEM = 64
 UNLIMITED = 2**30

@@ -14,13 +14,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from recsys.config import DateOrder, parse_duration
-from recsys.data.columns import Column, words
 from recsys.data.dataset import Dataset
-from recsys.data.numbers import share_of_numbers, strict_numbers, to_numbers
-from recsys.data.roles import ITEM
-from recsys.data.tables import Table, plain
-from recsys.data.times import LATEST, SECOND, one_time
 from recsys.errors import InputError, note, suggest
+from recsys.ingest.columns import Column, words
+from recsys.ingest.numbers import share_of_numbers, strict_numbers, to_numbers
+from recsys.ingest.roles import ITEM
+from recsys.ingest.tables import Table, plain
+from recsys.ingest.times import LATEST, SECOND, one_time
 
 MAX_CONDITIONS, MAX_CONDITION_LENGTH = 100, 20_000
 _OPERATOR = re.compile(r"<=|>=|!=|<>|==|=|<|>|(?<=\s)(?:not\s{1,9})?(?:in|has|contains)(?=[\s(\[])", re.IGNORECASE)

@@ -9,9 +9,9 @@ import pyarrow as pa
 from recsys.api import inputs
 from recsys.api.live import checked_events
 from recsys.api.recommender import Recommender
-from recsys.data.roles import ITEM, USER
-from recsys.data.tables import Table
 from recsys.errors import collecting_notes
+from recsys.ingest.roles import ITEM, USER
+from recsys.ingest.tables import Table
 from recsys.pipeline.request import Request, known
 from recsys.server.bodies import Filtered, NewEvents, Predict, Recommend, Similar
 from recsys.server.current import CurrentModel

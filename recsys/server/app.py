@@ -17,8 +17,8 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
-from recsys.data.times import format_time
 from recsys.errors import InputError, RecsysError
+from recsys.ingest.times import format_time
 from recsys.server import bodies, explore
 from recsys.server.answers import Answer, Answerer, Question, store_events
 from recsys.server.batcher import Batcher, OverloadedError

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 from pydantic import BaseModel, ConfigDict, Field, StrictInt, model_validator
 
 from recsys.api.options import Options
-from recsys.data.ids import MAX_ID_BYTES
+from recsys.ingest.ids import MAX_ID_BYTES
 from recsys.rules.conditions import MAX_CONDITIONS
 
 MAX_K, MAX_BATCH, MAX_ROWS, MAX_ID_LIST, MAX_HISTORY = 1000, 1000, 100_000, 50_000, 5000

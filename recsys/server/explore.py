@@ -11,10 +11,10 @@ from torch import Tensor
 from recsys.api.recommender import Recommender
 from recsys.api.summary import what_was_learnt, what_was_read
 from recsys.data.ids import IdMap
-from recsys.data.tensors import true_at
-from recsys.data.times import format_time
 from recsys.evaluation.verdict import conclusion, standing
+from recsys.ingest.times import format_time
 from recsys.pipeline.model import Model
+from recsys.tensors.ragged import true_at
 
 MATCHES, HISTORY_SHOWN = 24, 50
 

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from recsys.data.tensors import Rows, true_at
 from recsys.evaluation.compare import Trial
 from recsys.pipeline.stages import Pipeline
 from recsys.retrieval.blend import Blend
 from recsys.retrieval.retriever import Queries
+from recsys.tensors.containers import Rows
+from recsys.tensors.ragged import true_at
 from recsys.training.listwise import gains, listwise_loss
 
 MAX_QUERIES = 6000

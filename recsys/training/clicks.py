@@ -11,7 +11,6 @@ from recsys.data.context import partly_unknown
 from recsys.data.dataset import Dataset
 from recsys.data.log import EventLog
 from recsys.data.splits import Window, progress
-from recsys.data.tensors import in_cells, lookup, scramble, true_at
 from recsys.evaluation.clicks import judge_clicks
 from recsys.pipeline.pairs import by_circumstances
 from recsys.pipeline.record import ClickResult
@@ -22,6 +21,9 @@ from recsys.ranking.clicks import ClickRates, ClickSignals
 from recsys.ranking.inputs import ItemInputs, Requests
 from recsys.ranking.ranker import Ranker
 from recsys.ranking.serving import Scorer
+from recsys.tensors.chunks import in_cells
+from recsys.tensors.hashing import scramble
+from recsys.tensors.ragged import lookup, true_at
 from recsys.training.budget import Deadline
 from recsys.training.objectives import CLICKS
 from recsys.training.ranker import Examples, Lesson, RankerTrainer

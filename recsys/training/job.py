@@ -6,9 +6,9 @@ import torch
 
 from recsys.config import Config
 from recsys.data.dataset import Dataset
-from recsys.data.times import format_time
 from recsys.device import keep_freed_memory
 from recsys.evaluation.compare import compare
+from recsys.ingest.times import format_time
 from recsys.pipeline.model import ItemState, Model, Taught
 from recsys.pipeline.record import RERANKED, Evaluation, Result, TrainingRecord
 from recsys.progress import Progress

@@ -11,7 +11,6 @@ from torch import Tensor
 
 from recsys.config import RankerConfig
 from recsys.data.schema import Schema
-from recsys.data.tensors import Rows, true_at
 from recsys.evaluation.compare import Trial
 from recsys.nn.layers import inherit
 from recsys.nn.optimiser import Optimiser
@@ -21,6 +20,8 @@ from recsys.progress import Progress
 from recsys.ranking.inputs import ItemInputs, RankerShape, Requests
 from recsys.ranking.ranker import ItemParts, Ranker
 from recsys.retrieval.retriever import Queries
+from recsys.tensors.containers import Rows
+from recsys.tensors.ragged import true_at
 from recsys.training.budget import Deadline
 from recsys.training.listwise import gains
 from recsys.training.objectives import LISTS, Objective

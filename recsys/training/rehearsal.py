@@ -12,7 +12,6 @@ from recsys.data.dataset import Dataset
 from recsys.data.growth import clock_after
 from recsys.data.log import EventLog
 from recsys.data.splits import MAX_WINDOWS, Window, plan_fresh_windows, plan_windows
-from recsys.data.tensors import lookup, scramble
 from recsys.evaluation.compare import Trial
 from recsys.index.build import exact_index
 from recsys.pipeline.model import Model
@@ -23,6 +22,8 @@ from recsys.ranking.inputs import ItemInputs
 from recsys.ranking.signals import Signals
 from recsys.retrieval.blend import Blend
 from recsys.retrieval.retriever import Audience, Retriever
+from recsys.tensors.hashing import scramble
+from recsys.tensors.ragged import lookup
 from recsys.training.budget import Deadline
 from recsys.training.towers import TowerTrainer
 from recsys.training.trials import Replay

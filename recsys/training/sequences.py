@@ -10,8 +10,8 @@ from recsys.data.context import partly_unknown
 from recsys.data.features import Features, FeatureSet
 from recsys.data.log import Clock, EventLog
 from recsys.data.splits import MAX_EVENTS_AHEAD
-from recsys.data.tensors import lookup, spans, true_at
 from recsys.retrieval.towers import START, Steps
+from recsys.tensors.ragged import lookup, spans, true_at
 
 LATER_TARGETS = 3
 FRESH_ROW_ODDS = 8  # in less than an epoch, how much likelier a row with a fresh event is to be chosen

@@ -12,7 +12,6 @@ from recsys.config import TowerConfig
 from recsys.data.dataset import Dataset
 from recsys.data.features import Features
 from recsys.data.log import Clock, EventLog
-from recsys.data.tensors import lookup, spans
 from recsys.device import training_dtype
 from recsys.evaluation.compare import Trial, tower_lists
 from recsys.nn.layers import inherit
@@ -22,6 +21,7 @@ from recsys.progress import Progress
 from recsys.ranking.attributes import Attributes
 from recsys.retrieval.softmax import NegativeSampler, binary_loss, log_partition
 from recsys.retrieval.towers import START, Towers
+from recsys.tensors.ragged import lookup, spans
 from recsys.training.budget import Deadline
 from recsys.training.sequences import SequenceBatch, Sequences
 from recsys.updating.catalogue import item_tower

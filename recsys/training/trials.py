@@ -10,10 +10,12 @@ from recsys.data.features import Features
 from recsys.data.log import EventLog
 from recsys.data.schema import Schema
 from recsys.data.splits import Window
-from recsys.data.tensors import lookup, pair_key, scramble, spans, true_at
 from recsys.evaluation.compare import Trial
 from recsys.evaluation.metrics import Truth
 from recsys.retrieval.retriever import Queries
+from recsys.tensors.hashing import scramble
+from recsys.tensors.keys import pair_key
+from recsys.tensors.ragged import lookup, spans, true_at
 
 STRANGER_ONE_IN = 32
 

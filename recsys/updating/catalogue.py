@@ -12,13 +12,14 @@ from recsys.config import Config
 from recsys.data.dataset import Dataset
 from recsys.data.entities import Items
 from recsys.data.log import Clock
-from recsys.data.tables import is_list
-from recsys.data.tensors import scramble, true_at
 from recsys.errors import InputError, RefusedError
 from recsys.index.build import build_index, exact_index, refill_index
 from recsys.index.item_index import ItemIndex
+from recsys.ingest.tables import is_list
 from recsys.pipeline.model import Model
 from recsys.retrieval.towers import ItemTower, UserTower
+from recsys.tensors.hashing import scramble
+from recsys.tensors.ragged import true_at
 
 MAX_LOSS = 0.2  # of the catalogue; more looks like an export that was cut short
 TUNING_USERS = 500

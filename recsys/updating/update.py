@@ -8,13 +8,13 @@ import torch
 
 from recsys.data import growth
 from recsys.data.dataset import Dataset
-from recsys.data.entities import KeyedTable
-from recsys.data.events import Events
-from recsys.data.tensors import true_at
 from recsys.device import CPU
 from recsys.errors import RefusedError
+from recsys.ingest.events import Events
+from recsys.ingest.keyed import KeyedTable
 from recsys.pipeline.model import ItemState, Model
 from recsys.pipeline.request import known
+from recsys.tensors.ragged import true_at
 from recsys.updating.catalogue import CatalogueChange, compare_catalogues, reindex, with_data
 
 

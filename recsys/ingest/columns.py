@@ -8,10 +8,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from recsys.config import DateOrder, FeatureType
-from recsys.data.numbers import strict_numbers, to_numbers
-from recsys.data.tables import Table, check_size, is_list, matching, present_text, without
-from recsys.data.times import to_times
 from recsys.errors import InputError
+from recsys.ingest.numbers import strict_numbers, to_numbers
+from recsys.ingest.tables import Table, check_size, is_list, matching, present_text, without
+from recsys.ingest.times import to_times
 
 CONTACT = r"^[^@\s/]+@[^@\s/]+\.[^@\s/]+$|^\+\d[\d ().-]{7,}$|^\(?\d{3}\)?[ .-]\d{3}[ .-]\d{4}$"
 MAX_VECTOR_LENGTH = 8192

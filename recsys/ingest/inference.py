@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recsys.config import FeatureType
-from recsys.data.columns import CONTACT, Column
-from recsys.data.numbers import share_of_numbers
-from recsys.data.roles import named_column
-from recsys.data.tables import Table, is_list, plain, present_text, share_matching
-from recsys.data.times import ANY_DATE, settled_order
+from recsys.ingest.columns import CONTACT, Column
+from recsys.ingest.numbers import share_of_numbers
+from recsys.ingest.roles import named_column
+from recsys.ingest.tables import Table, is_list, plain, present_text, share_matching
+from recsys.ingest.times import ANY_DATE, settled_order
 
 MOSTLY = 0.95
 EXTREME_SPREADS = 100  # how far beyond the bulk of a column a value counts as absurd

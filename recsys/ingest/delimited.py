@@ -10,9 +10,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from recsys.data.headers import HEAD_ROWS, find_header
-from recsys.data.tables import Table, matching
 from recsys.errors import InputError
+from recsys.ingest.headers import HEAD_ROWS, find_header
+from recsys.ingest.tables import Table, matching
 
 SAMPLE_BYTES = 2**16
 DOUBLE_COLON, STAND_IN = "::", "\x1f"

@@ -13,9 +13,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from recsys.config import DateOrder
-from recsys.data.numbers import NUMBER, is_numeric, to_numbers
-from recsys.data.tables import is_text, matching, present_text, share_matching
 from recsys.errors import InputError
+from recsys.ingest.numbers import NUMBER, is_numeric, to_numbers
+from recsys.ingest.tables import is_text, matching, present_text, share_matching
 
 Moment: TypeAlias = str | int | float | date
 SECOND = 1_000_000  # times are microseconds since 1970, UTC

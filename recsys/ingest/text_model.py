@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from recsys.data.columns import matrix, vector_column
 from recsys.disk import publish
 from recsys.errors import InputError
+from recsys.ingest.columns import matrix, vector_column
 
 SUFFIX = " (encoded)"  # of the feature that is made from a text column
 MAX_CHARACTERS = 2000  # these models read a few hundred words at most

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 from recsys.config import DataConfig
-from recsys.data.tables import Table, plain
 from recsys.errors import InputError, suggest
+from recsys.ingest.tables import Table, plain
 
 USER, ITEM, TIME = "user_id", "item_id", "timestamp"
 CONTEXT = "context"  # any number of columns, with commas between their names

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from recsys.data.tensors import lookup, sum_by, true_at
+from recsys.tensors.ragged import lookup, sum_by, true_at
 
 SMALL_TABLE = 100_000  # cells
 

@@ -7,9 +7,9 @@ from functools import reduce
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recsys.data.roles import is_key_name, is_role_name
-from recsys.data.tables import Table, as_text
 from recsys.errors import InputError
+from recsys.ingest.roles import is_key_name, is_role_name
+from recsys.ingest.tables import Table, as_text
 
 HEAD_ROWS = 30
 _DATA = re.compile(r"[+-]?\d[\d.,/: -]*([TZ+].*)?")

@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from recsys.config import DecimalMark
-from recsys.data.tables import is_text, matching, present_text
 from recsys.errors import InputError
+from recsys.ingest.tables import is_text, matching, present_text
 
 NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|(?i:inf|infinity))$"
 _DECORATION = r"^\p{Sc}\s*|[\s\x{a0}]*[\p{Sc}%]$"

@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping
 import numpy as np
 import pyarrow as pa
 
-from recsys.data.events import Events
-from recsys.data.ids import canonical
-from recsys.data.roles import ITEM, USER
-from recsys.data.tables import MISSING_WORDS
 from recsys.errors import InputError
+from recsys.ingest.events import Events
+from recsys.ingest.ids import canonical
+from recsys.ingest.roles import ITEM, USER
+from recsys.ingest.tables import MISSING_WORDS
 
 WORDS = (*MISSING_WORDS, "guest", "anonymous", "anon", "unknown", "undefined", "missing", "(not set)")
 NUMBERS = ("0", "-1", "00000000-0000-0000-0000-000000000000")

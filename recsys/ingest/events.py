@@ -13,16 +13,16 @@ import torch
 from torch import Tensor
 
 from recsys.config import DateOrder
-from recsys.data.features import Features
-from recsys.data.grading import Grading, event_types
-from recsys.data.ids import canonical, coded_ids, fingerprints, id_text, recoded
-from recsys.data.ledger import Entries, Marks
-from recsys.data.numbers import strict_numbers
-from recsys.data.roles import ITEM, TIME, USER
-from recsys.data.tables import Table, matching
-from recsys.data.tensors import mixed, occurrences, true_at
-from recsys.data.times import to_times
 from recsys.errors import InputError
+from recsys.ingest.grading import Grading, event_types
+from recsys.ingest.ids import canonical, coded_ids, fingerprints, id_text, recoded
+from recsys.ingest.numbers import strict_numbers
+from recsys.ingest.roles import ITEM, TIME, USER
+from recsys.ingest.tables import Table, matching
+from recsys.ingest.times import to_times
+from recsys.tensors.hashing import mixed
+from recsys.tensors.keys import occurrences
+from recsys.tensors.ragged import true_at
 
 SESSION_PREFIX = "session-"
 WORTH_THREADS = 100_000  # rows
@@ -48,11 +48,6 @@ class Events:
     @property
     def by_someone(self) -> Tensor:
         return ~_blank(self.user)
-
-    def entries(self, user: Tensor, item: Tensor, context: Features) -> Entries:
-        """`user` and `item` are the rows of our ids."""
-        time = torch.zeros_like(item) if self.time is None else self.time
-        return Entries(user, item, time, self.grade, Marks(self.type, self.id, context))
 
     def where(self, wanted: Tensor) -> Self:
         if wanted.all():

@@ -14,13 +14,13 @@ import pandas as pd
 import pyarrow as pa
 
 from recsys.config import DataConfig
-from recsys.data.delimited import read_delimited
-from recsys.data.headers import HEAD_ROWS, find_header, tidy
-from recsys.data.locations import is_remote, locate, shown
-from recsys.data.roles import is_key_name, is_role_name
-from recsys.data.tables import Table, check_size, plain
 from recsys.encoding import decoded
 from recsys.errors import InputError, RetryableError
+from recsys.ingest.delimited import read_delimited
+from recsys.ingest.headers import HEAD_ROWS, find_header, tidy
+from recsys.ingest.locations import is_remote, locate, shown
+from recsys.ingest.roles import is_key_name, is_role_name
+from recsys.ingest.tables import Table, check_size, plain
 
 TableSource: TypeAlias = "str | os.PathLike[str] | pd.DataFrame | Table"
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd", ".lz4": "lz4"}

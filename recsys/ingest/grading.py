@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from recsys.data.ids import coded_ids
-from recsys.data.numbers import strict_numbers
-from recsys.data.tables import Table, plain
 from recsys.errors import InputError
+from recsys.ingest.ids import coded_ids
+from recsys.ingest.numbers import strict_numbers
+from recsys.ingest.tables import Table, plain
 
 # The first row with a word inside the type's name decides, so "remove_from_cart" is not a cart.
 _TYPE_GRADES = (

@@ -1,0 +1,1 @@
+"""Files and DataFrames to typed tables: dialects, headers, times, roles and grades."""

@@ -1,0 +1,1 @@
+"""Ragged arrays, hashing and joins, which know nothing of recommenders."""

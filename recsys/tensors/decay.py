@@ -1,0 +1,17 @@
+"""Weights that fade with age."""
+
+from functools import cache
+
+import torch
+from torch import Tensor
+
+
+def half_life_weights(ages: Tensor, half_lives: tuple[float, ...]) -> Tensor:
+    """[..., half-lives]. The floor keeps clear of denormal numbers, which are slow."""
+    return (ages.unsqueeze(-1) * _decay_rates(half_lives, ages.device)).clamp_(min=-60).exp2_()
+
+
+@cache
+@torch.inference_mode(False)
+def _decay_rates(half_lives: tuple[float, ...], device: torch.device) -> Tensor:
+    return -1 / torch.tensor(half_lives, device=device)

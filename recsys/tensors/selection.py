@@ -1,0 +1,23 @@
+"""Picking the highest scores, with ties broken the same way each time."""
+
+import torch
+from torch import Tensor
+
+from recsys.tensors.ragged import lookup, offsets_of, true_at
+
+
+def best_in_groups(group: Tensor, score: Tensor, limit: int) -> tuple[Tensor, Tensor]:
+    """Positions and ranks of each group's highest scores, which may not be negative. Ties keep their order."""
+    # Non-negative floats sort like their bits, so one integer sort orders by group, then score.
+    order = ((group << 32) - score.float().view(torch.int32)).argsort(stable=True)
+    first = offsets_of(torch.bincount(group))
+    rank = torch.arange(len(order), device=order.device) - lookup(first, lookup(group, order))
+    kept = true_at(rank < limit)
+    return lookup(order, kept), lookup(rank, kept)
+
+
+def best_first(scores: Tensor, items: Tensor, count: int) -> Tensor:
+    """[B, count]: the columns of each row's highest scores. Of equal scores, the lower item row wins."""
+    bits = (scores + 0.0).view(torch.int32)  # adding zero turns -0.0 into 0.0
+    sortable = bits ^ ((bits >> 31) & 0x7FFFFFFF)
+    return ((sortable.long() << 32) - items).topk(min(count, scores.shape[1]), dim=1).indices
