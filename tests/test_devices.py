@@ -15,6 +15,7 @@ from recsys.api import inputs
 from recsys.api.options import Options
 from recsys.config import Config, parse
 from recsys.data.prepare import read_dataset
+from recsys.pipeline.build import build_pipeline
 from recsys.progress import SILENT
 from recsys.training.budget import Deadline
 from recsys.training.rehearsal import Rehearsal
@@ -46,7 +47,7 @@ def test_serving_makes_no_tensor_on_the_default_device(recommender, habitual):
         queries, allowed = engine.queries(inputs.people(model.model, [1, 2, 9999])), model.model.items.in_catalogue
         wanted = engine.pipeline.lists(queries, engine.request(10, True).offer, 10, True)
         with torch.device("meta"):
-            pipeline = model.model.pipeline(torch.device("cpu"))
+            pipeline = build_pipeline(model.model, torch.device("cpu"))
             lists = pipeline.lists(queries, pipeline.retriever.offer(allowed), 10, True)
         assert torch.equal(lists.item, wanted.item)
 

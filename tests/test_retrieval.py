@@ -11,10 +11,10 @@ from recsys.index.build import build_index
 from recsys.index.exact import exact_search, top_columns
 from recsys.index.scope import Scope
 from recsys.nn.layers import Dropout
-from recsys.retrieval.covisitation import Covisitation
-from recsys.retrieval.habits import Habits
 from recsys.retrieval.retriever import Audience
 from recsys.retrieval.softmax import NegativeSampler, log_partition, plain_log_partition
+from recsys.signals.covisitation import Covisitation
+from recsys.signals.own_items import Habits
 from recsys.tensors.selection import best_first
 from recsys.tensors.slots import Slots
 

@@ -12,7 +12,7 @@ from recsys.bundle.format import load_model, version_of
 from recsys.bundle.journal import Journal
 from recsys.errors import RefusedError, note
 from recsys.evaluation.verdict import losses
-from recsys.pipeline.model import Model
+from recsys.model.model import Model
 from recsys.updating.update import forget
 
 TRAINING = "train"

@@ -18,7 +18,7 @@ from recsys.ingest.files import read_table
 from recsys.ingest.ids import canonical, id_text, id_type
 from recsys.ingest.roles import ITEM, USER, find_column, id_column
 from recsys.ingest.tables import Table
-from recsys.pipeline.model import Model
+from recsys.model.model import Model
 from recsys.pipeline.request import People
 from recsys.tensors.ragged import true_at
 

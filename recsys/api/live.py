@@ -13,7 +13,7 @@ from recsys.ingest.events import Events, read_events
 from recsys.ingest.roles import EVENT_ROLES, TIME, USER
 from recsys.ingest.tables import Table
 from recsys.ingest.times import one_time, wall_clock
-from recsys.pipeline.model import Model
+from recsys.model.model import Model
 
 
 def journal_events(model: Model, rows: pa.Table | None, name: str = "the journal") -> Events | None:

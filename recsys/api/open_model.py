@@ -21,9 +21,9 @@ from recsys.ingest.files import TableSource, read_table
 from recsys.ingest.roles import ITEM
 from recsys.ingest.tables import Table
 from recsys.ingest.times import Moment
+from recsys.model.model import Model
 from recsys.pipeline.engine import Engine
 from recsys.pipeline.explain import explain as explained
-from recsys.pipeline.model import Model
 from recsys.pipeline.request import People, Request
 from recsys.pipeline.similar import similar
 

@@ -9,8 +9,8 @@ from recsys.api.inputs import Ids
 from recsys.errors import InputError
 from recsys.ingest.roles import ITEM
 from recsys.ingest.times import Moment, one_time, wall_clock
+from recsys.model.model import Model
 from recsys.pipeline.engine import Engine
-from recsys.pipeline.model import Model
 from recsys.pipeline.request import Filters, Request
 
 NOW = "now"

@@ -18,9 +18,9 @@ from recsys.ingest.keyed import KeyedTable
 from recsys.ingest.roles import ITEM, TIME, USER, find_column
 from recsys.ingest.tables import Table
 from recsys.ingest.times import to_times
+from recsys.model.record import ClickResult
 from recsys.pipeline.engine import Engine
 from recsys.pipeline.pairs import Pairs, predict
-from recsys.pipeline.record import ClickResult
 from recsys.pipeline.request import People
 from recsys.updating.catalogue import with_strangers
 

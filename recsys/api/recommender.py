@@ -32,9 +32,9 @@ from recsys.ingest.files import TableSource, read_table
 from recsys.ingest.keyed import KeyedTable
 from recsys.ingest.roles import ITEM, USER
 from recsys.ingest.times import SECOND, Moment, wall_clock
+from recsys.model.model import Model
+from recsys.model.record import Evaluation
 from recsys.pipeline.engine import Engine
-from recsys.pipeline.model import Model
-from recsys.pipeline.record import Evaluation
 from recsys.tensors.ragged import true_at
 from recsys.updating import update as updating
 from recsys.updating.catalogue import CatalogueChange, compare_catalogues, reindex, with_data

@@ -8,7 +8,7 @@ from recsys.data.prepare import Sources
 from recsys.index.build import RECALL_AT
 from recsys.index.item_index import IndexFacts
 from recsys.ingest.times import format_time
-from recsys.pipeline.model import Model
+from recsys.model.model import Model
 from recsys.progress import printable
 
 Line = tuple[str, str]  # a topic, and what there is to say

@@ -19,7 +19,7 @@ from recsys.ingest.files import TableSource
 from recsys.ingest.keyed import KeyedTable
 from recsys.ingest.roles import ITEM, USER
 from recsys.ingest.times import wall_clock
-from recsys.pipeline.model import standing_rules
+from recsys.pipeline.request import standing_rules
 from recsys.progress import Progress
 from recsys.rules.caps import Caps
 from recsys.updating.catalogue import compare_catalogues

@@ -7,8 +7,8 @@ from recsys.bundle.folder import QUICK_CHECK_BYTES
 from recsys.data.features import Features, FeatureSet
 from recsys.device import CPU
 from recsys.ingest.roles import ITEM
+from recsys.model.model import Model
 from recsys.pipeline.engine import Engine
-from recsys.pipeline.model import Model
 from recsys.pipeline.request import People
 from recsys.tensors.containers import Tensors
 from recsys.tensors.ragged import true_at

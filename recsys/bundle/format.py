@@ -25,8 +25,8 @@ from recsys.data.log import Clock
 from recsys.data.schema import Schema
 from recsys.index.item_index import IndexFacts, ItemIndex
 from recsys.ingest.ids import IdType
-from recsys.pipeline.model import ItemState, Model, Taught
-from recsys.pipeline.record import TrainingRecord
+from recsys.model.model import ItemState, Model, Taught
+from recsys.model.record import TrainingRecord
 from recsys.ranking.inputs import RankerShape
 from recsys.ranking.ranker import Ranker
 from recsys.retrieval.blend import Blend

@@ -9,26 +9,26 @@ from typing import Annotated, Any
 
 import typer
 
-from recsys.cli import changing, making, serving, using, writing
+from recsys.cli import export, query, serve, train, update
 from recsys.errors import RecsysError, RecsysWarning, RetryableError
 from recsys.progress import printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 for command in (
-    making.demo,
-    making.inspect,
-    making.train,
-    using.recommend,
-    writing.score,
-    using.similar,
-    writing.predict,
-    using.evaluate,
-    changing.update,
-    changing.build_index,
-    changing.rollback,
-    using.info,
-    serving.serve,
-    writing.embeddings,
+    train.demo,
+    train.inspect,
+    train.train,
+    query.recommend,
+    export.score,
+    query.similar,
+    export.predict,
+    query.evaluate,
+    update.update,
+    update.build_index,
+    update.rollback,
+    query.info,
+    serve.serve,
+    export.embeddings,
 ):
     app.command()(command)
 

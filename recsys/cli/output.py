@@ -11,7 +11,7 @@ from recsys.api.summary import Line, aligned
 from recsys.batch.formats import csv_bytes, json_text
 from recsys.cli.options import Format
 from recsys.evaluation.verdict import CLICK_HEADER, candidate_recall, click_row, conclusion, standing
-from recsys.pipeline.record import OURS, Evaluation
+from recsys.model.record import OURS, Evaluation
 from recsys.progress import printable
 
 

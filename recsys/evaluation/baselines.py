@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from recsys.data.log import EventLog
-from recsys.retrieval.habits import Habits
 from recsys.retrieval.retriever import Audience, Queries, Retriever
+from recsys.signals.own_items import Habits
 from recsys.tensors.keys import pair_key, split_key
 from recsys.tensors.ragged import lookup, spans, sum_by, true_at
 from recsys.tensors.selection import best_in_groups

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from html import escape
 
-from recsys.pipeline.record import OURS, ClickResult, Result
+from recsys.model.record import OURS, ClickResult, Result
 
 
 def bars(results: Sequence[Result]) -> str:

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from recsys.pipeline.record import OURS, ClickResult
-from recsys.ranking.clicks import ClickRates
+from recsys.model.record import OURS, ClickResult
+from recsys.signals.click_rates import ClickRates
 from recsys.tensors.ragged import sum_by
 
 BINS = 10

@@ -13,8 +13,8 @@ from recsys.evaluation.baselines import baseline_lists
 from recsys.evaluation.metrics import Truth
 from recsys.index.exact import exact_search
 from recsys.index.scope import Scope
+from recsys.model.record import EVERYBODY, OURS, RETRIEVAL, Evaluation, Result
 from recsys.nn.gather import gather_dot
-from recsys.pipeline.record import EVERYBODY, OURS, RETRIEVAL, Evaluation, Result
 from recsys.pipeline.stages import Pipeline
 from recsys.retrieval.retriever import Queries
 from recsys.retrieval.towers import UserTower

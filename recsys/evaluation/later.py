@@ -18,9 +18,9 @@ from recsys.ingest.numbers import strict_numbers
 from recsys.ingest.roles import ITEM, TIME, USER, id_column
 from recsys.ingest.tables import Table
 from recsys.ingest.times import format_time
+from recsys.model.model import Model
+from recsys.model.record import Evaluation
 from recsys.pipeline.engine import Engine
-from recsys.pipeline.model import Model
-from recsys.pipeline.record import Evaluation
 from recsys.pipeline.request import People, Request
 from recsys.tensors.keys import pair_key
 from recsys.tensors.ragged import lookup, true_at

@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 from recsys.errors import InputError, RefusedError, RetryableError
 from recsys.evaluation import charts
 from recsys.evaluation.verdict import CLICK_HEADER, candidate_recall, click_row, conclusion, standing
+from recsys.model.record import EVERYBODY, ClickResult, Evaluation, TrainingRecord
 from recsys.pipeline.engine import Engine
-from recsys.pipeline.record import EVERYBODY, ClickResult, Evaluation, TrainingRecord
 from recsys.pipeline.request import People
 from recsys.tensors.hashing import scramble
 from recsys.tensors.ragged import true_at

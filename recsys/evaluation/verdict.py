@@ -1,6 +1,6 @@
 """An evaluation in plain words."""
 
-from recsys.pipeline.record import OURS, RERANKED, RETRIEVAL, ClickResult, Evaluation, Result
+from recsys.model.record import OURS, RERANKED, RETRIEVAL, ClickResult, Evaluation, Result
 
 CLICK_HEADER = ("", "AUC", "per-user AUC", "log loss", "calibration error")
 

@@ -16,12 +16,13 @@ from recsys.data.ledger import Entries, Ledgers, Marks
 from recsys.device import CPU
 from recsys.errors import collecting_notes, note
 from recsys.ingest.times import wall_clock
+from recsys.model.model import Model
+from recsys.pipeline.build import build_pipeline
 from recsys.pipeline.lists import Lists
-from recsys.pipeline.model import Model, standing_rules
-from recsys.pipeline.request import Filters, People, Request, check_k, known
-from recsys.retrieval.popularity import IS_NEW
+from recsys.pipeline.request import Filters, People, Request, check_k, known, standing_rules
 from recsys.retrieval.retriever import SOURCES, Queries
 from recsys.rules.caps import Caps
+from recsys.signals.popularity import IS_NEW
 from recsys.tensors.ragged import true_at
 
 NO_FILTERS = Filters()
@@ -31,7 +32,7 @@ KEPT_RULES = 8  # each may hold a copy of the allowed items' vectors
 class Engine:
     def __init__(self, model: Model, device: torch.device) -> None:
         self.model, self.device = model, device
-        self.pipeline = model.pipeline(device)
+        self.pipeline = build_pipeline(model, device)
         popular = "trending" if model.clock.timed else "popular"
         names = [popular if source == "trending" else source for source in SOURCES]
         marks = ("", "+new_user", "+new_item", "+new_user+new_item")

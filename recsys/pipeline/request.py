@@ -9,6 +9,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
+from recsys.config import Config
 from recsys.data.dataset import Dataset
 from recsys.data.features import Features
 from recsys.data.ids import IdMap
@@ -134,3 +135,10 @@ def known(ids: IdMap, text: pa.Array, purpose: str, noun: str = "items") -> Tens
         message = f"The model does not know {len(unknown):,} of the {len(text):,} {noun} {purpose} (first: {first!r})."
         note(message)
     return rows[rows >= 0]
+
+
+def standing_rules(config: Config) -> Filters:
+    rules = config.rules
+    only = None if rules.only_items is None else pa.array(rules.only_items, pa.large_string())
+    exclude = pa.array(rules.exclude_items, pa.large_string()) if rules.exclude_items else None
+    return Filters(only, exclude, None, rules.where, rules.max_per)

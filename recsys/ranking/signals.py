@@ -7,11 +7,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from recsys.data.log import EventLog
-from recsys.ranking.attributes import Attributes
 from recsys.ranking.inputs import Requests
-from recsys.retrieval.habits import N_BLENDED_HABITS
-from recsys.retrieval.popularity import LIFETIME, N_BLENDED_ITEM_SIGNALS, TRENDING
 from recsys.retrieval.retriever import Candidates, Queries, Retrieved, Retriever
+from recsys.signals.attributes import Attributes
+from recsys.signals.own_items import N_BLENDED_HABITS
+from recsys.signals.popularity import LIFETIME, N_BLENDED_ITEM_SIGNALS, TRENDING
 from recsys.tensors.decay import half_life_weights
 from recsys.tensors.ragged import lookup, sum_by
 from recsys.tensors.slots import Slots

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from recsys.retrieval.covisitation import N_COVISITATION_SIGNALS
-from recsys.retrieval.habits import N_BLENDED_HABITS
-from recsys.retrieval.popularity import N_BLENDED_ITEM_SIGNALS, SURGE, TRENDING
+from recsys.signals.covisitation import N_COVISITATION_SIGNALS
+from recsys.signals.own_items import N_BLENDED_HABITS
+from recsys.signals.popularity import N_BLENDED_ITEM_SIGNALS, SURGE, TRENDING
 
 LEAST_LIFTS = (0.05, 1.0)
 

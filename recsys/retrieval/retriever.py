@@ -14,10 +14,10 @@ from recsys.index.item_index import ItemIndex
 from recsys.index.scope import Scope
 from recsys.nn.gather import gather_dot
 from recsys.retrieval.blend import Blend
-from recsys.retrieval.covisitation import Covisitation
-from recsys.retrieval.habits import N_BLENDED_HABITS, Habits
-from recsys.retrieval.popularity import N_BLENDED_ITEM_SIGNALS, TRENDING, item_signals
 from recsys.retrieval.towers import UserTower
+from recsys.signals.covisitation import Covisitation
+from recsys.signals.own_items import N_BLENDED_HABITS, Habits
+from recsys.signals.popularity import N_BLENDED_ITEM_SIGNALS, TRENDING, item_signals
 from recsys.tensors.containers import Rows, Tensors
 from recsys.tensors.ragged import lookup, true_at
 from recsys.tensors.selection import best_first

@@ -13,7 +13,7 @@ from recsys.api.summary import what_was_learnt, what_was_read
 from recsys.data.ids import IdMap
 from recsys.evaluation.verdict import conclusion, standing
 from recsys.ingest.times import format_time
-from recsys.pipeline.model import Model
+from recsys.model.model import Model
 from recsys.tensors.ragged import true_at
 
 MATCHES, HISTORY_SHOWN = 24, 50

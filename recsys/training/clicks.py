@@ -12,15 +12,16 @@ from recsys.data.dataset import Dataset
 from recsys.data.log import EventLog
 from recsys.data.splits import Window, progress
 from recsys.evaluation.clicks import judge_clicks
+from recsys.model.record import ClickResult
 from recsys.pipeline.pairs import by_circumstances
-from recsys.pipeline.record import ClickResult
 from recsys.pipeline.stages import ClickScorer
 from recsys.progress import Progress
-from recsys.ranking.attributes import Attributes
-from recsys.ranking.clicks import ClickRates, ClickSignals
+from recsys.ranking.clicks import ClickSignals
 from recsys.ranking.inputs import ItemInputs, Requests
 from recsys.ranking.ranker import Ranker
 from recsys.ranking.serving import Scorer
+from recsys.signals.attributes import Attributes
+from recsys.signals.click_rates import ClickRates
 from recsys.tensors.chunks import in_cells
 from recsys.tensors.hashing import scramble
 from recsys.tensors.ragged import lookup, true_at

@@ -9,8 +9,9 @@ from recsys.data.dataset import Dataset
 from recsys.device import keep_freed_memory
 from recsys.evaluation.compare import compare
 from recsys.ingest.times import format_time
-from recsys.pipeline.model import ItemState, Model, Taught
-from recsys.pipeline.record import RERANKED, Evaluation, Result, TrainingRecord
+from recsys.model.indexing import index_items
+from recsys.model.model import ItemState, Model, Taught
+from recsys.model.record import RERANKED, Evaluation, Result, TrainingRecord
 from recsys.progress import Progress
 from recsys.ranking.coactions import field_pairs
 from recsys.ranking.ranker import Ranker
@@ -21,7 +22,6 @@ from recsys.training.clicks import ClickCourse, ClickOutcome
 from recsys.training.objectives import LISTS
 from recsys.training.ranker import Lesson, RankerTrainer, make_examples
 from recsys.training.rehearsal import Rehearsal, Scene
-from recsys.updating.catalogue import index_items
 
 VERDICT_K = 10
 LEAST_RANKER_QUERIES = 100

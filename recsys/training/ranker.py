@@ -12,9 +12,9 @@ from torch import Tensor
 from recsys.config import RankerConfig
 from recsys.data.schema import Schema
 from recsys.evaluation.compare import Trial
+from recsys.model.model import Model
 from recsys.nn.layers import inherit
 from recsys.nn.optimiser import Optimiser
-from recsys.pipeline.model import Model
 from recsys.pipeline.stages import Pipeline
 from recsys.progress import Progress
 from recsys.ranking.inputs import ItemInputs, RankerShape, Requests

@@ -14,14 +14,14 @@ from recsys.data.log import EventLog
 from recsys.data.splits import MAX_WINDOWS, Window, plan_fresh_windows, plan_windows
 from recsys.evaluation.compare import Trial
 from recsys.index.build import exact_index
-from recsys.pipeline.model import Model
+from recsys.model.model import Model
 from recsys.pipeline.stages import Pipeline
 from recsys.progress import Progress
-from recsys.ranking.factors import item_factors
 from recsys.ranking.inputs import ItemInputs
 from recsys.ranking.signals import Signals
 from recsys.retrieval.blend import Blend
 from recsys.retrieval.retriever import Audience, Retriever
+from recsys.signals.factors import item_factors
 from recsys.tensors.hashing import scramble
 from recsys.tensors.ragged import lookup
 from recsys.training.budget import Deadline

@@ -14,17 +14,17 @@ from recsys.data.features import Features
 from recsys.data.log import Clock, EventLog
 from recsys.device import training_dtype
 from recsys.evaluation.compare import Trial, tower_lists
+from recsys.model.indexing import item_tower
+from recsys.model.model import Model
 from recsys.nn.layers import inherit
 from recsys.nn.optimiser import Optimiser
-from recsys.pipeline.model import Model
 from recsys.progress import Progress
-from recsys.ranking.attributes import Attributes
 from recsys.retrieval.softmax import NegativeSampler, binary_loss, log_partition
 from recsys.retrieval.towers import START, Towers
+from recsys.signals.attributes import Attributes
 from recsys.tensors.ragged import lookup, spans
 from recsys.training.budget import Deadline
 from recsys.training.sequences import SequenceBatch, Sequences
-from recsys.updating.catalogue import item_tower
 
 VALIDATION_DEPTH = 100  # deep lists are steadier than the top ten, and are what the ranker receives
 STEPS_PER_CHECK = (40, 200)

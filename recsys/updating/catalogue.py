@@ -8,21 +8,15 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
-from recsys.config import Config
 from recsys.data.dataset import Dataset
 from recsys.data.entities import Items
-from recsys.data.log import Clock
-from recsys.errors import InputError, RefusedError
-from recsys.index.build import build_index, exact_index, refill_index
-from recsys.index.item_index import ItemIndex
+from recsys.errors import RefusedError
+from recsys.index.build import exact_index, refill_index
 from recsys.ingest.tables import is_list
-from recsys.pipeline.model import Model
-from recsys.retrieval.towers import ItemTower, UserTower
-from recsys.tensors.hashing import scramble
-from recsys.tensors.ragged import true_at
+from recsys.model.indexing import index_items, item_tower
+from recsys.model.model import Model
 
 MAX_LOSS = 0.2  # of the catalogue; more looks like an export that was cut short
-TUNING_USERS = 500
 
 
 @dataclass(frozen=True)
@@ -62,16 +56,6 @@ def with_data(model: Model, data: Dataset) -> Model:
     return replace(model, data=data, taught=taught, state=model.state.padded(len(data.items), data.schema.repeats))
 
 
-def item_tower(model: Model) -> ItemTower:
-    try:
-        with torch.random.fork_rng(devices=[]):
-            tower = ItemTower(model.schema.item_features, len(model.item_tower["ids.weight"]) - 1, model.config.tower)
-        tower.load_state_dict(model.item_tower)
-    except (KeyError, RuntimeError) as error:
-        raise InputError("The model's item tower is damaged. Restore the folder from a copy.") from error
-    return tower.eval()
-
-
 def reindex(model: Model, device: torch.device, retune: bool) -> Model:
     """Unless `retune`, an approximate index keeps its clusters and its settings while they fit."""
     features, learnt = model.items.features.to(device), model.taught.learnt.to(device)
@@ -87,12 +71,3 @@ def with_strangers(model: Model, data: Dataset) -> Model:
     vectors = torch.cat([model.index.vectors, vectors])
     index = replace(model.index, vectors=vectors) if model.index.facts.kind == "approximate" else exact_index(vectors)
     return replace(with_data(model, data), index=index)
-
-
-@torch.no_grad()
-def index_items(vectors: Tensor, data: Dataset, clock: Clock, tower: UserTower, config: Config) -> ItemIndex:
-    active = true_at(data.log.lengths > 0) if len(data.log) else torch.zeros(1, dtype=torch.long)
-    sample = active[scramble(active, config.seed).argsort(stable=True)[:TUNING_USERS]]
-    features = data.schema.query(data.users.features.take(sample))
-    user_vectors = tower.embed(data.log.histories(sample), features, vectors, clock)
-    return build_index(vectors, data.items.in_catalogue, user_vectors, config.index, config.seed)

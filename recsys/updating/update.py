@@ -12,7 +12,7 @@ from recsys.device import CPU
 from recsys.errors import RefusedError
 from recsys.ingest.events import Events
 from recsys.ingest.keyed import KeyedTable
-from recsys.pipeline.model import ItemState, Model
+from recsys.model.model import ItemState, Model
 from recsys.pipeline.request import known
 from recsys.tensors.ragged import true_at
 from recsys.updating.catalogue import CatalogueChange, compare_catalogues, reindex, with_data

@@ -1,14 +1,13 @@
 """A trained model: everything that the model folder holds, on the CPU."""
 
-from copy import deepcopy
 from dataclasses import dataclass, replace
-from typing import Self, TypeVar
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from recsys.config import Config
@@ -18,29 +17,14 @@ from recsys.data.log import Clock, EventLog
 from recsys.data.schema import Schema
 from recsys.data.splits import progress
 from recsys.index.item_index import ItemIndex
-from recsys.pipeline.record import TrainingRecord
-from recsys.pipeline.request import Filters
-from recsys.pipeline.stages import ClickScorer, Pipeline
-from recsys.ranking.attributes import Attributes
-from recsys.ranking.clicks import ClickRates, ClickSignals
-from recsys.ranking.factors import item_factors
-from recsys.ranking.inputs import ItemInputs
+from recsys.model.record import TrainingRecord
 from recsys.ranking.ranker import Ranker
-from recsys.ranking.serving import Scorer
-from recsys.ranking.signals import Signals
 from recsys.retrieval.blend import Blend
-from recsys.retrieval.retriever import Audience, Retriever
+from recsys.retrieval.retriever import Audience
 from recsys.retrieval.towers import UserTower
+from recsys.signals.click_rates import ClickRates
+from recsys.signals.factors import item_factors
 from recsys.tensors.containers import Tensors
-
-Network = TypeVar("Network", bound=nn.Module)
-
-
-def standing_rules(config: Config) -> Filters:
-    rules = config.rules
-    only = None if rules.only_items is None else pa.array(rules.only_items, pa.large_string())
-    exclude = pa.array(rules.exclude_items, pa.large_string()) if rules.exclude_items else None
-    return Filters(only, exclude, None, rules.where, rules.max_per)
 
 
 @dataclass(frozen=True)
@@ -130,24 +114,3 @@ class Model:
             return self
         data = replace(self.data, ledgers=self.data.ledgers.before(time))
         return replace(self, data=data, state=ItemState.of(data, self.clock, self.config.seed, torch.device("cpu")))
-
-    def pipeline(self, device: torch.device) -> Pipeline:
-        def placed(network: Network) -> Network:
-            return network if device.type == "cpu" else deepcopy(network).to(device)
-
-        def scorer(ranker: Ranker | None, id_row: Tensor) -> Scorer | None:
-            if ranker is None:
-                return None
-            items = ItemInputs(id_row.to(device), attributes.features, index.vectors[:, : ranker.shape.vector_width])
-            return Scorer(placed(ranker), items, settings)
-
-        state, attributes, settings = self.state.to(device), Attributes.of(self.data, device), self.config.ranker
-        index = self.index if device.type == "cpu" else replace(self.index, vectors=self.index.vectors.to(device))
-        tower, blend = placed(self.user_tower), placed(self.blend)
-        retriever = Retriever(tower, index, state.audience, blend, self.clock, self.schema.repeats)
-        clicks = None
-        if state.click_rates:
-            click_signals = ClickSignals(state.click_rates, attributes, settings.history)
-            clicks = ClickScorer(click_signals, scorer(self.click_ranker, self.taught.click_row))
-        signals = Signals(retriever, state.factors, attributes, settings.history)
-        return Pipeline(retriever, signals, settings.candidates, scorer(self.ranker, self.taught.ranker_row), clicks)

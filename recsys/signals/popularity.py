@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from recsys.retrieval.habits import Habits
+from recsys.signals.own_items import Habits
 from recsys.tensors.decay import half_life_weights
 from recsys.tensors.ragged import lookup, sum_by
 

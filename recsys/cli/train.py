@@ -117,7 +117,7 @@ def demo(model: options.ModelOption = DEFAULT_MODEL, device: options.DeviceOptio
     from recsys.bundle.folder import ModelFolder
     from recsys.bundle.format import version_of
     from recsys.cli.output import print_verdict
-    from recsys.cli.using import recommend
+    from recsys.cli.query import recommend
     from recsys.data.synthetic import make_shop
 
     folder = ModelFolder(model)

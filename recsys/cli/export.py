@@ -53,7 +53,8 @@ def score(
 ) -> None:
     """Write every user's recommendations. A run that was killed goes on where it stopped."""
     from recsys.api.options import Options
-    from recsys.batch import job
+    from recsys.batch.job import Job
+    from recsys.batch.score import score_users
     from recsys.ingest.locations import shown
 
     if not (numbers := re.fullmatch(r"(\d{1,9})/(\d{1,9})", shard)):
@@ -63,9 +64,9 @@ def score(
         k, None, None, where or None, caps(max_per) or None, pairs(context, "--context") or None, at, rerank
     )
     paths = {"users": users, "only_items": only_items, "exclude_items": exclude_items}
-    work = job.Job(model, output, asked, {name: path for name, path in paths.items() if path is not None}, str(device))
+    work = Job(model, output, asked, {name: path for name, path in paths.items() if path is not None}, str(device))
     address = (ray_address or "local") if engine is Runner.ray else None
-    outcome = job.score(work, Progress(), (int(numbers[1]), n_shards), None if force else limit, address)
+    outcome = score_users(work, Progress(), (int(numbers[1]), n_shards), None if force else limit, address)
     if not (record := outcome.record):
         say(f"Shard {shard} is done. {shown(output)} will be whole when all are: {outcome.finished_shards} so far.")
         return
