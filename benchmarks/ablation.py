@@ -14,15 +14,15 @@ from common import seconds, show, tables
 from recsys.config import Config
 from recsys.data.prepare import read_dataset
 from recsys.device import pick_device
-from recsys.evaluation.compare import paired_interval, tower_lists, trial_lists
+from recsys.evaluation.compare import holdout_lists, paired_interval, tower_lists
 from recsys.progress import SILENT
-from recsys.ranking.serving import Scorer
+from recsys.ranking.scorer import Scorer
+from recsys.training.backtest import Backtest
 from recsys.training.blend import fit_blend
 from recsys.training.budget import Deadline
-from recsys.training.job import make_lessons
+from recsys.training.job import collect_examples
 from recsys.training.objectives import LISTS
 from recsys.training.ranker import RankerTrainer
-from recsys.training.rehearsal import Rehearsal
 
 SEEDS = (0, 1)
 VARIANTS = {
@@ -43,49 +43,49 @@ VARIANTS = {
 }
 
 
-def rehearse(task, config):
+def run_backtest(task, config):
     torch.manual_seed(0)
-    rehearsal = Rehearsal(read_dataset(*tables(task), config.data, 0), config, pick_device())
-    rehearsal.run(Deadline(), SILENT)
-    return rehearsal
+    backtest = Backtest(read_dataset(*tables(task), config.data, 0), config, pick_device())
+    backtest.run(Deadline(), SILENT)
+    return backtest
 
 
-def towers_alone(scene):
-    retriever, trial = scene.pipeline.retriever, scene.trial
-    return trial.truth.ndcg(
-        tower_lists(retriever.tower, retriever.index.vectors, trial, retriever.clock, retriever.repeats, 10)
+def towers_alone(fold):
+    retriever, holdout = fold.pipeline.retriever, fold.holdout
+    return holdout.truth.ndcg(
+        tower_lists(retriever.tower, retriever.index.vectors, holdout, retriever.clock, retriever.repeats, 10)
     )
 
 
 def ablate(task):
     config = Config()
-    rehearsal = rehearse(task, config)
-    *earlier, latest = rehearsal.scenes
-    fit_blend(rehearsal.blend, [(scene.pipeline, scene.lesson) for scene in earlier])
-    lessons, held_out = make_lessons(earlier + rehearsal.cold_scenes, SILENT), make_lessons([latest], SILENT)
-    trial, n_ids, times = latest.trial, int(rehearsal.ranker_row.max()) + 1, {}
+    backtest = run_backtest(task, config)
+    *earlier, latest = backtest.folds
+    fit_blend(backtest.blend, [(fold.pipeline, fold.for_training) for fold in earlier])
+    example_sets, held_out = collect_examples(earlier + backtest.cold_folds, SILENT), collect_examples([latest], SILENT)
+    holdout, n_ids, times = latest.holdout, int(backtest.ranker_row.max()) + 1, {}
 
     def ndcg_of(name, seed):
         torch.manual_seed(seed)
         settings = replace(config.ranker, **VARIANTS[name])
-        trainer = RankerTrainer.new(rehearsal.data.schema, n_ids, lessons, settings, LISTS)
+        trainer = RankerTrainer.new(backtest.data.schema, n_ids, example_sets, settings, LISTS)
         if name == "no signals":
             for ranker in (trainer.optimiser.network, trainer.ranker):
                 ranker.user_scaling.scale.zero_()
                 ranker.pair_scaling.scale.zero_()
-        trainer.fit(lessons, held_out, Deadline(), SILENT)
+        trainer.fit(example_sets, held_out, Deadline(), SILENT)
         scorer, requests = (
             Scorer(trainer.ranker, latest.items, settings),
             held_out[0].take(torch.arange(128)).examples.requests,
         )
         times[name] = seconds(lambda: scorer(requests), 9, warm_up=True)
-        return trial.truth.ndcg(trial_lists(replace(latest.pipeline, scorer=scorer), trial, 10, rerank=True))
+        return holdout.truth.ndcg(holdout_lists(replace(latest.pipeline, scorer=scorer), holdout, 10, rerank=True))
 
     results = {name: sum(ndcg_of(name, seed) for seed in SEEDS) / len(SEEDS) for name in VARIANTS}
-    results["no ranker"] = trial.truth.ndcg(trial_lists(latest.pipeline, trial, 10, rerank=False))
+    results["no ranker"] = holdout.truth.ndcg(holdout_lists(latest.pipeline, holdout, 10, rerank=False))
     results["towers alone"] = towers_alone(latest)
     classic = replace(config, tower=replace(config.tower, loss="binary"))
-    results["towers alone, by the binary loss"] = towers_alone(rehearse(task, classic).scenes[-1])
+    results["towers alone, by the binary loss"] = towers_alone(run_backtest(task, classic).folds[-1])
     for name, values in results.items():
         change, low, high = paired_interval(values - results["full"])
         cost = {"ranker_time": times[name] / times["full"]} if name in times else {}

@@ -18,14 +18,14 @@ from recsys.config import DataConfig, RankerConfig
 from recsys.data.prepare import read_dataset
 from recsys.evaluation.clicks import auc
 from recsys.progress import SILENT
-from recsys.ranking.inputs import ItemInputs, RankerShape, Requests
+from recsys.ranking.inputs import ItemInputs, RankerInputs, RankerShape
 from recsys.ranking.ranker import Ranker
-from recsys.ranking.serving import Scorer
+from recsys.ranking.scorer import Scorer
 from recsys.tensors.keys import pair_key
 from recsys.tensors.ragged import true_at
 from recsys.training.budget import Deadline
 from recsys.training.objectives import CLICKS
-from recsys.training.ranker import Examples, Lesson, RankerTrainer
+from recsys.training.ranker import Examples, ExampleSet, RankerTrainer
 
 SEEDS, DECAYS = (0, 1, 2), (0.1, 0.5, 2.0)
 DIEN = RankerConfig(
@@ -41,7 +41,7 @@ def examples(data, user, place, item):
     history = log.histories(user, (place - DIEN.history).clamp(min=0), place)
     other = log.item[torch.randint(len(log), item.shape)]
     candidates, nothing = torch.stack([item, other.masked_fill(other == item, -1)], dim=1), torch.zeros(len(user), 0)
-    requests = Requests(
+    requests = RankerInputs(
         data.users.features.take(user),
         nothing,
         history.latest(history.item, DIEN.history, -1),
@@ -63,7 +63,7 @@ def main(task):
     log, n_items = data.log, len(data.items)
     items = ItemInputs(torch.arange(1, n_items + 1), data.items.features, torch.zeros(n_items, 0))
     train, check = (
-        Lesson(examples(data, log.user[events], events - log.offsets[log.user[events]], log.item[events]), items)
+        ExampleSet(examples(data, log.user[events], events - log.offsets[log.user[events]], log.item[events]), items)
         for events in (true_at(~log.starts_history & (log.steps_back > 0)), true_at(log.steps_back == 0))
     )
     user, item = data.users.ids.rows(pa.array(truth.user_id)), data.items.ids.rows(pa.array(truth.item_id))

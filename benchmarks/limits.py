@@ -13,7 +13,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import recsys
 from recsys.device import keep_freed_memory
-from recsys.pipeline.request import People
+from recsys.pipeline.request import UserBatch
 
 N_USERS = 128
 
@@ -38,15 +38,15 @@ def measure(recommender):
     show("one core", gflops=flops / 1e9, copy_gb_per_s=bandwidth / 1e9)
 
     engine, by_length = recommender.engine, recommender.model.log.lengths.argsort()
-    pipeline, retriever, offer = engine.pipeline, engine.pipeline.retriever, engine.request(10, True).offer
-    queries = engine.queries(People(None, by_length[len(by_length) // 2 :][:N_USERS]))  # users of median activity
-    retrieved = pipeline.retrieve(queries, offer, 10, pipeline.n_candidates)
+    pipeline, retriever, eligible = engine.pipeline, engine.pipeline.retriever, engine.request(10, True).eligible
+    queries = engine.queries(UserBatch(None, by_length[len(by_length) // 2 :][:N_USERS]))  # users of median activity
+    retrieved = pipeline.retrieve(queries, eligible, 10, pipeline.n_candidates)
     requests, seen = pipeline.signals.requests(queries, retrieved), None if retriever.repeats else queries.history
     vectors, count = retriever.index.vectors, pipeline.n_candidates
     steps = {
         "user tower": lambda: retriever.tower.embed(queries.history, queries.features, vectors, retriever.clock),
-        "search": lambda: retriever.index.search(retrieved.user_vectors, count, offer.scope, seen),
-        "all of retrieval": lambda: pipeline.retrieve(queries, offer, 10, count),
+        "search": lambda: retriever.index.search(retrieved.user_vectors, count, eligible.scope, seen),
+        "all of retrieval": lambda: pipeline.retrieve(queries, eligible, 10, count),
         "signals": lambda: pipeline.signals.requests(queries, retrieved),
         "ranker": lambda: pipeline.scorer.ranker(pipeline.scorer.folded, requests, pipeline.scorer.parts),
     }

@@ -10,9 +10,9 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from recsys.config import RankerConfig
 from recsys.data.features import Feature, Features, FeatureSet
 from recsys.ranking.dien import AttentionGatedGru
-from recsys.ranking.inputs import ItemInputs, RankerShape, Requests
+from recsys.ranking.inputs import ItemInputs, RankerInputs, RankerShape
 from recsys.ranking.ranker import Ranker
-from recsys.ranking.serving import Scorer
+from recsys.ranking.scorer import Scorer
 from recsys.ranking.xdeepfm import Sizes, XDeepFM
 
 FIELDS, WIDTH, CIN, DNN, CANDIDATES, ITEMS = 12, 16, (128, 128, 128), (256, 128), 200, 12_000  # fields per side
@@ -89,7 +89,7 @@ def compare_whole_ranker(device="cpu"):
         scorer = Scorer(ranker, ItemInputs(torch.arange(ITEMS), features, torch.randn(ITEMS, 64)), config)
         pairs = (n_users, CANDIDATES)
         given = (torch.randn(n_users, 64), torch.randint(ITEMS, (n_users, 50)), torch.randn(n_users, 1))
-        requests = Requests(
+        requests = RankerInputs(
             features.take(torch.arange(n_users)),
             *given,
             torch.randint(ITEMS, pairs),

@@ -45,7 +45,7 @@ def keep_freed_memory() -> None:
     torch.empty(31 * 2**20, dtype=torch.uint8)
 
 
-def side_by_side(work: Callable[[Part], Done], parts: Sequence[Part], device: torch.device) -> list[Done]:
+def in_threads(work: Callable[[Part], Done], parts: Sequence[Part], device: torch.device) -> list[Done]:
     """`work` on each part, in order. On a CPU each core takes whole parts, as short operations divide poorly."""
     cores = torch.get_num_threads()
     workers = min(cores, len(parts), MAX_WORKERS)

@@ -62,7 +62,7 @@ def test_a_longer_id_does_not_match_its_prefix():
 
 def test_floats_are_ids_only_while_they_are_exact():
     data = read(tiny(user_id=[17850.0, np.nan]), users=pd.DataFrame({"user_id": ["17850"]}))
-    assert data.users.ids.keys.tolist() == [b"17850"] and len(data.ledgers.anonymous.log) == 1
+    assert data.users.ids.keys.tolist() == [b"17850"] and len(data.store.anonymous.log) == 1
     with pytest.raises(recsys.InputError, match="lost digits"):
         read(tiny(user_id=[2.0**53, 1.0]))
 

@@ -17,8 +17,8 @@ from recsys.config import Config, parse
 from recsys.data.prepare import read_dataset
 from recsys.pipeline.build import build_pipeline
 from recsys.progress import SILENT
+from recsys.training.backtest import Backtest
 from recsys.training.budget import Deadline
-from recsys.training.rehearsal import Rehearsal
 
 KERNEL_CHECK = """
 import torch
@@ -45,10 +45,10 @@ def test_serving_makes_no_tensor_on_the_default_device(recommender, habitual):
     for model in (recommender, habitual):
         engine = model.engine
         queries, allowed = engine.queries(inputs.people(model.model, [1, 2, 9999])), model.model.items.in_catalogue
-        wanted = engine.pipeline.lists(queries, engine.request(10, True).offer, 10, True)
+        wanted = engine.pipeline.lists(queries, engine.request(10, True).eligible, 10, True)
         with torch.device("meta"):
             pipeline = build_pipeline(model.model, torch.device("cpu"))
-            lists = pipeline.lists(queries, pipeline.retriever.offer(allowed), 10, True)
+            lists = pipeline.lists(queries, pipeline.retriever.eligible(allowed), 10, True)
         assert torch.equal(lists.item, wanted.item)
 
 
@@ -58,21 +58,17 @@ def test_caps_context_and_clicks_make_no_tensor_on_the_default_device(shop):
     request = Options(40, max_per={"brand": 7}, context={"device": "tv"}).request(model.engine)
     queries, pipeline = model.engine.queries(model.people([1, 2, 9999]), request), model.engine.pipeline
     with torch.device("meta"):
-        lists = pipeline.lists(queries, request.offer, 40, True, request.caps)
+        lists = pipeline.lists(queries, request.eligible, 40, True, request.caps)
         logits = pipeline.clicks.logits(queries, lists.item, 0)
     assert (lists.item >= 0).all() and logits.isfinite().all()
 
 
 def test_training_the_towers_makes_no_tensor_on_the_default_device(shop):
     config = parse(Config, {"tower": {**TINY["tower"], "negatives": 32, "max_epochs": 1}})
-    rehearsal = Rehearsal(
-        read_dataset(shop.events, shop.items, shop.users, config.data, 0), config, torch.device("cpu")
-    )
+    backtest = Backtest(read_dataset(shop.events, shop.items, shop.users, config.data, 0), config, torch.device("cpu"))
     with torch.device("meta"):
-        rehearsal.run(Deadline(), SILENT)
-    assert not any(
-        tensor.is_meta for scene in rehearsal.scenes for tensor in scene.pipeline.retriever.audience.leaves()
-    )
+        backtest.run(Deadline(), SILENT)
+    assert not any(tensor.is_meta for fold in backtest.folds for tensor in fold.pipeline.retriever.audience.leaves())
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")

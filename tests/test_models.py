@@ -18,7 +18,7 @@ from recsys.ranking.coactions import Cartesian, CoActionParts, CoActions, field_
 from recsys.ranking.dien import AttentionGatedGru, InterestEvolution
 from recsys.ranking.inputs import RankerShape
 from recsys.ranking.ranker import Ranker
-from recsys.ranking.serving import Scorer
+from recsys.ranking.scorer import Scorer
 from recsys.ranking.xdeepfm import Sizes, XDeepFM
 from recsys.retrieval.softmax import binary_loss
 from recsys.training.objectives import click_loss
@@ -50,7 +50,7 @@ def served(recommender):
     engine = recommender.engine
     queries = engine.queries(inputs.people(recommender.model, [*range(1, 40), 9999]))
     with torch.no_grad():
-        retrieved = engine.pipeline.retrieve(queries, engine.request(10, True).offer, 10, 30)
+        retrieved = engine.pipeline.retrieve(queries, engine.request(10, True).eligible, 10, 30)
         return engine.pipeline.signals.requests(queries, retrieved), engine.pipeline.scorer.items
 
 

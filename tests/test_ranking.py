@@ -9,7 +9,7 @@ from recsys.nn.gather import gather_dot, plain_gather_dot
 from recsys.ranking import cin
 from recsys.ranking.can import CoAction
 from recsys.ranking.ranker import Ranker
-from recsys.ranking.serving import Scorer
+from recsys.ranking.scorer import Scorer
 
 
 @pytest.fixture(autouse=True)
@@ -81,7 +81,7 @@ def test_the_served_ranker_equals_its_reference(recommender, trained, users):
         for weight in ranker.parameters():
             weight.normal_(std=0.3)
     queries = engine.queries(inputs.people(model, users))
-    retrieved = engine.pipeline.retrieve(queries, engine.request(10, True).offer, 10, 30)
+    retrieved = engine.pipeline.retrieve(queries, engine.request(10, True).eligible, 10, 30)
     requests = engine.pipeline.signals.requests(queries, retrieved)
     served = Scorer(ranker, items, model.config.ranker)(requests)
     assert (served - requests.base_scores).std() > 1e-3

@@ -5,16 +5,16 @@ from torch.testing import assert_close
 
 from recsys.config import IndexConfig
 from recsys.data.features import FeatureSet
-from recsys.data.ledger import Entries, Ledger, Marks
 from recsys.data.log import Clock
+from recsys.data.store import EventDetails, EventRows, StoredEvents
 from recsys.index.build import build_index
 from recsys.index.exact import exact_search, top_columns
 from recsys.index.scope import Scope
 from recsys.nn.layers import Dropout
-from recsys.retrieval.retriever import Audience
+from recsys.retrieval.retriever import ItemStatistics
 from recsys.retrieval.softmax import NegativeSampler, log_partition, plain_log_partition
 from recsys.signals.covisitation import Covisitation
-from recsys.signals.own_items import Habits
+from recsys.signals.own_items import OwnItems
 from recsys.tensors.selection import best_first
 from recsys.tensors.slots import Slots
 
@@ -26,8 +26,8 @@ def seeded():
 
 def log_of(*events):
     user, item, time = torch.tensor(events).T
-    marks = Marks(torch.zeros_like(user).short(), torch.zeros_like(user), FeatureSet().blank(len(user)))
-    return Ledger.of(Entries(user, item, time, torch.ones(len(user)), marks), int(user.max()) + 1, seed=0).log
+    marks = EventDetails(torch.zeros_like(user).short(), torch.zeros_like(user), FeatureSet().blank(len(user)))
+    return StoredEvents.of(EventRows(user, item, time, torch.ones(len(user)), marks), int(user.max()) + 1, seed=0).log
 
 
 def test_the_fused_softmax_equals_the_plain_one():
@@ -98,17 +98,14 @@ def test_covisitation_knows_direction_and_stays_within_a_user():
 
 
 def test_habits_count_an_item_once_per_basket():
-    habits = Habits.of(log_of((0, 7, 0), (0, 7, 0), (0, 7, 60), (0, 3, 80)), Clock(True, now=100, horizon=10))
-    assert (habits.item.tolist(), habits.visits.tolist()) == ([3, 7], [1, 2])
-    assert (habits.last_age.tolist(), habits.first_age.tolist()) == ([2, 4], [2, 10])
+    own_items = OwnItems.of(log_of((0, 7, 0), (0, 7, 0), (0, 7, 60), (0, 3, 80)), Clock(True, now=100, horizon=10))
+    assert (own_items.item.tolist(), own_items.visits.tolist()) == ([3, 7], [1, 2])
+    assert (own_items.last_age.tolist(), own_items.first_age.tolist()) == ([2, 4], [2, 10])
 
 
 def test_trends_follow_recent_users_and_not_one_bot():
     old, recent = [(user, 0, 0) for user in range(9)], [(user, 1, 99) for user in range(3)]
     log = log_of(*old, *recent, *((9, 2, time) for time in range(100)))
-    assert Audience.of(log, log.keep(log.item < 0), Clock(True, now=100, horizon=10), 4, True).trending.tolist() == [
-        1,
-        2,
-        0,
-        3,
-    ]
+    assert ItemStatistics.of(
+        log, log.keep(log.item < 0), Clock(True, now=100, horizon=10), 4, True
+    ).trending.tolist() == [1, 2, 0, 3]

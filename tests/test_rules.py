@@ -76,7 +76,7 @@ def test_no_list_breaks_a_rule_or_comes_short(recommender, habitual, shop, kind,
             caps = {name: limit for name, limit in caps.items() if name in model.model.items.attributes}
             k, users = int(random.choice([1, 10, 45, 600])), [*random.choice(seen.index, 4, replace=False), 9999]
             only = list(items.item_id.sample(frac=0.6, random_state=k)) if random.random() < 0.3 else None
-            bans = pd.DataFrame(
+            exclusions = pd.DataFrame(
                 {"user_id": random.choice([*users, None], 60), "item_id": random.choice(items.item_id, 60)}
             )
             allowed = set(
@@ -84,10 +84,10 @@ def test_no_list_breaks_a_rule_or_comes_short(recommender, habitual, shop, kind,
             )
             allowed &= allowed if only is None else set(only)
             options = {"only_items": only, "where": where, "max_per": caps}
-            rows = model.recommend(users, k, exclude_items=bans, rerank=random.random() < 0.7, **options)
+            rows = model.recommend(users, k, exclude_items=exclusions, rerank=random.random() < 0.7, **options)
             for user in users:
                 own = rows[rows.user_id == user]
-                banned = set(bans.item_id[bans.user_id.isna() | (bans.user_id == user)])
+                banned = set(exclusions.item_id[exclusions.user_id.isna() | (exclusions.user_id == user)])
                 assert_lawful(
                     list(own.item_id), allowed - banned - (set() if repeats else seen.get(user, set())), k, items, caps
                 )

@@ -14,9 +14,9 @@ from recsys.config import Config, parse
 from recsys.data.prepare import read_dataset
 from recsys.evaluation.verdict import conclusion, standing
 from recsys.progress import SILENT
+from recsys.training.backtest import Backtest
 from recsys.training.budget import Deadline
 from recsys.training.objectives import LISTS
-from recsys.training.rehearsal import Rehearsal
 
 
 def test_file_form_and_row_order_do_not_change_the_model(shop, tmp_path):
@@ -97,25 +97,25 @@ def test_on_noise_nothing_beats_the_baselines(timed):
 def test_events_after_a_cut_off_change_no_feature_before_it(shop, habitual_events, timed):
     config = parse(Config, TINY)
 
-    def rehearse(events):
+    def run_backtest(events):
         torch.manual_seed(0)
-        rehearsal = Rehearsal(read_dataset(events, shop.items, shop.users, config.data, 0), config, torch.device("cpu"))
-        rehearsal.run(Deadline(), SILENT)
-        return rehearsal
+        backtest = Backtest(read_dataset(events, shop.items, shop.users, config.data, 0), config, torch.device("cpu"))
+        backtest.run(Deadline(), SILENT)
+        return backtest
 
     @torch.no_grad()
-    def features(rehearsal):
-        scene = rehearsal.scenes[-1]
-        queries, pipeline = scene.trial.queries, scene.pipeline
-        retrieved = pipeline.retrieve(queries, pipeline.retriever.offer(scene.trial.allowed), 0, 30)
-        return [*pipeline.signals.requests(queries, retrieved).leaves(), *scene.items.leaves()]
+    def features(backtest):
+        fold = backtest.folds[-1]
+        queries, pipeline = fold.holdout.queries, fold.pipeline
+        retrieved = pipeline.retrieve(queries, pipeline.retriever.eligible(fold.holdout.allowed), 0, 30)
+        return [*pipeline.signals.requests(queries, retrieved).leaves(), *fold.items.leaves()]
 
     events = habitual_events.sort_values("timestamp", ignore_index=True)
     events = events if timed else events.drop(columns="timestamp")
-    original = rehearse(events)
+    original = run_backtest(events)
     known = original.windows[-1].start[original.data.users.ids.rows(pa.array(events.user_id.astype(str)))]
     late = events.groupby("user_id").cumcount() >= known.numpy()
     events.loc[late, "item_id"] = np.random.default_rng(0).choice(events.item_id.unique(), late.sum())
-    changed = rehearse(events)
+    changed = run_backtest(events)
     assert not torch.equal(original.log.item, changed.log.item)
     assert all(map(torch.equal, features(original), features(changed)))

@@ -19,7 +19,7 @@ from recsys.ingest.ids import canonical, id_text, id_type
 from recsys.ingest.roles import ITEM, USER, find_column, id_column
 from recsys.ingest.tables import Table
 from recsys.model.model import Model
-from recsys.pipeline.request import People
+from recsys.pipeline.request import UserBatch
 from recsys.tensors.ragged import true_at
 
 Id: TypeAlias = str | int
@@ -72,31 +72,31 @@ def distinct_ids(table: Table, role: str, usual_type: str) -> tuple[pa.Array, pa
     return text, ids.cast(id_type(kind) if len(ids) else usual_type)
 
 
-def people(model: Model, users: Ids) -> People:
+def people(model: Model, users: Ids) -> UserBatch:
     """Each user once. If `users` is a table with feature columns, they describe users that the model lacks."""
     table = id_table(model, users, USER)
     text, ids = distinct_ids(table, USER, model.users.ids.type)
     rows = model.users.ids.rows(ids.cast(text.type))
-    if len(table.names) == 1 or not len(strangers := true_at(rows < 0)):
-        return People(ids, rows)
-    places = pc.index_in(ids.take(strangers.numpy()).cast(text.type), text)
+    if len(table.names) == 1 or not len(unknown := true_at(rows < 0)):
+        return UserBatch(ids, rows)
+    places = pc.index_in(ids.take(unknown.numpy()).cast(text.type), text)
     features = model.schema.users.read(replace(table, columns=table.columns.take(places)))
-    return People(ids, rows, features=features, described=strangers)
+    return UserBatch(ids, rows, features=features, described=unknown)
 
 
-def everybody(model: Model, newcomers: pa.Array) -> People:
+def everybody(model: Model, newcomers: pa.Array) -> UserBatch:
     ids = model.users.ids.extended(newcomers) if len(newcomers) else model.users.ids
     rows = torch.arange(len(ids))
-    return People(ids.ids(rows), rows.masked_fill(rows >= len(model.users.ids), -1))
+    return UserBatch(ids.ids(rows), rows.masked_fill(rows >= len(model.users.ids), -1))
 
 
-def one_person(model: Model, user: "Ids | None", history: "Ids | None", features: Mapping[str, Any]) -> People:
+def one_person(model: Model, user: "Ids | None", history: "Ids | None", features: Mapping[str, Any]) -> UserBatch:
     """A user or a visitor, with more history or other features than the model holds."""
-    person = People(pa.nulls(1, model.users.ids.type), torch.tensor([-1])) if user is None else people(model, user)
+    person = UserBatch(pa.nulls(1, model.users.ids.type), torch.tensor([-1])) if user is None else people(model, user)
     if len(person) != 1:
         raise InputError(f"A history or features describe one user, but {len(person):,} were given.")
     columns = person.features | named_values(model.schema.users, features, "user feature")
-    return People(
+    return UserBatch(
         person.ids, person.rows, id_list(model, history, ITEM), columns, torch.tensor([0]) if columns else None
     )
 

@@ -21,14 +21,16 @@ from recsys.ingest.times import to_times
 from recsys.model.record import ClickResult
 from recsys.pipeline.engine import Engine
 from recsys.pipeline.pairs import Pairs, predict
-from recsys.pipeline.request import People
-from recsys.updating.catalogue import with_strangers
+from recsys.pipeline.request import UserBatch
+from recsys.updating.catalogue import with_unknown_items
 
 PREDICTION_COLUMNS = [USER, ITEM, "score", "unknown"]
 UNKNOWN = (None, "user", "item", "user+item")
 
 
-def predictions(engine: Engine, table: Table, people: People, given: dict[str, pa.Array], at: int | None) -> pa.Table:
+def predictions(
+    engine: Engine, table: Table, people: UserBatch, given: dict[str, pa.Array], at: int | None
+) -> pa.Table:
     """`people` are the table's users. `given` is one row of context, for the columns that the table lacks."""
     model = engine.model
     (users, _), (items, item_type) = inputs.ids_in(table, USER), inputs.ids_in(table, ITEM)
@@ -37,7 +39,7 @@ def predictions(engine: Engine, table: Table, people: People, given: dict[str, p
     if len(table):
         if unknown_item.any():
             data = with_items(model.data, _described(table, items, unknown_item, engine), listed=False)
-            engine = Engine(with_strangers(model, data), engine.device)
+            engine = Engine(with_unknown_items(model, data), engine.device)
         times = _times(engine, table, at)
         columns = {name: values.take(np.zeros(len(table), int)) for name, values in given.items()}
         context = encode_context(
@@ -45,7 +47,7 @@ def predictions(engine: Engine, table: Table, people: People, given: dict[str, p
         )
         times = torch.full_like(person, model.clock.now) if times is None else times
         scores = predict(engine, Pairs(people, person, engine.model.items.ids.rows(items), context, times), at)
-    marks = engine.strangers(people)[person.numpy()] + 2 * unknown_item.numpy()
+    marks = engine.unknown_users(people)[person.numpy()] + 2 * unknown_item.numpy()
     return pa.table(
         [
             people.ids.take(person.numpy()),

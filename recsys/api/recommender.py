@@ -14,10 +14,10 @@ from torch import Tensor
 
 from recsys.api import inputs
 from recsys.api.frames import as_frame
-from recsys.api.home import Home
 from recsys.api.inputs import Ids
 from recsys.api.open_model import OpenModel
 from recsys.api.options import Options
+from recsys.api.origin import Origin
 from recsys.api.predicting import judge_predictions
 from recsys.api.summary import what_was_learnt, what_was_read
 from recsys.bundle.folder import Generation, ModelFolder
@@ -56,7 +56,7 @@ class Recommender(OpenModel):
     @property
     def id(self) -> str | None:
         """The id under which the model was loaded or last saved."""
-        return self.home.generation.id if self.home.generation else None
+        return self.origin.generation.id if self.origin.generation else None
 
     @property
     def verdict(self) -> Evaluation | None:
@@ -66,7 +66,7 @@ class Recommender(OpenModel):
     @property
     def data_age(self) -> float:
         """Seconds since the model's latest event, or without timestamps since it last changed."""
-        latest, generation = self.model.clock.now / SECOND, self.home.generation
+        latest, generation = self.model.clock.now / SECOND, self.origin.generation
         if not self.model.schema.timed:
             latest = datetime.fromisoformat(generation.created).timestamp() if generation else float("inf")
         return max(wall_clock() / SECOND - latest, 0)
@@ -146,7 +146,7 @@ class Recommender(OpenModel):
         schema = self.model.schema
         supplied = None if recommendations is None else read_table(recommendations, "recommendations", schema.settings)
         request = Options(k, only_items, exclude_items, where).request(self.engine)
-        if request.bans:
+        if request.exclusions:
             raise InputError("An evaluation takes items to exclude for everybody, so the table cannot name users.")
         rows = growth.later_events(schema, read_table(events, "events", schema.settings))
         return replace(
@@ -223,7 +223,7 @@ class Recommender(OpenModel):
             forgotten, n_users = inputs.stored_form(model, forgotten), len(model.users.ids)
             model = updating.forget(model, forgotten)
             change = replace(change, forgotten_users=n_users - len(model.users.ids))
-            self.home = replace(self.home, forgotten=(*self.home.forgotten, forgotten))
+            self.origin = replace(self.origin, forgotten=(*self.origin.forgotten, forgotten))
         self._become(replace(model, journal_place=place), "update")
         return change
 
@@ -246,7 +246,7 @@ class Recommender(OpenModel):
         A newly trained model that clearly loses to a baseline needs `force` to replace another.
         """
         self.engine.request(1, True)  # a standing rule that cannot be applied must not be stored
-        self.home = self.home.saved(self.model, ModelFolder(folder), force)
+        self.origin = self.origin.saved(self.model, ModelFolder(folder), force)
         assert self.id
         return self.id
 
@@ -254,7 +254,7 @@ class Recommender(OpenModel):
         engine = Engine(model, self.device)
         if checked:
             engine.request(1, True)
-        self.model, self.__dict__["engine"], self.home = model, engine, self.home.changed_by(made_by)
+        self.model, self.__dict__["engine"], self.origin = model, engine, self.origin.changed_by(made_by)
 
 
 def load(folder: str | os.PathLike[str] = "model", *, device: str = "auto", verify: bool = True) -> Recommender:
@@ -276,7 +276,7 @@ def load_version(
     folder: ModelFolder, generation: Generation, device: str, verify: bool, mapped: bool = True
 ) -> Recommender:
     return Recommender(
-        load_model(folder, generation, verify, mapped), device, Home(folder.path.resolve(), generation, None)
+        load_model(folder, generation, verify, mapped), device, Origin(folder.path.resolve(), generation, None)
     )
 
 

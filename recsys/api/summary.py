@@ -31,9 +31,9 @@ def what_was_read(data: Dataset) -> Iterator[Line]:
         order = f" (dates are {schema.settings.date_order})" if schema.settings.date_order else ""
         span = f"from {format_time(int(log.time.min()))} to {format_time(int(log.time.max()))}{order}"
     yield "events", f"{len(log):,}, {span}"
-    if passed := len(data.ledgers.passed.log):
+    if passed := len(data.store.unclicked.log):
         yield "not clicked", f"{passed:,} more rows were shown; {len(log) / (len(log) + passed):.1%} were clicked"
-    if anonymous := len(data.ledgers.anonymous.log):
+    if anonymous := len(data.store.anonymous.log):
         yield "no user", f"{anonymous:,} more events count toward popularity alone"
     roles = schema.columns | schema.display
     yield "columns", ", ".join(role if role == name else f"{role} = {name}" for role, name in roles.items())

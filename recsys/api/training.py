@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pandas as pd
 
-from recsys.api.home import TRAINING, Home
+from recsys.api.origin import TRAINING, Origin
 from recsys.api.recommender import Recommender, load
 from recsys.api.summary import aligned, file_forms, what_was_read
 from recsys.config import Config, ConfigSource, config_values, merged, parse_duration, read_config
@@ -56,14 +56,14 @@ def train(
     deadline = Deadline.after(None if time_limit is None else parse_duration(time_limit))
     progress, target = Progress(verbose), pick_device(device)
     given = merged(config_values(config), {"data": {"columns": columns, "repeats": repeats}, "seed": seed})
-    previous, home, place = None, Home(), 0
+    previous, origin, place = None, Origin(), 0
     if start_from is not None:
         source = start_from if isinstance(start_from, Recommender) else load(start_from, device="cpu")
-        source = Recommender(source.model, "cpu", source.home)
+        source = Recommender(source.model, "cpu", source.origin)
         settings = _continued_settings(source, read_config(given, source.model.config))
         source.configure(given)
         data, place = _continued_data(source, events, items, users, settings.seed, force)
-        previous, home = source.model if source.model.ranker else None, replace(source.home, made_by=TRAINING)
+        previous, origin = source.model if source.model.ranker else None, replace(source.origin, made_by=TRAINING)
     elif events is None:
         raise InputError("Name the events to train on.")
     else:
@@ -76,7 +76,7 @@ def train(
     progress.say(aligned(what_was_read(data)))
     _check_rules(data, settings)
     model = train_model(data, settings, target, deadline, progress, previous)
-    return Recommender(replace(model, journal_place=place), device, home)
+    return Recommender(replace(model, journal_place=place), device, origin)
 
 
 def inspect(

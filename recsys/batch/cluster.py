@@ -40,7 +40,7 @@ def score_on_ray(job: Job, recommender: Recommender, address: str, progress: Pro
         task = ray.remote(
             num_cpus=1, num_gpus=gpus, max_calls=0, max_retries=RETRIES, retry_exceptions=[RetryableError]
         )
-        work, agreed = task(_score_shard), (recommender.home.generation, run.n_shards, run.until, run.id)
+        work, agreed = task(_score_shard), (recommender.origin.generation, run.n_shards, run.until, run.id)
         waiting = [work.remote(job, shard, *agreed) for shard in range(1, run.n_shards + 1)]
         with progress.task("Scoring on Ray", len(run.people)) as advance:
             while waiting:

@@ -27,7 +27,7 @@ from recsys.api.recommender import Recommender
 from recsys.batch.formats import write_tables
 from recsys.batch.output import OUR_FILE, Output
 from recsys.ingest.ids import fingerprints
-from recsys.pipeline.request import People
+from recsys.pipeline.request import UserBatch
 from recsys.progress import Advance
 from recsys.tensors.ragged import true_at
 
@@ -58,7 +58,7 @@ class Run:
     ) -> None:
         """`until` is the place in the journal at which the run stops reading it: by default, its end as of now."""
         self.recommender, self.n_shards, self.is_everybody = recommender, n_shards, users is None
-        journal = recommender.home.journal
+        journal = recommender.origin.journal
         if until is None:
             until = last if journal and (last := journal.last_place()) > recommender.model.journal_place else 0
         self.until, self.request = until, options.request(recommender.engine)
@@ -69,11 +69,11 @@ class Run:
         """Of the model, the options and the inputs' contents. The journal is left out: it may grow between shards."""
         request, people, digest = self.request, self.people, hashlib.sha256()
         facts = (version("recsys"), self.recommender.id, self.n_shards, request.k, request.rerank, request.at)
-        arrays: list[Tensor] = [request.offer.scope.allowed]
-        for group in (request.caps, request.context, request.bans.items if request.bans else None):
+        arrays: list[Tensor] = [request.eligible.scope.allowed]
+        for group in (request.caps, request.context, request.exclusions.items if request.exclusions else None):
             arrays += group.leaves() if group else []
-        if request.bans:
-            arrays.append(fingerprints(request.bans.users.text(request.bans.users.order)))
+        if request.exclusions:
+            arrays.append(fingerprints(request.exclusions.users.text(request.exclusions.users.order)))
         if not self.is_everybody:
             described = self.recommender.model.schema.users.features
             n_described = 0 if people.described is None else len(people.described)
@@ -150,8 +150,8 @@ class Run:
                 raise OSError(f"the part {path.name} was damaged") from error
             shown[model.items.ids.rows(pc.unique(items).cast(pa.large_string())).numpy()] = True
             n_rows += len(items)
-        people: People = self.people.take(members)
-        journal = self.recommender.home.journal
+        people: UserBatch = self.people.take(members)
+        journal = self.recommender.origin.journal
         is_live = torch.zeros(len(people), dtype=torch.bool)
         if journal and self.until:
             live = pc.is_in(people.text, journal.users(model.journal_place, self.until))

@@ -9,7 +9,7 @@ from recsys.device import CPU
 from recsys.ingest.roles import ITEM
 from recsys.model.model import Model
 from recsys.pipeline.engine import Engine
-from recsys.pipeline.request import People
+from recsys.pipeline.request import UserBatch
 from recsys.tensors.containers import Tensors
 from recsys.tensors.ragged import true_at
 
@@ -52,7 +52,7 @@ def check_model(model: Model, thorough: bool) -> None:
         len(model.users.ids),
         len(model.items),
     )
-    for group in (model.data.ledgers, model.users.features, items.features, model.taught, state):
+    for group in (model.data.store, model.users.features, items.features, model.trained, state):
         require(_is_well_typed(group), "arrays")
     require(ITEM in schema.columns and HORIZONS[0] <= model.clock.horizon < HORIZONS[1], "columns and clock")
     require(abs(model.clock.now) < HORIZONS[1] and 0 <= model.journal_place < 2**63, "times")
@@ -61,21 +61,21 @@ def check_model(model: Model, thorough: bool) -> None:
         within(torch.from_numpy(ids.order), 0, len(ids), "ids")
     features(model.users.features, schema.users.features, n_users, "user features")
     features(items.features, schema.item_features, n_items, "item features")
-    for ledger, n_rows in zip(model.data.ledgers.all, (n_users, n_users, 1), strict=True):
-        log = ledger.log
+    for stored, n_rows in zip(model.data.store.all, (n_users, n_users, 1), strict=True):
+        log = stored.log
         require(log.n_users == n_rows and log.offsets[-1] == len(log) == len(log.time) == len(log.grade), "events")
         within(log.offsets, 0, len(log) + 1, "events")
         within(log.item, 0, n_items, "events")
-        features(ledger.marks.context, schema.context.features, len(log), "events")
-    audience, taught = state.audience, model.taught
-    by_item = [items.in_catalogue, model.index.vectors, state.factors, *audience.leaves(), *list(taught.leaves())[:3]]
-    require(all(len(values) == n_items for values in by_item) and len(taught.lengths) == n_users, "item tables")
+        features(stored.details.context, schema.context.features, len(log), "events")
+    audience, trained = state.audience, model.trained
+    by_item = [items.in_catalogue, model.index.vectors, state.factors, *audience.leaves(), *list(trained.leaves())[:3]]
+    require(all(len(values) == n_items for values in by_item) and len(trained.lengths) == n_users, "item tables")
     require(
         items.in_catalogue.dtype == torch.bool and model.index.vectors.shape[1] == model.config.tower.width, "vectors"
     )
     within(audience.trending, 0, n_items, "trends")
     within(audience.covisitation.neighbours, -1, n_items, "neighbours")
-    for ranker, rows in ((model.ranker, taught.ranker_row), (model.click_ranker, taught.click_row)):
+    for ranker, rows in ((model.ranker, trained.ranker_row), (model.click_ranker, trained.click_row)):
         within(rows, 0, ranker.shape.n_ids if ranker else n_items + 1, "ranker's ids")
     columns = {column.name: column for column in schema.items.columns}
     dates = [feature.name for feature in schema.item_features.features if feature.type == "date"]
@@ -103,6 +103,6 @@ def _try_a_list(model: Model) -> None:
     """For one user among a few items, which shows whether the networks fit the tables."""
     engine, first = Engine(model, CPU), torch.zeros(1, dtype=torch.long)
     few = torch.zeros(len(model.items), dtype=torch.bool).index_fill_(0, first, True)
-    queries = engine.queries(People(model.users.ids.ids(first), first))
-    engine.pipeline.scores(queries, engine.pipeline.retriever.offer(few), first[None], rerank=True)
+    queries = engine.queries(UserBatch(model.users.ids.ids(first), first))
+    engine.pipeline.scores(queries, engine.pipeline.retriever.eligible(few), first[None], rerank=True)
     model.items.ids.ids(true_at(model.items.in_catalogue)[:1])

@@ -20,11 +20,12 @@ from typing import Any, TypeAlias
 
 from filelock import FileLock, Timeout
 
+from recsys.bundle.migration import migrated
 from recsys.config import parse
 from recsys.disk import publish
 from recsys.errors import InputError, RecsysError, RefusedError, RetryableError, note, suggest
 
-FORMAT = 1
+FORMAT = 2
 POINTER, JOURNAL = "recsys-model.json", "journal.sqlite"
 KEPT_GENERATIONS = 4
 QUICK_CHECK_BYTES = 2**22  # a quick load still verifies files up to this size
@@ -110,7 +111,7 @@ class ModelFolder:
             files = {part: parse(StoredFile, entry) for part, entry in manifest["files"].items()}
             if not all(_STORED_NAME.fullmatch(file.name) for file in files.values()):
                 raise ValueError("it names a file outside the model")
-            return manifest["facts"], files
+            return migrated(manifest["format"], manifest["facts"], files)
 
     def check_writable(self) -> None:
         """Refuse now, rather than after the training."""

@@ -20,12 +20,12 @@ from recsys.data.entities import Items, Users
 from recsys.data.features import Features
 from recsys.data.ids import IdMap
 from recsys.data.layout import Values
-from recsys.data.ledger import Ledgers
 from recsys.data.log import Clock
 from recsys.data.schema import Schema
+from recsys.data.store import EventStore
 from recsys.index.item_index import IndexFacts, ItemIndex
 from recsys.ingest.ids import IdType
-from recsys.model.model import ItemState, Model, Taught
+from recsys.model.model import ItemState, Model, TrainedRows
 from recsys.model.record import TrainingRecord
 from recsys.ranking.inputs import RankerShape
 from recsys.ranking.ranker import Ranker
@@ -88,7 +88,7 @@ def version_of(model: Model) -> Version:
     for name, table in tables.items():
         arrays |= {f"{name}.keys": table.ids.keys, f"{name}.order": table.ids.order}
         arrays |= _flatten(f"{name}.features", table.features)
-    arrays |= _flatten("events", data.ledgers) | _flatten("taught", model.taught) | _flatten("state", model.state)
+    arrays |= _flatten("events", data.store) | _flatten("taught", model.trained) | _flatten("state", model.state)
     networks = {"user_tower": model.user_tower, "blend": model.blend, **rankers}
     weights = {name: network.state_dict() for name, network in networks.items()} | {"item_tower": model.item_tower}
 
@@ -134,10 +134,10 @@ def _assemble(facts: _Facts, files: _Files) -> Model:
     with torch.random.fork_rng(devices=[]):  # building a network must not move the caller's random numbers
         return Model(
             config,
-            Dataset(schema, facts.findings, users, items, _gather(Ledgers, files, "events"), facts.exports),
+            Dataset(schema, facts.findings, users, items, _gather(EventStore, files, "events"), facts.exports),
             facts.record,
             facts.clock,
-            _gather(Taught, files, "taught"),
+            _gather(TrainedRows, files, "taught"),
             _gather(ItemState, files, "state"),
             ItemIndex(vectors, facts.index, config.index, files.content("index.faiss")),
             files.weights("item_tower"),

@@ -38,7 +38,7 @@ def recommend(
     recommender = recsys.load(model, device=device, verify=False)
     items = options.listed(history)
     person = recommender.people(user, items or None, pairs(feature, "--feature"))
-    if user is not None and recommender.engine.strangers(person)[0]:
+    if user is not None and recommender.engine.unknown_users(person)[0]:
         basis = "the history and features that you gave" if items or feature else "what is popular now"
         say(f'note: The model does not know user "{printable(user)}", so this list comes from {basis}.')
     elif person.rows[0] >= 0:

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from recsys.data.entities import Items, Users
-from recsys.data.ledger import Ledgers
 from recsys.data.log import EventLog
 from recsys.data.schema import Schema
+from recsys.data.store import EventStore
 
 
 @dataclass(frozen=True)
@@ -23,9 +23,9 @@ class Dataset:
     findings: Findings
     users: Users
     items: Items
-    ledgers: Ledgers
+    store: EventStore
     exports: tuple[str, ...] = ()  # without timestamps, the digest of each file whose events are here
 
     @property
     def log(self) -> EventLog:
-        return self.ledgers.taken.log
+        return self.store.interactions.log

@@ -11,9 +11,9 @@ from recsys.data.context import encode_context
 from recsys.data.dataset import Dataset
 from recsys.data.entities import Users
 from recsys.data.features import Features
-from recsys.data.ledger import Entries
 from recsys.data.log import Clock, latest_time
 from recsys.data.schema import Schema
+from recsys.data.store import EventRows
 from recsys.errors import InputError, note
 from recsys.ingest.events import Events, read_events
 from recsys.ingest.keyed import KeyedTable
@@ -55,15 +55,15 @@ def with_events(data: Dataset, events: Events, seed: int) -> Dataset:
         exports += (digest,)
     users = data.users.grown(data.users.ids.extended(events.user), schema.users.features)
     items = data.items.grown(data.items.ids.extended(events.item), schema.item_features, not schema.has_catalogue)
-    entries = Entries.of(
+    entries = EventRows.of(
         events, users.ids.rows(events.user), items.ids.rows(events.item), event_context(schema, events)
     )
     grown = _with_order_lines(replace(data, users=users, items=items), events, entries)
-    ledgers = data.ledgers.plus(entries, events.clicked, len(users.ids), schema.timed, seed)
-    return replace(grown, ledgers=ledgers, exports=exports)
+    store = data.store.plus(entries, events.clicked, len(users.ids), schema.timed, seed)
+    return replace(grown, store=store, exports=exports)
 
 
-def _with_order_lines(data: Dataset, events: Events, entries: Entries) -> Dataset:
+def _with_order_lines(data: Dataset, events: Events, entries: EventRows) -> Dataset:
     schema, log = data.schema, data.log
     sides = ((ITEM, data.items.ids, entries.item, log.item), (USER, data.users.ids, entries.user, log.user))
     for role, ids, key, known in sides:
@@ -108,19 +108,19 @@ def with_users(data: Dataset, keyed: KeyedTable) -> Dataset:
     layout = data.schema.users
     users = data.users.grown(data.users.ids.extended(keyed.ids), layout.features)
     users = users.described(keyed.ids, layout.read(keyed.table), layout.features)
-    return replace(data, users=users, ledgers=data.ledgers.padded(len(users.ids)))
+    return replace(data, users=users, store=data.store.padded(len(users.ids)))
 
 
 def clock_after(clock: Clock, data: Dataset) -> Clock:
     """Moved on to the data's latest event. It never goes back."""
     if not data.schema.timed:
         return clock
-    return replace(clock, now=max(clock.now, latest_time(torch.cat([ledger.log.time for ledger in data.ledgers.all]))))
+    return replace(clock, now=max(clock.now, latest_time(torch.cat([stored.log.time for stored in data.store.all]))))
 
 
 def only_users(data: Dataset, rows: Tensor) -> Dataset:
     users = Users(data.users.ids.kept(rows), data.users.features.take(rows))
-    return replace(data, users=users, ledgers=data.ledgers.of_users(rows))
+    return replace(data, users=users, store=data.store.of_users(rows))
 
 
 def with_vocabularies(data: Dataset, items: KeyedTable | None, users: KeyedTable | None) -> Dataset:

@@ -88,7 +88,7 @@ class EventLog(Tensors):
         both = type(self)(self.offsets, *map(torch.cat, list(zip(self.leaves(), later.leaves(), strict=True))[1:]))
         return both._take(self.offsets + later.offsets, user.argsort(stable=True))
 
-    def with_passers_by(self, events: Self) -> Self:
+    def with_anonymous(self, events: Self) -> Self:
         """With one more user for each of these events."""
         if not len(events):
             return self
@@ -114,7 +114,7 @@ class EventLog(Tensors):
         keys: Tensor = pair_key(self.user, self.item)[self.grade > 0].unique()
         return keys
 
-    def audience(self, n_items: int) -> Tensor:
+    def users_per_item(self, n_items: int) -> Tensor:
         """[N]: how many users liked each item."""
         return torch.bincount(split_key(self.liked_pairs())[1], minlength=n_items)
 

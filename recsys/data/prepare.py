@@ -14,8 +14,8 @@ from recsys.data.entities import Items, Users
 from recsys.data.features import FeatureSet
 from recsys.data.ids import IdMap
 from recsys.data.layout import Layout, Remarks, Values
-from recsys.data.ledger import Entries, Ledgers
 from recsys.data.schema import Schema
+from recsys.data.store import EventRows, EventStore
 from recsys.errors import InputError
 from recsys.ingest import text_model
 from recsys.ingest.events import Events, read_events
@@ -91,9 +91,11 @@ def prepare(sources: Sources, seed: int) -> Dataset:
     context_layout, values, context_remarks = _context(events, named_context, columns, user, item)
 
     context = encode_context(context_layout.features, values, events.time, len(events))
-    ledgers = Ledgers.of(Entries.of(events, user, item, context), events.clicked, len(users.ids), TIME in columns, seed)
+    store = EventStore.of(
+        EventRows.of(events, user, item, context), events.clicked, len(users.ids), TIME in columns, seed
+    )
     # Viewing an item and then buying it is one decision, so only the strongest events show a habit.
-    log = ledgers.taken.log
+    log = store.interactions.log
     repeat_share = (log.keep(log.grade > 0.7 * log.grade.max()) if grading.event_types else log).repeat_share()
     schema = Schema(
         settings,
@@ -116,7 +118,7 @@ def prepare(sources: Sources, seed: int) -> Dataset:
         dropped |= keyed.dropped if keyed else {}
     unused = {name: reason for name, reason in unused.items() if name not in display.values()}
     findings = Findings(dropped, unused, odd, repeat_share, described if sources.users else None)
-    return Dataset(schema, findings, users, items, ledgers, () if schema.timed else (events.digest(),))
+    return Dataset(schema, findings, users, items, store, () if schema.timed else (events.digest(),))
 
 
 def _check_events(events: Events, columns: dict[str, str], grading: Grading, sources: Sources) -> None:

@@ -52,10 +52,10 @@ def plan_windows(log: EventLog, timed: bool) -> tuple[Clock, list[Window]]:
     return clock, windows[::-1]
 
 
-def plan_fresh_windows(log: EventLog, clock: Clock, learnt_until: int, taught: Tensor) -> list[Window]:
-    """Windows of only the events that came after an earlier training, oldest first. `taught` is its history lengths."""
+def plan_fresh_windows(log: EventLog, clock: Clock, learnt_until: int, trained_lengths: Tensor) -> list[Window]:
+    """Windows of only the events that came after an earlier training, oldest first."""
     if not clock.timed:
-        return _by_place(log, clock, torch.minimum(taught, log.lengths))[::-1]
+        return _by_place(log, clock, torch.minimum(trained_lengths, log.lengths))[::-1]
     span = clock.now - learnt_until
     count = min(max(round(span / clock.horizon), 1), MAX_WINDOWS) if span > 0 else 0
     cutoffs = [max(clock.now - step * clock.horizon, learnt_until) for step in range(1, count + 1)]

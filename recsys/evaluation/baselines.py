@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from recsys.data.log import EventLog
-from recsys.retrieval.retriever import Audience, Queries, Retriever
-from recsys.signals.own_items import Habits
+from recsys.retrieval.retriever import ItemStatistics, Queries, Retriever
+from recsys.signals.own_items import OwnItems
 from recsys.tensors.keys import pair_key, split_key
 from recsys.tensors.ragged import lookup, spans, sum_by, true_at
 from recsys.tensors.selection import best_in_groups
@@ -28,15 +28,17 @@ def baseline_lists(retriever: Retriever, queries: Queries, allowed: Tensor, k: i
             "item kNN": [_neighbours(audience, batch.liked)],
         }
         if retriever.repeats:
-            habits = Habits.of(batch.history, retriever.clock)
-            scored["item kNN"].append((pair_key(habits.user, habits.item), habits.visits.log1p()))  # its own neighbour
-            scored["own habits"] = [(pair_key(habits.user, habits.item), habits.visits)]
+            own_items = OwnItems.of(batch.history, retriever.clock)
+            scored["item kNN"].append(
+                (pair_key(own_items.user, own_items.item), own_items.visits.log1p())
+            )  # its own neighbour
+            scored["own habits"] = [(pair_key(own_items.user, own_items.item), own_items.visits)]
         for name, parts in scored.items():
             lists.setdefault(name, []).append(_best(parts, popular, batch.history, allowed, retriever.repeats, k))
     return {name: torch.cat(parts) for name, parts in lists.items()}
 
 
-def _neighbours(audience: Audience, liked: EventLog) -> Scored:
+def _neighbours(audience: ItemStatistics, liked: EventLog) -> Scored:
     recent, table = liked.recent(KNN_EVENTS), audience.covisitation
     items = lookup(table.neighbours, recent.item).long()
     present = items >= 0

@@ -24,8 +24,8 @@ from recsys.tensors.selection import best_first
 
 
 @dataclass(frozen=True)
-class Trial:
-    """Requests as of some moment, and what their users did next."""
+class Holdout:
+    """RankerInputs as of some moment, and what their users did next."""
 
     queries: Queries
     truth: Truth
@@ -36,18 +36,18 @@ class Trial:
         return len(self.queries)
 
 
-def trial_lists(pipeline: Pipeline, trial: Trial, k: int, rerank: bool) -> Tensor:
+def holdout_lists(pipeline: Pipeline, holdout: Holdout, k: int, rerank: bool) -> Tensor:
     """[B, k] items, filled with -1."""
-    items = pipeline.lists(trial.queries, pipeline.retriever.offer(trial.allowed), k, rerank).item
+    items = pipeline.lists(holdout.queries, pipeline.retriever.eligible(holdout.allowed), k, rerank).item
     return functional.pad(items, (0, k - items.shape[1]), value=-1)
 
 
 @torch.no_grad()
-def tower_lists(tower: UserTower, vectors: Tensor, trial: Trial, clock: Clock, repeats: bool, k: int) -> Tensor:
+def tower_lists(tower: UserTower, vectors: Tensor, holdout: Holdout, clock: Clock, repeats: bool, k: int) -> Tensor:
     """[B, k] items by the towers alone: no other source, and no ranker."""
-    scope, order, lists = Scope(trial.allowed, vectors), trial.queries.history.lengths.argsort(stable=True), []
+    scope, order, lists = Scope(holdout.allowed, vectors), holdout.queries.history.lengths.argsort(stable=True), []
     for rows in order.split(256):
-        batch = trial.queries.take(rows)
+        batch = holdout.queries.take(rows)
         users = tower.embed(batch.history, batch.features, vectors, clock)
         found = exact_search(users, k, scope, None if repeats else batch.history)
         scores = gather_dot(users, vectors, found.clamp(min=0)).masked_fill(found < 0, -torch.inf)
@@ -56,22 +56,22 @@ def tower_lists(tower: UserTower, vectors: Tensor, trial: Trial, clock: Clock, r
 
 
 def compare(
-    pipeline: Pipeline, trial: Trial, audience: Tensor, k: int, window: str, others: Mapping[str, Tensor]
+    pipeline: Pipeline, holdout: Holdout, item_users: Tensor, k: int, window: str, others: Mapping[str, Tensor]
 ) -> Evaluation:
-    """`audience` is each item's number of earlier users. `others` are more lists to judge, by name."""
-    candidates = trial_lists(pipeline, trial, max(pipeline.n_candidates, k), rerank=False)
+    """`item_users` is each item's number of earlier users. `others` are more lists to judge, by name."""
+    candidates = holdout_lists(pipeline, holdout, max(pipeline.n_candidates, k), rerank=False)
     lists = {OURS: candidates[:, :k]}
     if pipeline.scorer:
-        lists = {OURS: trial_lists(pipeline, trial, k, rerank=True), RETRIEVAL: candidates[:, :k]}
-    lists |= {**baseline_lists(pipeline.retriever, trial.queries, trial.allowed, k), **others}
-    surprise = -((audience + 1) / (audience.sum() + len(audience))).log2()
+        lists = {OURS: holdout_lists(pipeline, holdout, k, rerank=True), RETRIEVAL: candidates[:, :k]}
+    lists |= {**baseline_lists(pipeline.retriever, holdout.queries, holdout.allowed, k), **others}
+    surprise = -((item_users + 1) / (item_users.sum() + len(item_users))).log2()
     results = []
-    for segment, truth in _segments(trial, audience, pipeline.retriever.repeats):
+    for segment, truth in _segments(holdout, item_users, pipeline.retriever.repeats):
         if len(users := true_at(truth.counts > 0)):
             ours = metrics.ndcg(truth.hits(lists[OURS][users], users), truth.counts[users])
             for name, items in lists.items():
-                results.append(_result(name, segment, items[users], users, truth, ours, surprise, trial.allowed))
-    found = metrics.recall(trial.truth.hits(candidates), trial.truth.counts)
+                results.append(_result(name, segment, items[users], users, truth, ours, surprise, holdout.allowed))
+    found = metrics.recall(holdout.truth.hits(candidates), holdout.truth.counts)
     return Evaluation(k, window, candidates.shape[1], float(found.mean()), tuple(results))
 
 
@@ -86,11 +86,11 @@ def paired_interval(differences: Tensor) -> tuple[float, float, float]:
     return mean, mean - margin, mean + margin
 
 
-def _segments(trial: Trial, audience: Tensor, repeats: bool) -> Iterator[tuple[str, Truth]]:
+def _segments(holdout: Holdout, item_users: Tensor, repeats: bool) -> Iterator[tuple[str, Truth]]:
     """Each segment keeps part of the truth. The lists stay the ones that users would get."""
-    truth, history = trial.truth, trial.queries.history
+    truth, history = holdout.truth, holdout.queries.history
     user, item = split_key(truth.keys)
-    known_item = (item < len(audience)) & (lookup(audience, item.clamp(max=len(audience) - 1)) > 0)
+    known_item = (item < len(item_users)) & (lookup(item_users, item.clamp(max=len(item_users) - 1)) > 0)
     splits = {("known users", "new users"): lookup(history.lengths, user) > 0, ("known items", "new items"): known_item}
     if repeats:
         splits["repeat items", "first-time items"] = torch.isin(truth.keys, pair_key(history.user, history.item))

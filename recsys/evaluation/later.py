@@ -7,10 +7,10 @@ from torch import Tensor
 
 from recsys.data.features import FeatureSet
 from recsys.data.ids import IdMap
-from recsys.data.ledger import Entries, Ledgers
 from recsys.data.log import EventLog, latest_time
+from recsys.data.store import EventRows, EventStore
 from recsys.errors import InputError, RefusedError
-from recsys.evaluation.compare import Trial, compare
+from recsys.evaluation.compare import Holdout, compare
 from recsys.evaluation.metrics import Truth
 from recsys.ingest.events import Events
 from recsys.ingest.ids import id_text
@@ -21,7 +21,7 @@ from recsys.ingest.times import format_time
 from recsys.model.model import Model
 from recsys.model.record import Evaluation
 from recsys.pipeline.engine import Engine
-from recsys.pipeline.request import People, Request
+from recsys.pipeline.request import Request, UserBatch
 from recsys.tensors.keys import pair_key
 from recsys.tensors.ragged import lookup, true_at
 from recsys.tensors.selection import best_in_groups
@@ -40,8 +40,8 @@ def evaluate(engine: Engine, events: Events, request: Request, supplied: Table |
     # Liked items that the model never heard of get rows too: they count as missed.
     users, items = IdMap.of(events.user, "string"), model.items.ids.extended(events.item, "string")
     time = events.time if schema.timed else None
-    entries = Entries.of(events, users.rows(events.user), items.rows(events.item), FeatureSet().blank(len(events)))
-    later = Ledgers.of(entries, events.clicked, len(users), time is not None, model.config.seed).taken.log
+    entries = EventRows.of(events, users.rows(events.user), items.rows(events.item), FeatureSet().blank(len(events)))
+    later = EventStore.of(entries, events.clicked, len(users), time is not None, model.config.seed).interactions.log
     ids = users.text(torch.arange(len(users)))
     rows = model.users.ids.rows(ids)
     _refuse_training_events(model, table, later, model.log.histories(rows), timed=time is not None)
@@ -50,13 +50,17 @@ def evaluate(engine: Engine, events: Events, request: Request, supplied: Table |
     if time is not None:
         engine = Engine(model := model.before(int(time.min())), engine.device)
     ids, device = ids.take(active.numpy()), engine.device
-    queries = engine.queries(People(ids, rows[active])).to(device)
-    trial = Trial(queries, Truth.of(later.histories(active).to(device)), request.offer.scope.allowed, rows[active])
+    queries = engine.queries(UserBatch(ids, rows[active])).to(device)
+    holdout = Holdout(
+        queries, Truth.of(later.histories(active).to(device)), request.eligible.scope.allowed, rows[active]
+    )
     others = {} if supplied is None else {SUPPLIED: _read_lists(supplied, ids, items, request.k).to(device)}
     window = f"the {len(later):,} events in {table.name}"
     if time is not None:
         window += f", from {format_time(int(time.min()))} to {format_time(int(time.max()))}"
-    return compare(engine.pipeline, trial, model.log.audience(len(model.items)).to(device), request.k, window, others)
+    return compare(
+        engine.pipeline, holdout, model.log.users_per_item(len(model.items)).to(device), request.k, window, others
+    )
 
 
 def _refuse_training_events(model: Model, table: Table, later: EventLog, known: EventLog, timed: bool) -> None:

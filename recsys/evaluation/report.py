@@ -14,7 +14,7 @@ from recsys.evaluation import charts
 from recsys.evaluation.verdict import CLICK_HEADER, candidate_recall, click_row, conclusion, standing
 from recsys.model.record import EVERYBODY, ClickResult, Evaluation, TrainingRecord
 from recsys.pipeline.engine import Engine
-from recsys.pipeline.request import People
+from recsys.pipeline.request import UserBatch
 from recsys.tensors.hashing import scramble
 from recsys.tensors.ragged import true_at
 
@@ -107,7 +107,7 @@ def _examples(engine: Engine, count: int) -> Iterator[str]:
     for row in active[scramble(active, model.config.seed).argsort()[:count]].split(1):
         items = model.log.histories(row).item[-EXAMPLE_LENGTH:].flip(0)
         history = pc.coalesce(model.titles(items.numpy()), model.items.ids.text(items)).to_pylist()
-        person = People(model.users.ids.text(row), row)
+        person = UserBatch(model.users.ids.text(row), row)
         listed = [
             entry.get("title") or entry["item_id"]
             for entry in engine.recommend(person, request, titles=True).to_pylist()

@@ -20,7 +20,7 @@ from recsys.index.item_index import ItemIndex
 from recsys.model.record import TrainingRecord
 from recsys.ranking.ranker import Ranker
 from recsys.retrieval.blend import Blend
-from recsys.retrieval.retriever import Audience
+from recsys.retrieval.retriever import ItemStatistics
 from recsys.retrieval.towers import UserTower
 from recsys.signals.click_rates import ClickRates
 from recsys.signals.factors import item_factors
@@ -28,7 +28,7 @@ from recsys.tensors.containers import Tensors
 
 
 @dataclass(frozen=True)
-class Taught(Tensors):
+class TrainedRows(Tensors):
     """What training knew."""
 
     learnt: Tensor  # [N]: the item tower trained its id
@@ -46,17 +46,17 @@ class ItemState(Tensors):
     """What the log says of each item."""
 
     factors: Tensor
-    audience: Audience
+    audience: ItemStatistics
     click_rates: ClickRates | None
 
     @classmethod
     def of(cls, data: Dataset, clock: Clock, seed: int, device: torch.device) -> Self:
-        ledgers = data.ledgers.without_excess()
-        log, anonymous, n_items, rates = ledgers.taken.log.to(device), ledgers.anonymous.log, len(data.items), None
+        store = data.store.without_excess()
+        log, anonymous, n_items, rates = store.interactions.log.to(device), store.anonymous.log, len(data.items), None
         if data.schema.labelled:
-            shown = ledgers.shown(seed).log.to(device)
+            shown = store.shown(seed).log.to(device)
             rates = ClickRates.of(shown, progress(shown, data.schema.timed), data.items.features.to(device), seed)
-        audience = Audience.of(log, anonymous.to(device), clock, n_items, data.schema.repeats)
+        audience = ItemStatistics.of(log, anonymous.to(device), clock, n_items, data.schema.repeats)
         return cls(item_factors(log, n_items, seed), audience, rates).to(torch.device("cpu"))
 
     def padded(self, n_items: int, repeats: bool) -> Self:
@@ -74,7 +74,7 @@ class Model:
     data: Dataset
     record: TrainingRecord
     clock: Clock
-    taught: Taught
+    trained: TrainedRows
     state: ItemState
     index: ItemIndex
     item_tower: dict[str, Tensor]  # weights only: its id table is large, and serving never needs it
@@ -110,7 +110,7 @@ class Model:
 
     def before(self, time: int) -> Self:
         """With histories and signals cut to the events before that time."""
-        if all(bool((ledger.log.time < time).all()) for ledger in self.data.ledgers.all):
+        if all(bool((stored.log.time < time).all()) for stored in self.data.store.all):
             return self
-        data = replace(self.data, ledgers=self.data.ledgers.before(time))
+        data = replace(self.data, store=self.data.store.before(time))
         return replace(self, data=data, state=ItemState.of(data, self.clock, self.config.seed, torch.device("cpu")))

@@ -12,7 +12,7 @@ from recsys.pipeline.stages import ClickScorer, Pipeline
 from recsys.ranking.clicks import ClickSignals
 from recsys.ranking.inputs import ItemInputs
 from recsys.ranking.ranker import Ranker
-from recsys.ranking.serving import Scorer
+from recsys.ranking.scorer import Scorer
 from recsys.ranking.signals import Signals
 from recsys.retrieval.retriever import Retriever
 from recsys.signals.attributes import Attributes
@@ -37,6 +37,6 @@ def build_pipeline(model: Model, device: torch.device) -> Pipeline:
     clicks = None
     if state.click_rates:
         click_signals = ClickSignals(state.click_rates, attributes, settings.history)
-        clicks = ClickScorer(click_signals, scorer(model.click_ranker, model.taught.click_row))
+        clicks = ClickScorer(click_signals, scorer(model.click_ranker, model.trained.click_row))
     signals = Signals(retriever, state.factors, attributes, settings.history)
-    return Pipeline(retriever, signals, settings.candidates, scorer(model.ranker, model.taught.ranker_row), clicks)
+    return Pipeline(retriever, signals, settings.candidates, scorer(model.ranker, model.trained.ranker_row), clicks)

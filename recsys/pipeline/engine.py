@@ -12,14 +12,14 @@ from recsys.data.context import encode_context
 from recsys.data.growth import event_context
 from recsys.data.ids import IdMap
 from recsys.data.layout import Values
-from recsys.data.ledger import Entries, Ledgers, Marks
+from recsys.data.store import EventDetails, EventRows, EventStore
 from recsys.device import CPU
 from recsys.errors import collecting_notes, note
 from recsys.ingest.times import wall_clock
 from recsys.model.model import Model
 from recsys.pipeline.build import build_pipeline
 from recsys.pipeline.lists import Lists
-from recsys.pipeline.request import Filters, People, Request, check_k, known, standing_rules
+from recsys.pipeline.request import Filters, Request, UserBatch, check_k, known, standing_rules
 from recsys.retrieval.retriever import SOURCES, Queries
 from recsys.rules.caps import Caps
 from recsys.signals.popularity import IS_NEW
@@ -46,7 +46,7 @@ class Engine:
         """The standing rules, narrowed by `filters`."""
         k, schema = check_k(k), self.model.schema
         rules = self._rules(filters, at)
-        request = Request(k, rerank, rules.offer, rules.caps, rules.bans, at)
+        request = Request(k, rerank, rules.eligible, rules.caps, rules.exclusions, at)
         if not schema.context.features or (not context and at is None):
             return request
         times = None if at is None else torch.tensor([at])
@@ -69,55 +69,60 @@ class Engine:
         data, standing = self.model.data, self._standing
         allowed = filters.narrow(standing.narrow(data.items.in_catalogue, data, now), data, now)
         caps = [Caps.of(data, *cap, allowed) for rules in (standing, filters) for cap in rules.max_per.items()]
-        offer = self.pipeline.retriever.offer(allowed.to(self.device))
-        return Request(1, True, offer, Caps.join(caps).to(self.device) if caps else None, filters.bans(data))
+        eligible = self.pipeline.retriever.eligible(allowed.to(self.device))
+        return Request(1, True, eligible, Caps.join(caps).to(self.device) if caps else None, filters.exclusions(data))
 
-    def queries(self, people: People, request: Request | None = None) -> Queries:
+    def queries(self, people: UserBatch, request: Request | None = None) -> Queries:
         model, schema = self.model, self.model.schema
         history, shown = None, None
         if people.live is not None or people.history is not None or model.clicks:
-            ledgers = self._ledgers(people)
-            history, shown = ledgers.taken.log, ledgers.shown(model.config.seed).log if model.clicks else None
+            store = self._events_of(people)
+            history, shown = store.interactions.log, store.shown(model.config.seed).log if model.clicks else None
         features, own = model.users.features.take(people.rows.clamp(min=0)), schema.users.features
-        if own and len(strangers := true_at(people.rows < 0)):
-            for column, blank in zip(features.leaves(), own.blank(len(strangers)).leaves(), strict=True):
-                column[strangers] = blank
+        if own and len(unknown := true_at(people.rows < 0)):
+            for column, blank in zip(features.leaves(), own.blank(len(unknown)).leaves(), strict=True):
+                column[unknown] = blank
         if people.described is not None and len(people.described):
             features = own.overlay(features, people.described, people.features)
         context = request.context.take(torch.zeros_like(people.rows)) if request and request.context else None
         banned = (
-            request.bans.items.histories(request.bans.users.rows(people.text)) if request and request.bans else None
+            request.exclusions.items.histories(request.exclusions.users.rows(people.text))
+            if request and request.exclusions
+            else None
         )
         history = model.log.histories(people.rows) if history is None else history
         return Queries(history, schema.query(features, context), banned, shown)
 
-    def _ledgers(self, people: People) -> Ledgers:
+    def _events_of(self, people: UserBatch) -> EventStore:
         model, timed, seed = self.model, self.model.schema.timed, self.model.config.seed
-        ledgers = model.data.ledgers.of_users(people.rows)
+        store = model.data.store.of_users(people.rows)
         if live := people.live:
             item = model.items.ids.rows(live.item)
-            entries = Entries.of(live, _places(people, live.user), item, event_context(model.schema, live))
+            entries = EventRows.of(live, _places(people, live.user), item, event_context(model.schema, live))
             usable = (entries.user >= 0) & (item >= 0)
-            ledgers = ledgers.plus(entries.where(usable), live.clicked[usable], len(people), timed, seed)
+            store = store.plus(entries.where(usable), live.clicked[usable], len(people), timed, seed)
         if people.history is not None:
             # One by one, after the model's latest event and after the user's own.
             item = known(model.items.ids, people.history, "in the history")
-            start, zeros = max([model.clock.now, *ledgers.taken.log.time[-1:].tolist()]) + 1, torch.zeros_like(item)
-            marks = Marks(zeros.short(), zeros, model.schema.context.features.blank(len(item)))
-            entries = Entries(zeros, item, start + torch.arange(len(item)), torch.ones(len(item)), marks)
-            ledgers = ledgers.plus(entries, zeros == 0, 1, timed, seed)
-        return ledgers
+            start, zeros = (
+                max([model.clock.now, *store.interactions.log.time[-1:].tolist()]) + 1,
+                torch.zeros_like(item),
+            )
+            details = EventDetails(zeros.short(), zeros, model.schema.context.features.blank(len(item)))
+            entries = EventRows(zeros, item, start + torch.arange(len(item)), torch.ones(len(item)), details)
+            store = store.plus(entries, zeros == 0, 1, timed, seed)
+        return store
 
-    def lists(self, people: People, request: Request) -> Lists:
+    def lists(self, people: UserBatch, request: Request) -> Lists:
         if not (k := request.longest) or not len(people):
             return no_lists()
         queries = self.queries(people, request).to(self.device)
-        return self.pipeline.at(request.at).lists(queries, request.offer, k, request.rerank, request.caps).to(CPU)
+        return self.pipeline.at(request.at).lists(queries, request.eligible, k, request.rerank, request.caps).to(CPU)
 
-    def recommend(self, people: People, request: Request, titles: bool = False) -> pa.Table:
-        return self.rows("user_id", people.ids, self.lists(people, request), self.strangers(people), titles)
+    def recommend(self, people: UserBatch, request: Request, titles: bool = False) -> pa.Table:
+        return self.rows("user_id", people.ids, self.lists(people, request), self.unknown_users(people), titles)
 
-    def user_vectors(self, people: People) -> Tensor:
+    def user_vectors(self, people: UserBatch) -> Tensor:
         retriever = self.pipeline.retriever
 
         def embed(_: Tensor, batch: Queries) -> Tensor:
@@ -127,7 +132,7 @@ class Engine:
             return self.model.index.vectors[:0]
         return self.pipeline.by_query(embed, self.queries(people).to(self.device)).cpu()
 
-    def strangers(self, people: People) -> NDArray[np.bool_]:
+    def unknown_users(self, people: UserBatch) -> NDArray[np.bool_]:
         """Who is neither in the model nor in the journal."""
         is_new = people.rows.numpy() < 0
         if people.live is not None:
@@ -157,7 +162,7 @@ def no_lists() -> Lists:
     return Lists(*(torch.empty(0, 1, dtype=kind) for kind in (torch.long, torch.float32, torch.uint8)))
 
 
-def _places(people: People, ids: pa.Array) -> Tensor:
+def _places(people: UserBatch, ids: pa.Array) -> Tensor:
     """Where each id stands among the people, or -1."""
     asked = IdMap.of(people.text, "string")
     rows = asked.rows(people.text)

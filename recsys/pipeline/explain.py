@@ -10,7 +10,7 @@ from torch import Tensor
 from recsys.data.log import EventLog
 from recsys.errors import InputError
 from recsys.pipeline.engine import Engine
-from recsys.pipeline.request import People, Request
+from recsys.pipeline.request import Request, UserBatch
 from recsys.retrieval.retriever import Queries
 from recsys.tensors.ragged import lookup
 from recsys.tensors.selection import best_first
@@ -23,12 +23,12 @@ LEAST_EFFECT = 1e-3
 REASON = pa.struct({"kind": pa.string(), "name": pa.string(), "title": pa.string(), "effect": pa.float32()})
 
 
-def explain(engine: Engine, people: People, request: Request, titles: bool) -> pa.Table:
+def explain(engine: Engine, people: UserBatch, request: Request, titles: bool) -> pa.Table:
     """The lists, with each item's `retrieval_rank` and `reasons`."""
     if len(people) > MAX_EXPLAINED_USERS or request.k > MAX_EXPLAINED_K:
         raise InputError(f"Explanations are for up to {MAX_EXPLAINED_USERS} users, and a k of up to {MAX_EXPLAINED_K}.")
     lists = engine.lists(people, request)
-    rows = engine.rows("user_id", people.ids, lists, engine.strangers(people), titles)
+    rows = engine.rows("user_id", people.ids, lists, engine.unknown_users(people), titles)
     ranks: list[int] = []
     reasons: list[list[dict[str, object]]] = []
     for place, listed in enumerate(lists.item):  # each person's variants are already a full batch
@@ -54,11 +54,11 @@ def _effects(
     """Each listed item's rank before re-ranking, how much each cause adds to it [k, causes], and the causes."""
     model, pipeline, k = engine.model, engine.pipeline.at(request.at), request.longest
     features = model.schema.query_features
-    rivals = pipeline.lists(query, request.offer, max(pipeline.n_candidates, k), rerank=False).item[0]
+    rivals = pipeline.lists(query, request.eligible, max(pipeline.n_candidates, k), rerank=False).item[0]
     items = torch.cat([listed, rivals[(rivals >= 0) & ~torch.isin(rivals, listed)]])[None]
-    before = best_first(pipeline.scores(query, request.offer, items, False, k), items, items.shape[1])
+    before = best_first(pipeline.scores(query, request.eligible, items, False, k), items, items.shape[1])
     # The candidates are alike, so against them alone, whatever brought them all would seem to do nothing.
-    allowed = request.offer.scope.items
+    allowed = request.eligible.scope.items
     others = allowed[:: len(allowed) // YARDSTICK_ITEMS + 1]
     others = others[~torch.isin(others, torch.cat([items[0], query.history.item]))]
     items = torch.cat([items, others[None]], dim=1)
@@ -79,7 +79,7 @@ def _effects(
     banned = variants.forbidden(pipeline.retriever.repeats)
     variants = Queries(without(variants.history), features.hiding(variants.features, hidden), banned, shown)
     scores = pipeline.by_query(
-        lambda rows, batch: pipeline.scores(batch, request.offer, items.expand(len(rows), -1), request.rerank, k),
+        lambda rows, batch: pipeline.scores(batch, request.eligible, items.expand(len(rows), -1), request.rerank, k),
         variants,
     )
     # Scores are relative, so an effect is the change in an item's lead over the average of the rest.

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from recsys.data.features import Features
 from recsys.pipeline.engine import Engine
-from recsys.pipeline.request import People
+from recsys.pipeline.request import UserBatch
 from recsys.retrieval.retriever import Queries
 from recsys.tensors.chunks import chunked, in_cells
 from recsys.tensors.hashing import mixed
@@ -17,7 +17,7 @@ PAIRS_PER_QUERY = 32
 
 @dataclass(frozen=True)
 class Pairs:
-    people: People
+    people: UserBatch
     person: Tensor  # [R], a place among them
     item: Tensor  # [R]
     context: Features  # [R]
@@ -39,11 +39,11 @@ def predict(engine: Engine, pairs: Pairs, at: int | None) -> Tensor:
     queries = engine.queries(pairs.people).take(pairs.person[first])
     own = queries.features.map(lambda values: values[:, : schema.users.features.first_slots[-1]])
     queries = replace(queries, features=schema.query(own, pairs.context.take(first))).to(device)
-    offer = engine.request(1, True, at=at).offer
+    eligible = engine.request(1, True, at=at).eligible
 
     def score(rows: Tensor, batch: Queries) -> Tensor:
         if pipeline.clicks:
             return pipeline.clicks.logits(batch, items[rows], times[rows]).sigmoid()
-        return pipeline.scores(batch, offer, items[rows], rerank=True)
+        return pipeline.scores(batch, eligible, items[rows], rerank=True)
 
     return pipeline.by_query(score, queries).cpu()[row, slot]

@@ -18,7 +18,7 @@ from recsys.data.log import EventLog
 from recsys.errors import InputError, note
 from recsys.ingest.events import Events
 from recsys.ingest.ids import fingerprints
-from recsys.retrieval.retriever import Offer
+from recsys.retrieval.retriever import EligibleItems
 from recsys.rules.caps import Caps
 from recsys.rules.conditions import MAX_CONDITIONS, Condition
 from recsys.tensors.ragged import true_at
@@ -27,7 +27,7 @@ MAX_K = 10_000
 
 
 @dataclass(frozen=True)
-class People:
+class UserBatch:
     """Whom to recommend for, each once."""
 
     ids: pa.Array  # as they are to come back; null for a visitor
@@ -88,18 +88,18 @@ class Filters:
             allowed = allowed.index_fill(0, known(data.items.ids, for_all, "to exclude"), False)
         return allowed
 
-    def bans(self, data: Dataset) -> "Bans | None":
+    def exclusions(self, data: Dataset) -> "UserExclusions | None":
         if self.exclude is None or self.exclude_for is None:
             return None
         users, items = self.exclude_for.drop_null(), self.exclude.filter(self.exclude_for.is_valid())
         known(data.items.ids, items, "to exclude for one user")
         ids, item = IdMap.of(users, "string"), data.items.ids.rows(items)
         known(data.users.ids, ids.text(ids.order), "with items to exclude", "users")
-        return Bans(ids, EventLog.of_items(ids.rows(users)[item >= 0], item[item >= 0], len(ids)))
+        return UserExclusions(ids, EventLog.of_items(ids.rows(users)[item >= 0], item[item >= 0], len(ids)))
 
 
 @dataclass(frozen=True)
-class Bans:
+class UserExclusions:
     """Items that one user must not get."""
 
     users: IdMap
@@ -110,15 +110,15 @@ class Bans:
 class Request:
     k: int
     rerank: bool
-    offer: Offer
+    eligible: EligibleItems
     caps: Caps | None = None
-    bans: Bans | None = None
+    exclusions: UserExclusions | None = None
     at: int | None = None
     context: Features | None = None  # one row
 
     @property
     def longest(self) -> int:
-        return min(self.k, int(self.caps.capacity) if self.caps else len(self.offer.scope.items))
+        return min(self.k, int(self.caps.capacity) if self.caps else len(self.eligible.scope.items))
 
 
 def check_k(k: int) -> int:

@@ -12,7 +12,7 @@ from recsys.index.exact import Veto, exact_search
 from recsys.nn.gather import gather_dot
 from recsys.pipeline.engine import Engine, no_lists
 from recsys.pipeline.lists import Lists, within_caps
-from recsys.pipeline.request import People, Request, known
+from recsys.pipeline.request import Request, UserBatch, known
 from recsys.retrieval.retriever import SOURCES
 
 KEY = "similar_to"
@@ -23,7 +23,7 @@ ITEMS_AT_ONCE = 512
 @torch.inference_mode()
 def similar(engine: Engine, ids: pa.Array, request: Request, titles: bool = False) -> pa.Table:
     """`ids` are distinct, and as they are to come back. An unknown item gets what is popular now."""
-    if request.bans:
+    if request.exclusions:
         raise InputError("Similar items are the same for everybody, so the items to exclude cannot name users.")
     text = ids.cast(pa.large_string())
     known(engine.model.items.ids, text, "to match, so they get what is popular now")
@@ -32,7 +32,7 @@ def similar(engine: Engine, ids: pa.Array, request: Request, titles: bool = Fals
         parts = rows.clamp(min=0).to(engine.device).split(ITEMS_AT_ONCE)
         lists = Lists.join([_nearest(engine, part, request) for part in parts]).to(CPU)
         if (unknown := rows < 0).any():
-            popular = engine.lists(People(pa.nulls(1, pa.string()), torch.tensor([-1])), request)
+            popular = engine.lists(UserBatch(pa.nulls(1, pa.string()), torch.tensor([-1])), request)
             for column, fallback in zip(lists.leaves(), popular.leaves(), strict=True):
                 column[unknown] = fallback
             lists.source[unknown] = SOURCES.index("trending")
@@ -40,7 +40,7 @@ def similar(engine: Engine, ids: pa.Array, request: Request, titles: bool = Fals
 
 
 def _nearest(engine: Engine, item: Tensor, request: Request) -> Lists:
-    index, scope, k = engine.pipeline.retriever.index, request.offer.scope, request.longest
+    index, scope, k = engine.pipeline.retriever.index, request.eligible.scope, request.longest
     vectors, breadth = index.vectors[item], max(k, LEAST_BREADTH)
     itself = EventLog.of_items(torch.arange(len(item), device=item.device), item, len(item))
 

@@ -9,13 +9,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from recsys.data.log import EventLog
-from recsys.device import Done, keep_freed_memory, side_by_side
+from recsys.device import Done, in_threads, keep_freed_memory
 from recsys.index.exact import Veto, exact_search
 from recsys.pipeline.lists import Lists, within_caps
 from recsys.ranking.clicks import ClickSignals
-from recsys.ranking.serving import Scorer
+from recsys.ranking.scorer import Scorer
 from recsys.ranking.signals import Signals
-from recsys.retrieval.retriever import Candidates, Offer, Queries, Retrieved, Retriever
+from recsys.retrieval.retriever import Candidates, EligibleItems, Queries, Retrieved, Retriever
 from recsys.rules.caps import Caps
 
 # Candidates per batch. The largest tensor is [candidates, DNN width]: about 5 MB on a CPU, 400 MB on a GPU.
@@ -59,40 +59,40 @@ class Pipeline:
             return work(rows, queries.take(rows))
 
         keep_freed_memory()
-        return side_by_side(run, lengths.argsort(stable=True).split(size) if len(queries) else [], lengths.device)
+        return in_threads(run, lengths.argsort(stable=True).split(size) if len(queries) else [], lengths.device)
 
     def by_query(self, work: Callable[[Tensor, Queries], Tensor], queries: Queries, k: int = 0) -> Tensor:
         """`in_batches`, with the results joined in the queries' order."""
         done = self.in_batches(lambda rows, batch: (rows, work(rows, batch)), queries, k)
         return torch.cat([values for _, values in done])[torch.cat([rows for rows, _ in done]).argsort()]
 
-    def retrieve(self, queries: Queries, offer: Offer, k: int, count: int) -> Retrieved:
-        return self.retriever.retrieve(queries, offer, max(self.n_candidates, k), count)
+    def retrieve(self, queries: Queries, eligible: EligibleItems, k: int, count: int) -> Retrieved:
+        return self.retriever.retrieve(queries, eligible, max(self.n_candidates, k), count)
 
-    def lists(self, queries: Queries, offer: Offer, k: int, rerank: bool, caps: Caps | None = None) -> Lists:
+    def lists(self, queries: Queries, eligible: EligibleItems, k: int, rerank: bool, caps: Caps | None = None) -> Lists:
         if len(queries) == 1:
-            return self._lists(queries, offer, k, rerank, caps)
-        done = self.in_batches(lambda rows, batch: (rows, self._lists(batch, offer, k, rerank, caps)), queries, k)
+            return self._lists(queries, eligible, k, rerank, caps)
+        done = self.in_batches(lambda rows, batch: (rows, self._lists(batch, eligible, k, rerank, caps)), queries, k)
         return Lists.join([lists for _, lists in done]).take(torch.cat([rows for rows, _ in done]).argsort())
 
     @torch.inference_mode()
-    def scores(self, queries: Queries, offer: Offer, items: Tensor, rerank: bool, k: int = 0) -> Tensor:
+    def scores(self, queries: Queries, eligible: EligibleItems, items: Tensor, rerank: bool, k: int = 0) -> Tensor:
         """[B, C]: the scores that `items`, distinct within a row and filled with -1, would have in a list."""
-        retrieved = self.retrieve(queries, offer, k, max(self.n_candidates, k))
+        retrieved = self.retrieve(queries, eligible, k, max(self.n_candidates, k))
         return self._scored(queries, retrieved, rerank, self.retriever.assess(queries, retrieved, items)).score
 
     @torch.inference_mode()
-    def _lists(self, queries: Queries, offer: Offer, k: int, rerank: bool, caps: Caps | None) -> Lists:
+    def _lists(self, queries: Queries, eligible: EligibleItems, k: int, rerank: bool, caps: Caps | None) -> Lists:
         breadth, rerank = max(self.n_candidates, k), rerank and self.scorer is not None
-        scored = self._scored(queries, self.retrieve(queries, offer, k, breadth if rerank or caps else k), rerank)
+        scored = self._scored(queries, self.retrieve(queries, eligible, k, breadth if rerank or caps else k), rerank)
         if not caps:
             return scored.best(k) if rerank else scored
 
         def more(rows: Tensor, listed: EventLog, veto: Veto) -> Lists:
             short = queries.take(rows)
-            retrieved, forbidden = self.retrieve(short, offer, k, breadth), short.forbidden(self.retriever.repeats)
+            retrieved, forbidden = self.retrieve(short, eligible, k, breadth), short.forbidden(self.retriever.repeats)
             listed = listed if forbidden is None else listed.followed_by(forbidden)
-            items = exact_search(retrieved.user_vectors, breadth, offer.scope, listed, veto)
+            items = exact_search(retrieved.user_vectors, breadth, eligible.scope, listed, veto)
             return self._scored(short, retrieved, rerank, self.retriever.assess(short, retrieved, items))
 
         return within_caps(scored, caps, k, more)

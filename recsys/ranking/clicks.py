@@ -7,7 +7,7 @@ from torch import Tensor
 
 from recsys.data.features import Features
 from recsys.data.log import EventLog
-from recsys.ranking.inputs import Requests
+from recsys.ranking.inputs import RankerInputs
 from recsys.signals.attributes import Attributes
 from recsys.signals.click_rates import RANK_BANDS, ROUNDS, USER_SHRINKAGE, ClickRates, newton_step
 from recsys.tensors.decay import half_life_weights
@@ -24,7 +24,7 @@ class ClickSignals:
     attributes: Attributes
     history_length: int
 
-    def requests(self, shown: EventLog, features: Features, candidates: Tensor, now: Tensor | int) -> Requests:
+    def requests(self, shown: EventLog, features: Features, candidates: Tensor, now: Tensor | int) -> RankerInputs:
         """`shown` is what each of B users was shown before. `candidates` are distinct within a row."""
         # E recent events, T half-lives
         item, recent, n_users = candidates.clamp(min=0), shown.recent(RECENT_EVENTS), len(candidates)
@@ -53,7 +53,7 @@ class ClickSignals:
         ]
         user = [eagerness[:, None], sum_by(recent.user, surprises, n_users), totals.log1p(), clicks.log1p()]
         clicked = recent.keep(recent.grade > 0)
-        return Requests(
+        return RankerInputs(
             features,
             expected.new_zeros(n_users, 0),
             clicked.latest(clicked.item, self.history_length, -1),

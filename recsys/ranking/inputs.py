@@ -26,7 +26,7 @@ class ItemInputs(Rows):
 
 
 @dataclass(frozen=True)
-class Requests(Rows):
+class RankerInputs(Rows):
     # B users, C candidates, H history
     features: Features  # the user's and the context's
     vectors: Tensor  # [B, D], from the user tower

@@ -12,7 +12,7 @@ from recsys.nn.layers import Dropout, FieldEmbedding
 from recsys.ranking.can import CoAction
 from recsys.ranking.coactions import Cartesian, CoActionParts, CoActions, Kernel, field_pairs
 from recsys.ranking.dien import InterestEvolution
-from recsys.ranking.inputs import IdEmbedding, ItemInputs, RankerShape, Requests
+from recsys.ranking.inputs import IdEmbedding, ItemInputs, RankerInputs, RankerShape
 from recsys.ranking.xdeepfm import Side, Sizes, XDeepFM
 from recsys.tensors.containers import Rows
 from recsys.tensors.ragged import lookup
@@ -83,7 +83,7 @@ class Ranker(nn.Module):
         return self._encode_items(folded, items)[1]
 
     def forward(
-        self, folded: Sequence[Tensor], requests: Requests, parts: ItemParts, kernel: Kernel = CoAction.gathered
+        self, folded: Sequence[Tensor], requests: RankerInputs, parts: ItemParts, kernel: Kernel = CoAction.gathered
     ) -> Tensor:
         """[B, C] scores. The requests' items are rows of `parts`."""
         fields, pair = self._encode_requests(requests, parts, kernel)
@@ -91,12 +91,12 @@ class Ranker(nn.Module):
         scores: Tensor = requests.base_scores + self.xdeepfm(users, parts.side, requests.candidates.clamp(min=0), pair)
         return scores
 
-    def by_signals(self, requests: Requests) -> Tensor:
+    def by_signals(self, requests: RankerInputs) -> Tensor:
         """What `forward` computes while everything but the signals still has no weight, at a third of the cost."""
         signals = self.user_scaling(requests.user_signals), self.pair_scaling(requests.pair_signals)
         return requests.base_scores + self.xdeepfm.by_signals(*signals)
 
-    def reference(self, requests: Requests, items: ItemInputs) -> Tensor:
+    def reference(self, requests: RankerInputs, items: ItemInputs) -> Tensor:
         """What `forward` computes, by the papers' formulas, pair by pair."""
         item_fields, parts = self._encode_items(self.xdeepfm.fold(), items)
         item = requests.candidates.clamp(min=0).flatten()
@@ -107,7 +107,7 @@ class Ranker(nn.Module):
         scores = self.xdeepfm.reference(user_fields, signals, item_fields[item], pair.squeeze(1))
         return requests.base_scores + scores.view_as(requests.base_scores)
 
-    def auxiliary_loss(self, requests: Requests, parts: ItemParts) -> Tensor:
+    def auxiliary_loss(self, requests: RankerInputs, parts: ItemParts) -> Tensor:
         assert self.dien
         summary, history = parts.summary.flatten(1), requests.history
         others = lookup(summary, torch.randint_like(history, len(summary)))
@@ -127,7 +127,9 @@ class Ranker(nn.Module):
             self.cartesian.item_keys(items) if self.cartesian else None,
         )
 
-    def _encode_requests(self, requests: Requests, parts: ItemParts, kernel: Kernel | None) -> tuple[Tensor, Tensor]:
+    def _encode_requests(
+        self, requests: RankerInputs, parts: ItemParts, kernel: Kernel | None
+    ) -> tuple[Tensor, Tensor]:
         """The users' fields, and all that the DNN reads of each pair. With no `kernel`, CAN takes its plain form."""
         candidates, had, present = (
             requests.candidates.clamp(min=0),

@@ -7,10 +7,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from recsys.data.log import EventLog
-from recsys.ranking.inputs import Requests
+from recsys.ranking.inputs import RankerInputs
 from recsys.retrieval.retriever import Candidates, Queries, Retrieved, Retriever
 from recsys.signals.attributes import Attributes
-from recsys.signals.own_items import N_BLENDED_HABITS
+from recsys.signals.own_items import N_BLENDED_OWN
 from recsys.signals.popularity import LIFETIME, N_BLENDED_ITEM_SIGNALS, TRENDING
 from recsys.tensors.decay import half_life_weights
 from recsys.tensors.ragged import lookup, sum_by
@@ -27,7 +27,7 @@ class Signals:
     attributes: Attributes
     history_length: int
 
-    def requests(self, queries: Queries, retrieved: Retrieved, given: Candidates | None = None) -> Requests:
+    def requests(self, queries: Queries, retrieved: Retrieved, given: Candidates | None = None) -> RankerInputs:
         """For the retrieved candidates, or for `given` ones as if they stood among them."""
         # B users, C candidates, E recent events, T half-lives
         candidates = given or retrieved.candidates
@@ -49,13 +49,13 @@ class Signals:
             self.attributes.shared(recent, weights, item),
             self.attributes.ages(item, self.retriever.clock.now),
         ]
-        if retrieved.habits:
-            habits, values = retrieved.habits
+        if retrieved.own_items:
+            own_items, values = retrieved.own_items
             slots = Slots(candidates.item, len(self.factors))
-            pair.append(slots.spread(habits.user, habits.item, values[:, N_BLENDED_HABITS:]))
+            pair.append(slots.spread(own_items.user, own_items.item, values[:, N_BLENDED_OWN:]))
         pair_signals = torch.cat(pair, dim=2).masked_fill_(empty[:, :, None], 0)
         user_signals = self._activity(queries.history, recent, weights, retrieved)
-        return Requests(
+        return RankerInputs(
             queries.features, retrieved.user_vectors, history, user_signals, candidates.item, scores, pair_signals
         )
 
@@ -71,9 +71,9 @@ class Signals:
             history.lengths[:, None] == 0,
             sum_by(recent.user, (popularity[:, :, None] * weights[:, None]).flatten(1), history.n_users),
         ]
-        if retrieved.habits:
-            habits = retrieved.habits[0]
-            repeated = sum_by(habits.user, habits.visits - 1, history.n_users)
+        if retrieved.own_items:
+            own_items = retrieved.own_items[0]
+            repeated = sum_by(own_items.user, own_items.visits - 1, history.n_users)
             parts.append((repeated / (history.lengths + 3))[:, None])
         return torch.cat(parts, dim=1)
 

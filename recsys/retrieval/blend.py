@@ -4,14 +4,14 @@ import torch
 from torch import Tensor, nn
 
 from recsys.signals.covisitation import N_COVISITATION_SIGNALS
-from recsys.signals.own_items import N_BLENDED_HABITS
+from recsys.signals.own_items import N_BLENDED_OWN
 from recsys.signals.popularity import N_BLENDED_ITEM_SIGNALS, SURGE, TRENDING
 
 LEAST_LIFTS = (0.05, 1.0)
 
 
 def n_source_signals(repeats: bool) -> int:
-    return 1 + N_BLENDED_ITEM_SIGNALS + N_COVISITATION_SIGNALS + N_BLENDED_HABITS * repeats
+    return 1 + N_BLENDED_ITEM_SIGNALS + N_COVISITATION_SIGNALS + N_BLENDED_OWN * repeats
 
 
 class Blend(nn.Module):

@@ -16,7 +16,7 @@ from recsys.nn.gather import gather_dot
 from recsys.retrieval.blend import Blend
 from recsys.retrieval.towers import UserTower
 from recsys.signals.covisitation import Covisitation
-from recsys.signals.own_items import N_BLENDED_HABITS, Habits
+from recsys.signals.own_items import N_BLENDED_OWN, OwnItems
 from recsys.signals.popularity import N_BLENDED_ITEM_SIGNALS, TRENDING, item_signals
 from recsys.tensors.containers import Rows, Tensors
 from recsys.tensors.ragged import lookup, true_at
@@ -28,7 +28,7 @@ N_TRENDING = 48
 
 
 @dataclass(frozen=True)
-class Audience(Tensors):
+class ItemStatistics(Tensors):
     """What the log says about each item at one moment."""
 
     signals: Tensor  # [N, N_ITEM_SIGNALS]
@@ -37,14 +37,14 @@ class Audience(Tensors):
 
     @classmethod
     def of(cls, log: EventLog, anonymous: EventLog, clock: Clock, n_items: int, repeats: bool) -> Self:
-        signals = item_signals(Habits.of(log.with_passers_by(anonymous), clock), n_items, repeats)
+        signals = item_signals(OwnItems.of(log.with_anonymous(anonymous), clock), n_items, repeats)
         trending = signals[:, TRENDING].argsort(descending=True, stable=True)
         return cls(signals, trending, Covisitation.of(log, n_items))
 
     def padded(self, n_items: int, repeats: bool) -> Self:
         """With more items, which have no events."""
         nobody = EventLog.of_items(self.trending[:0], self.trending[:0], 1)
-        n_old, blank = len(self.trending), item_signals(Habits.of(nobody, Clock(False, 0, 1)), 1, repeats)
+        n_old, blank = len(self.trending), item_signals(OwnItems.of(nobody, Clock(False, 0, 1)), 1, repeats)
         return type(self)(
             torch.cat([self.signals, blank.expand(n_items - n_old, -1)]),
             torch.cat([self.trending, torch.arange(n_old, n_items)]),
@@ -95,11 +95,11 @@ class Candidates(Rows):
 class Retrieved:
     candidates: Candidates
     user_vectors: Tensor  # [B, D]
-    habits: tuple[Habits, Tensor] | None  # with their signals, where users repeat
+    own_items: tuple[OwnItems, Tensor] | None  # with their signals, where users repeat
 
 
 @dataclass(frozen=True)
-class Offer:
+class EligibleItems:
     """A filter, prepared for every source."""
 
     scope: Scope
@@ -110,63 +110,65 @@ class Offer:
 class Retriever:
     tower: UserTower
     index: ItemIndex
-    audience: Audience
+    audience: ItemStatistics
     blend: Blend
     clock: Clock
     repeats: bool
 
-    def offer(self, allowed: Tensor) -> Offer:
+    def eligible(self, allowed: Tensor) -> EligibleItems:
         trending = self.audience.trending
-        return Offer(Scope(allowed, self.index.vectors), trending[true_at(lookup(allowed, trending))[:N_TRENDING]])
+        return EligibleItems(
+            Scope(allowed, self.index.vectors), trending[true_at(lookup(allowed, trending))[:N_TRENDING]]
+        )
 
-    def retrieve(self, queries: Queries, offer: Offer, breadth: int, count: int) -> Retrieved:
+    def retrieve(self, queries: Queries, eligible: EligibleItems, breadth: int, count: int) -> Retrieved:
         """The best `count` of the pool, in order."""
-        pool = self.pool(queries, offer, breadth)
+        pool = self.pool(queries, eligible, breadth)
         return replace(pool, candidates=pool.candidates.best(count))
 
-    def pool(self, queries: Queries, offer: Offer, breadth: int) -> Retrieved:
+    def pool(self, queries: Queries, eligible: EligibleItems, breadth: int) -> Retrieved:
         """Every source's proposals, scored. The tower proposes `breadth`, so at least that many are there."""
-        history, allowed, vectors = queries.history, offer.scope.allowed, self.index.vectors
+        history, allowed, vectors = queries.history, eligible.scope.allowed, self.index.vectors
         users = self.tower.embed(history, queries.features, vectors, self.clock)
         forbidden = queries.forbidden(self.repeats)
         proposals = [
-            offer.trending.expand(len(queries), -1),
+            eligible.trending.expand(len(queries), -1),
             self.audience.covisitation.propose(queries.liked),
-            self.index.search(users, breadth, offer.scope, forbidden),
+            self.index.search(users, breadth, eligible.scope, forbidden),
         ]
-        habits = None
+        own_items = None
         if self.repeats:
-            own = Habits.of(history, self.clock)
-            habits = own, own.signals()
-            proposals.append(own.favourites(habits[1], allowed, breadth))
+            own = OwnItems.of(history, self.clock)
+            own_items = own, own.signals()
+            proposals.append(own.favourites(own_items[1], allowed, breadth))
 
         proposed = torch.cat(proposals, dim=1)
         slots, item = Slots(proposed, len(allowed)), proposed.clamp(min=0)
         usable = slots.occupied & lookup(allowed, item)
         if forbidden is not None:
             slots.strike(usable, forbidden.user, forbidden.item)
-        signals, unusable = self._signals(queries, users, habits, item, slots), ~usable
+        signals, unusable = self._signals(queries, users, own_items, item, slots), ~usable
         score = self.blend(signals, history.lengths).masked_fill_(unusable, -torch.inf)
         source = _sources(proposals, slots, history.lengths == 0)
-        return Retrieved(Candidates(proposed.masked_fill_(unusable, -1), source, score, signals), users, habits)
+        return Retrieved(Candidates(proposed.masked_fill_(unusable, -1), source, score, signals), users, own_items)
 
     def assess(self, queries: Queries, retrieved: Retrieved, items: Tensor) -> Candidates:
         """Any items [B, C], distinct within a row and filled with -1, as if the tower had proposed them."""
         slots = Slots(items, len(self.index.vectors))
-        signals = self._signals(queries, retrieved.user_vectors, retrieved.habits, items.clamp(min=0), slots)
+        signals = self._signals(queries, retrieved.user_vectors, retrieved.own_items, items.clamp(min=0), slots)
         score = self.blend(signals, queries.history.lengths).masked_fill_(items < 0, -torch.inf)
         return Candidates(items, torch.full_like(items, SOURCES.index("tower"), dtype=torch.uint8), score, signals)
 
     def _signals(
-        self, queries: Queries, users: Tensor, habits: tuple[Habits, Tensor] | None, item: Tensor, slots: Slots
+        self, queries: Queries, users: Tensor, own_items: tuple[OwnItems, Tensor] | None, item: Tensor, slots: Slots
     ) -> Tensor:
         parts = [
             gather_dot(users, self.index.vectors, item)[:, :, None],
             lookup(self.audience.signals, item)[:, :, :N_BLENDED_ITEM_SIGNALS],
             self.audience.covisitation.signals(queries.liked, slots),
         ]
-        if habits:
-            parts.append(slots.spread(habits[0].user, habits[0].item, habits[1][:, :N_BLENDED_HABITS]))
+        if own_items:
+            parts.append(slots.spread(own_items[0].user, own_items[0].item, own_items[1][:, :N_BLENDED_OWN]))
         return torch.cat(parts, dim=2)
 
 

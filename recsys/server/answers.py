@@ -101,7 +101,7 @@ def store_events(current: CurrentModel, bodies: Sequence[NewEvents]) -> list[Ans
         return {"stored": len(fit), "notes": notes}
 
     answers = [_attempt(check, body) for body in bodies]
-    if rows and (journal := recommender.home.journal):
+    if rows and (journal := recommender.origin.journal):
         journal.append(rows)
     return answers
 

@@ -48,7 +48,7 @@ def history(recommender: Recommender, user: str) -> dict[str, Any]:
         card | {"time": format_time(time) if model.schema.timed else None, "liked": grade > 0}
         for card, time, grade in events
     ]
-    return {"items": rows[::-1], "events": len(log), "known": not recommender.engine.strangers(person)[0]}
+    return {"items": rows[::-1], "events": len(log), "known": not recommender.engine.unknown_users(person)[0]}
 
 
 def items(recommender: Recommender, words: str) -> dict[str, Any]:

@@ -14,11 +14,11 @@ from recsys.tensors.selection import best_in_groups
 
 TIME_HALF_LIVES = (1.0, 4.0, 16.0)  # in horizons
 BASKET_HALF_LIVES = (1.0, 4.0, 16.0)
-N_BLENDED_HABITS = 6
+N_BLENDED_OWN = 6
 
 
 @dataclass(frozen=True)
-class Habits:
+class OwnItems:
     """One row for each pair of a user and an item that they liked."""
 
     user: Tensor
@@ -46,7 +46,7 @@ class Habits:
         )
 
     def signals(self) -> Tensor:
-        """[pairs, signals]. The blend reads the first N_BLENDED_HABITS."""
+        """[pairs, signals]. The blend reads the first N_BLENDED_OWN."""
         events, order = self.events, self.order
         by_time = half_life_weights(self.ages, TIME_HALF_LIVES)
         by_basket = half_life_weights(events.baskets_back, BASKET_HALF_LIVES)
@@ -78,7 +78,7 @@ class Habits:
         return torch.cat([torch.stack([*blended, overdue], dim=1), shares[:, [0, 2, 3, 5]], spans.log1p()], dim=1)
 
     def favourites(self, signals: Tensor, allowed: Tensor, count: int) -> Tensor:
-        """[B, count]: each user's strongest allowed habits, filled with -1."""
+        """[B, count]: each user's strongest allowed items, filled with -1."""
         usable = lookup(allowed, self.item)
         kept, rank = best_in_groups(self.user, (signals[:, 1] + signals[:, 2]) * usable, count)
         items = self.item.new_full((self.events.n_users, count), -1)

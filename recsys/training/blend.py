@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from recsys.evaluation.compare import Trial
+from recsys.evaluation.compare import Holdout
 from recsys.pipeline.stages import Pipeline
 from recsys.retrieval.blend import Blend
 from recsys.retrieval.retriever import Queries
@@ -26,8 +26,12 @@ class _Pools(Rows):
     empty: Tensor
 
 
-def fit_blend(blend: Blend, lessons: Sequence[tuple[Pipeline, Trial]]) -> None:
-    parts = [part for pipeline, trial in lessons for part in _pools(pipeline, trial, MAX_QUERIES // len(lessons))]
+def fit_blend(blend: Blend, example_sets: Sequence[tuple[Pipeline, Holdout]]) -> None:
+    parts = [
+        part
+        for pipeline, holdout in example_sets
+        for part in _pools(pipeline, holdout, MAX_QUERIES // len(example_sets))
+    ]
     if not any(len(part.gain) for part in parts):
         return
     pools, prior = _Pools.join(parts), blend.weights.detach().clone()
@@ -37,7 +41,7 @@ def fit_blend(blend: Blend, lessons: Sequence[tuple[Pipeline, Trial]]) -> None:
         solver.zero_grad()
         misfit = listwise_loss(blend(pools.signals, pools.lengths), pools.gain, pools.empty).sum()
         total = (misfit + PRIOR_STRENGTH * (blend.weights - prior).square().sum()) / (1 + pools.gain.sum())
-        if lessons[0][0].retriever.clock.timed:
+        if example_sets[0][0].retriever.clock.timed:
             total = total + blend.shortfall_on_a_surge().square().sum()
         total.backward()
         return total
@@ -45,13 +49,13 @@ def fit_blend(blend: Blend, lessons: Sequence[tuple[Pipeline, Trial]]) -> None:
     solver.step(loss)
 
 
-def _pools(pipeline: Pipeline, trial: Trial, limit: int) -> list[_Pools]:
-    offer = pipeline.retriever.offer(trial.allowed)
-    sample = torch.randperm(len(trial), device=trial.allowed.device)[:limit]
+def _pools(pipeline: Pipeline, holdout: Holdout, limit: int) -> list[_Pools]:
+    eligible = pipeline.retriever.eligible(holdout.allowed)
+    sample = torch.randperm(len(holdout), device=holdout.allowed.device)[:limit]
 
     def pools(rows: Tensor, queries: Queries) -> _Pools:
-        pool = pipeline.retriever.pool(queries, offer, pipeline.n_candidates).candidates
-        gain = gains(trial.truth.hits(pool.item, sample[rows]), trial.truth.counts[sample[rows]])
+        pool = pipeline.retriever.pool(queries, eligible, pipeline.n_candidates).candidates
+        gain = gains(holdout.truth.hits(pool.item, sample[rows]), holdout.truth.counts[sample[rows]])
         return _Pools(pool.signals, queries.history.lengths, gain, pool.item < 0).take(true_at(gain.any(dim=1)))
 
-    return pipeline.in_batches(pools, trial.queries.take(sample))
+    return pipeline.in_batches(pools, holdout.queries.take(sample))

@@ -17,9 +17,9 @@ from recsys.pipeline.pairs import by_circumstances
 from recsys.pipeline.stages import ClickScorer
 from recsys.progress import Progress
 from recsys.ranking.clicks import ClickSignals
-from recsys.ranking.inputs import ItemInputs, Requests
+from recsys.ranking.inputs import ItemInputs, RankerInputs
 from recsys.ranking.ranker import Ranker
-from recsys.ranking.serving import Scorer
+from recsys.ranking.scorer import Scorer
 from recsys.signals.attributes import Attributes
 from recsys.signals.click_rates import ClickRates
 from recsys.tensors.chunks import in_cells
@@ -27,7 +27,7 @@ from recsys.tensors.hashing import scramble
 from recsys.tensors.ragged import lookup, true_at
 from recsys.training.budget import Deadline
 from recsys.training.objectives import CLICKS
-from recsys.training.ranker import Examples, Lesson, RankerTrainer
+from recsys.training.ranker import Examples, ExampleSet, RankerTrainer
 
 WINDOWS = 16
 HELD_OUT_SHARE = 0.1  # where the lists have no window of their own
@@ -45,13 +45,13 @@ class ClickOutcome:
     before: tuple[ClickScorer, EventLog] | None = None
 
 
-class ClickCourse:
+class ClickBacktest:
     """The whole log is replayed in windows. Each row's signals come from the windows before its own."""
 
     def __init__(self, data: Dataset, config: Config, device: torch.device) -> None:
         self.data, self.config, self.attributes = data, config, Attributes.of(data, device)
-        self.ledger, self.user_features = data.ledgers.shown(config.seed).to(device), data.users.features.to(device)
-        self.shown = self.ledger.log
+        self.stored, self.user_features = data.store.shown(config.seed).to(device), data.users.features.to(device)
+        self.shown = self.stored.log
         self.progress = progress(self.shown, data.schema.timed)
         common = self._common(self.shown)
         self.id_row = common.cumsum(0) * common
@@ -62,24 +62,26 @@ class ClickCourse:
         edges = (torch.arange(1, WINDOWS + 1) / WINDOWS).double() ** 1.2
         earlier = self.progress[~held].sort().values
         cuts = [*earlier[(edges[:-1] * len(earlier)).long()].unique().tolist(), 2.0] if len(earlier) else []
-        lessons = []
+        example_sets = []
         with reporter.task("Collecting the shown rows", len(cuts)) as advance:
             for start, stop in pairwise(cuts):
                 known = ~held & (self.progress < start)
-                lessons.append(self._lesson(known, ~held & ~known & (self.progress < stop), guessing=True)[0])
+                example_sets.append(self._examples(known, ~held & ~known & (self.progress < stop), guessing=True)[0])
                 advance(1)
         if (
-            sum(int((lesson.examples.requests.candidates >= 0).sum()) for lesson in lessons) < LEAST_ROWS
+            sum(int((part.examples.requests.candidates >= 0).sum()) for part in example_sets) < LEAST_ROWS
             or not held.any()
         ):
             return ClickOutcome(None, self.id_row.cpu())
 
-        held_out, signals, users = self._lesson(~held, held, guessing=False)
-        trainer = RankerTrainer.new(self.data.schema, int(self.id_row.max()) + 1, lessons, self.config.ranker, CLICKS)
-        trainer.fit(lessons, [held_out], deadline.share(0.8), reporter)
+        held_out, signals, users = self._examples(~held, held, guessing=False)
+        trainer = RankerTrainer.new(
+            self.data.schema, int(self.id_row.max()) + 1, example_sets, self.config.ranker, CLICKS
+        )
+        trainer.fit(example_sets, [held_out], deadline.share(0.8), reporter)
         scorer = Scorer(trainer.snapshot(), held_out.items, self.config.ranker)
         results = _judge(scorer, held_out.examples, signals.rates, users)
-        trainer.finish([*lessons, held_out], deadline)
+        trainer.finish([*example_sets, held_out], deadline)
         before = ClickScorer(signals, scorer), self.shown.keep(~held)
         return ClickOutcome(trainer.ranker.cpu(), self.id_row.cpu(), results, before)
 
@@ -98,18 +100,18 @@ class ClickCourse:
     def _common(self, shown: EventLog) -> Tensor:
         return torch.bincount(shown.item, minlength=len(self.data.items)) >= LEAST_ROWS_FOR_AN_ID
 
-    def _lesson(self, known: Tensor, wanted: Tensor, guessing: bool) -> tuple[Lesson, ClickSignals, Tensor]:
-        """The lesson, the signals behind it, and each query's user. With `guessing`, some context is left out."""
+    def _examples(self, known: Tensor, wanted: Tensor, guessing: bool) -> tuple[ExampleSet, ClickSignals, Tensor]:
+        """The part, the signals behind it, and each query's user. With `guessing`, some context is left out."""
         schema, before, events = self.data.schema, self.shown.keep(known), true_at(wanted)
         rates = ClickRates.of(before, self.progress[known], self.attributes.features, self.config.seed)
         signals = ClickSignals(rates, self.attributes, self.config.ranker.history)
         events = events[scramble(events, self.config.seed).argsort(stable=True)[:MAX_ROWS_PER_WINDOW]].sort().values
-        rows = self.ledger.entries.take(events)
-        row, slot, first = by_circumstances(rows.user, rows.marks.context, rows.item, WIDEST_QUERY)
+        rows = self.stored.rows.take(events)
+        row, slot, first = by_circumstances(rows.user, rows.details.context, rows.item, WIDEST_QUERY)
         if 2 * len(rows) < WIDEST_QUERY * len(first):  # mostly padding
-            row, slot, first = by_circumstances(rows.user, rows.marks.context, rows.item, len(rows) // len(first))
+            row, slot, first = by_circumstances(rows.user, rows.details.context, rows.item, len(rows) // len(first))
         items, times, labels = (in_cells(values, row, slot, -1) for values in (rows.item, rows.time, rows.grade))
-        users, context = rows.user[first], rows.marks.context.take(first)
+        users, context = rows.user[first], rows.details.context.take(first)
         if guessing and schema.context.features:
             context = partly_unknown(schema.context.features, context)[0]
         features = schema.query(self.user_features.take(users), context)
@@ -118,7 +120,7 @@ class ClickCourse:
             for part in torch.arange(len(users), device=users.device).split(QUERIES_AT_ONCE)
         ]
         inputs = ItemInputs(self.id_row * self._common(before), self.attributes.features, rates.signals[:-1, :0])
-        return Lesson(Examples(Requests.join(parts), labels.clamp(min=0)), inputs), signals, users
+        return ExampleSet(Examples(RankerInputs.join(parts), labels.clamp(min=0)), inputs), signals, users
 
 
 def _judge(scorer: Scorer, examples: Examples, rates: ClickRates, users: Tensor) -> tuple[ClickResult, ...]:

@@ -11,13 +11,13 @@ from torch import Tensor
 
 from recsys.config import RankerConfig
 from recsys.data.schema import Schema
-from recsys.evaluation.compare import Trial
+from recsys.evaluation.compare import Holdout
 from recsys.model.model import Model
 from recsys.nn.layers import inherit
 from recsys.nn.optimiser import Optimiser
 from recsys.pipeline.stages import Pipeline
 from recsys.progress import Progress
-from recsys.ranking.inputs import ItemInputs, RankerShape, Requests
+from recsys.ranking.inputs import ItemInputs, RankerInputs, RankerShape
 from recsys.ranking.ranker import ItemParts, Ranker
 from recsys.retrieval.retriever import Queries
 from recsys.tensors.containers import Rows
@@ -32,12 +32,12 @@ FINISHING_CHECKS = 3
 
 @dataclass(frozen=True)
 class Examples(Rows):
-    requests: Requests
+    requests: RankerInputs
     target: Tensor  # [B, C]: gains, or labels
 
 
 @dataclass(frozen=True)
-class Lesson:
+class ExampleSet:
     """One window's examples, and the items as they were then."""
 
     examples: Examples
@@ -53,16 +53,16 @@ class Lesson:
         return torch.randperm(len(self), device=self.examples.target.device)
 
 
-def make_examples(pipeline: Pipeline, trial: Trial) -> Examples | None:
+def make_examples(pipeline: Pipeline, holdout: Holdout) -> Examples | None:
     """The queries whose candidates hold a hit. Hits that retrieval missed are not added: serving never sees them."""
-    offer = pipeline.retriever.offer(trial.allowed)
+    eligible = pipeline.retriever.eligible(holdout.allowed)
 
     def examples(rows: Tensor, queries: Queries) -> Examples:
-        retrieved = pipeline.retrieve(queries, offer, 0, pipeline.n_candidates)
-        gain = gains(trial.truth.hits(retrieved.candidates.item, rows), trial.truth.counts[rows])
+        retrieved = pipeline.retrieve(queries, eligible, 0, pipeline.n_candidates)
+        gain = gains(holdout.truth.hits(retrieved.candidates.item, rows), holdout.truth.counts[rows])
         return Examples(pipeline.signals.requests(queries, retrieved), gain).take(true_at(gain.any(dim=1)))
 
-    parts = pipeline.in_batches(examples, trial.queries)
+    parts = pipeline.in_batches(examples, holdout.queries)
     return Examples.join(parts) if any(len(part.target) for part in parts) else None
 
 
@@ -79,10 +79,10 @@ class RankerTrainer:
 
     @classmethod
     def new(
-        cls, schema: Schema, n_ids: int, lessons: Sequence[Lesson], config: RankerConfig, objective: Objective
+        cls, schema: Schema, n_ids: int, example_sets: Sequence[ExampleSet], config: RankerConfig, objective: Objective
     ) -> Self:
-        """The lessons set the scale of the signals."""
-        samples = [lesson.examples.take(lesson.shuffled_rows()[:500]).requests for lesson in lessons]
+        """The examples set the scale of the signals."""
+        samples = [part.examples.take(part.shuffled_rows()[:500]).requests for part in example_sets]
         user = torch.cat([sample.user_signals for sample in samples])
         pair = torch.cat([sample.pair_signals[sample.candidates >= 0] for sample in samples])
         shape = RankerShape(n_ids, samples[0].vectors.shape[1], user.shape[1], pair.shape[1])
@@ -108,15 +108,15 @@ class RankerTrainer:
         return deepcopy(self.ranker)
 
     def fit(
-        self, lessons: Sequence[Lesson], held_out: Sequence[Lesson], deadline: Deadline, progress: Progress
+        self, example_sets: Sequence[ExampleSet], held_out: Sequence[ExampleSet], deadline: Deadline, progress: Progress
     ) -> list[float]:
         """Returns the held-out loss before training and at each check."""
-        checks, size = self.objective.checks, self._batch_size(lessons)
-        n_batches = -(-sum(map(len, lessons)) // size)
+        checks, size = self.objective.checks, self._batch_size(example_sets)
+        n_batches = -(-sum(map(len, example_sets)) // size)
         # A large log gets at least three epochs' worth of checks, and a small one no more than its limit.
         steps = max(self.objective.steps_per_check, 3 * n_batches // sum(checks))
         steps = min(steps, self.config.max_epochs * n_batches // min(sum(checks), 13) + 1)
-        curve, batches = [self.loss(held_out)], _endless(lessons, size)
+        curve, batches = [self.loss(held_out)], _endless(example_sets, size)
         with progress.task("Training the ranker (may stop early)", sum(checks)) as advance:
 
             def check() -> None:
@@ -135,33 +135,33 @@ class RankerTrainer:
         self.optimiser, self.with_fields = best, chosen > first
         return curve
 
-    def finish(self, lessons: Sequence[Lesson], deadline: Deadline) -> None:
+    def finish(self, example_sets: Sequence[ExampleSet], deadline: Deadline) -> None:
         """One more epoch, for when the held-out window has been judged and may be learnt from too."""
-        if lessons:
-            size = self._batch_size(lessons)
+        if example_sets:
+            size = self._batch_size(example_sets)
             self._train(
-                islice(_batches(lessons, size), FINISHING_CHECKS * self.objective.steps_per_check), size, deadline
+                islice(_batches(example_sets, size), FINISHING_CHECKS * self.objective.steps_per_check), size, deadline
             )
 
     @torch.no_grad()
-    def loss(self, lessons: Sequence[Lesson]) -> float:
-        total = sum(float(self._loss(self.ranker, batch)) for batch in _batches(lessons, 256))
-        examples = [lesson.examples for lesson in lessons]
+    def loss(self, example_sets: Sequence[ExampleSet]) -> float:
+        total = sum(float(self._loss(self.ranker, batch)) for batch in _batches(example_sets, 256))
+        examples = [part.examples for part in example_sets]
         mass = sum(float(self.objective.mass(part.target, part.requests.candidates < 0)) for part in examples)
         return total / max(mass, 1e-9)
 
-    def _batch_size(self, lessons: Sequence[Lesson]) -> int:
+    def _batch_size(self, example_sets: Sequence[ExampleSet]) -> int:
         """In queries. A small log gets small batches, so that an epoch still has some sixty steps."""
-        widest = max(lesson.examples.target.shape[1] for lesson in lessons)
-        return max(min(sum(map(len, lessons)) // 60, self.objective.pairs_per_batch // widest), 16)
+        widest = max(part.examples.target.shape[1] for part in example_sets)
+        return max(min(sum(map(len, example_sets)) // 60, self.objective.pairs_per_batch // widest), 16)
 
-    def _train(self, batches: Iterator[Lesson], size: int, deadline: Deadline) -> None:
+    def _train(self, batches: Iterator[ExampleSet], size: int, deadline: Deadline) -> None:
         for batch in batches:
             if deadline.passed and self.optimiser.steps >= self.objective.steps_per_check:
                 return  # but the first few are worth any delay
             self.optimiser.step(self._loss(self.optimiser.network, batch) / size)
 
-    def _loss(self, ranker: Ranker, batch: Lesson) -> Tensor:
+    def _loss(self, ranker: Ranker, batch: ExampleSet) -> Tensor:
         requests, target = batch.examples.requests, batch.examples.target
         empty = requests.candidates < 0
         if not self.with_fields:
@@ -174,20 +174,20 @@ class RankerTrainer:
         return loss
 
 
-def _batches(lessons: Sequence[Lesson], size: int) -> Iterator[Lesson]:
-    batches = [(lesson, rows) for lesson in lessons for rows in lesson.shuffled_rows().split(size)]
+def _batches(example_sets: Sequence[ExampleSet], size: int) -> Iterator[ExampleSet]:
+    batches = [(part, rows) for part in example_sets for rows in part.shuffled_rows().split(size)]
     for at in torch.randperm(len(batches)).tolist():
         yield batches[at][0].take(batches[at][1])
 
 
-def _endless(lessons: Sequence[Lesson], size: int) -> Iterator[Lesson]:
+def _endless(example_sets: Sequence[ExampleSet], size: int) -> Iterator[ExampleSet]:
     while True:
-        yield from _batches(lessons, size)
+        yield from _batches(example_sets, size)
 
 
 def _with_own_items(
-    ranker: Ranker, folded: Sequence[Tensor], requests: Requests, items: ItemInputs
-) -> tuple[Requests, ItemParts]:
+    ranker: Ranker, folded: Sequence[Tensor], requests: RankerInputs, items: ItemInputs
+) -> tuple[RankerInputs, ItemParts]:
     """Each distinct item is encoded once, however many of the batch's users have it."""
     named = torch.cat([requests.candidates, requests.history], dim=1)
     distinct, place = named.clamp(min=0).unique(return_inverse=True)

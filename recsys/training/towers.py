@@ -13,7 +13,7 @@ from recsys.data.dataset import Dataset
 from recsys.data.features import Features
 from recsys.data.log import Clock, EventLog
 from recsys.device import training_dtype
-from recsys.evaluation.compare import Trial, tower_lists
+from recsys.evaluation.compare import Holdout, tower_lists
 from recsys.model.indexing import item_tower
 from recsys.model.model import Model
 from recsys.nn.layers import inherit
@@ -40,15 +40,19 @@ class TowerTrainer:
         schema, n_events = data.schema, len(data.log)
         self.schema, self.config, self.repeats, self.dtype = schema, config, schema.repeats, training_dtype(device)
         self.attributes, self.user_features = Attributes.of(data, device), data.users.features.to(device)
-        self.item_features, self.context = self.attributes.features, data.ledgers.taken.marks.context.to(device)
+        self.item_features, self.context = self.attributes.features, data.store.interactions.details.context.to(device)
         self.starts = data.log.offsets[:-1].to(device)
         network = Towers(schema.item_features, schema.query_features, len(data.items), config)
-        self.taught, self.fitted_steps = torch.zeros(data.log.n_users, dtype=torch.long, device=device), 0
+        self.trained_lengths, self.fitted_steps = torch.zeros(data.log.n_users, dtype=torch.long, device=device), 0
         if previous:
             inherit(network.item, item_tower(previous))
             inherit(network.user, previous.user_tower)
-            taught = previous.taught.padded(len(data.items), data.log.n_users).to(device)
-            self.taught, self.learnt, self.fitted_steps = taught.lengths, taught.learnt, previous.record.tower_steps
+            trained = previous.trained.padded(len(data.items), data.log.n_users).to(device)
+            self.trained_lengths, self.learnt, self.fitted_steps = (
+                trained.lengths,
+                trained.learnt,
+                previous.record.tower_steps,
+            )
         decay = {"item": 0.3, "user.fields": 1.0, "": 0.01}
         self.optimiser = Optimiser(network.to(device), config.learning_rate, decay, memory=200)
         # A small log gets small batches, so that an epoch still has some forty steps.
@@ -59,11 +63,11 @@ class TowerTrainer:
         return self.optimiser.average
 
     def fit(
-        self, log: EventLog, clock: Clock, trial: Trial | None, deadline: Deadline, progress: Progress
+        self, log: EventLog, clock: Clock, holdout: Holdout | None, deadline: Deadline, progress: Progress
     ) -> list[float]:
-        """Train until the trial stops improving, and go back to the best point. Returns the learning curve."""
+        """Train until the holdout stops improving, and go back to the best point. Returns the learning curve."""
         sequences = self._read(log, clock)
-        epochs = min(self.config.max_epochs, max(EVENT_BUDGET / len(log), 2) if trial else BLIND_EPOCHS)
+        epochs = min(self.config.max_epochs, max(EVENT_BUDGET / len(log), 2) if holdout else BLIND_EPOCHS)
         n_steps = round(epochs * sequences.n_batches)
         per_check = min(max(sequences.n_batches, STEPS_PER_CHECK[0]), STEPS_PER_CHECK[1])
         batches, best, best_check = sequences.batches(n_steps), self.optimiser, 0
@@ -72,11 +76,11 @@ class TowerTrainer:
             for check in range(-(-n_steps // per_check)):
                 self._train(islice(batches, per_check), deadline)
                 advance(per_check)
-                if trial:
+                if holdout:
                     lists = tower_lists(
-                        self.towers.user, self.item_vectors(), trial, clock, self.repeats, VALIDATION_DEPTH
+                        self.towers.user, self.item_vectors(), holdout, clock, self.repeats, VALIDATION_DEPTH
                     )
-                    curve.append(float(trial.truth.ndcg(lists).mean()))
+                    curve.append(float(holdout.truth.ndcg(lists).mean()))
                     if curve[-1] >= max(curve):
                         best, best_check = deepcopy(self.optimiser), check
                     elif check - best_check >= PATIENCE + best_check // 4:
@@ -104,8 +108,8 @@ class TowerTrainer:
         context = None
         if self.schema.context.features:  # `log` holds the start of each of the data set's histories
             context = self.schema.context.features, self.context.take(spans(self.starts, log.lengths)[1])
-        sequences = Sequences(log, clock, (self.n_rows, self.config.history), self.taught, context)
-        self.taught = log.lengths
+        sequences = Sequences(log, clock, (self.n_rows, self.config.history), self.trained_lengths, context)
+        self.trained_lengths = log.lengths
         return sequences
 
     def _train(self, batches: Iterable[SequenceBatch], deadline: Deadline) -> None:

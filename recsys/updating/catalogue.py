@@ -52,19 +52,19 @@ def _differs(old: pa.Array, new: pa.Array) -> Tensor:
 
 def with_data(model: Model, data: Dataset) -> Model:
     """With a row for each new user and item. The new items still need vectors."""
-    taught = model.taught.padded(len(data.items), len(data.users.ids))
-    return replace(model, data=data, taught=taught, state=model.state.padded(len(data.items), data.schema.repeats))
+    trained = model.trained.padded(len(data.items), len(data.users.ids))
+    return replace(model, data=data, trained=trained, state=model.state.padded(len(data.items), data.schema.repeats))
 
 
 def reindex(model: Model, device: torch.device, retune: bool) -> Model:
     """Unless `retune`, an approximate index keeps its clusters and its settings while they fit."""
-    features, learnt = model.items.features.to(device), model.taught.learnt.to(device)
+    features, learnt = model.items.features.to(device), model.trained.learnt.to(device)
     vectors = item_tower(model).to(device).embed(features, learnt).cpu()
     index = None if retune else refill_index(model.index, vectors, model.items.in_catalogue)
     return replace(model, index=index or index_items(vectors, model.data, model.clock, model.user_tower, model.config))
 
 
-def with_strangers(model: Model, data: Dataset) -> Model:
+def with_unknown_items(model: Model, data: Dataset) -> Model:
     """For one request about items that the model lacks. `data` has them, outside its catalogue."""
     new = torch.arange(len(model.items), len(data.items))
     vectors = item_tower(model).embed(data.items.features.take(new), torch.zeros(len(new), dtype=torch.bool))

@@ -53,7 +53,7 @@ def grown(data: Dataset, additions: Additions, seed: int) -> Dataset:
 
 def update(model: Model, additions: Additions, device: torch.device, force: bool) -> tuple[Model, Change]:
     data = grown(model.data, additions, model.config.seed)
-    items, n_events = compare_catalogues(model.items, data.items, force), len(data.ledgers) - len(model.data.ledgers)
+    items, n_events = compare_catalogues(model.items, data.items, force), len(data.store) - len(model.data.store)
     dropped: dict[str, int] = {}
     for source in (*additions.events, additions.items, additions.users):
         for reason, count in source.dropped.items() if source else ():
@@ -80,5 +80,5 @@ def forget(model: Model, users: pa.Array) -> Model:
     kept = true_at(torch.ones(len(model.users.ids), dtype=torch.bool).index_fill_(0, rows[rows >= 0], False))
     if not len(kept):
         raise RefusedError("That would forget every user of a kept version. Delete the model folder instead.")
-    data, taught = growth.only_users(model.data, kept), replace(model.taught, lengths=model.taught.lengths[kept])
-    return replace(model, data=data, taught=taught, state=ItemState.of(data, model.clock, model.config.seed, CPU))
+    data, trained = growth.only_users(model.data, kept), replace(model.trained, lengths=model.trained.lengths[kept])
+    return replace(model, data=data, trained=trained, state=ItemState.of(data, model.clock, model.config.seed, CPU))

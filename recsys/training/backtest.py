@@ -12,7 +12,7 @@ from recsys.data.dataset import Dataset
 from recsys.data.growth import clock_after
 from recsys.data.log import EventLog
 from recsys.data.splits import MAX_WINDOWS, Window, plan_fresh_windows, plan_windows
-from recsys.evaluation.compare import Trial
+from recsys.evaluation.compare import Holdout
 from recsys.index.build import exact_index
 from recsys.model.model import Model
 from recsys.pipeline.stages import Pipeline
@@ -20,13 +20,13 @@ from recsys.progress import Progress
 from recsys.ranking.inputs import ItemInputs
 from recsys.ranking.signals import Signals
 from recsys.retrieval.blend import Blend
-from recsys.retrieval.retriever import Audience, Retriever
+from recsys.retrieval.retriever import ItemStatistics, Retriever
 from recsys.signals.factors import item_factors
 from recsys.tensors.hashing import scramble
 from recsys.tensors.ragged import lookup
 from recsys.training.budget import Deadline
+from recsys.training.holdouts import HoldoutSampler
 from recsys.training.towers import TowerTrainer
-from recsys.training.trials import Replay
 
 LEAST_QUERIES, MAX_QUERIES = 800, 25_000  # per window
 QUERIES_PER_SECOND_OF_LIMIT = 80  # so that replaying them leaves most of a time limit for learning
@@ -42,17 +42,17 @@ LEAST_EVENTS_FOR_AN_ID = 20  # in the ranker, whose id tables overfit quickly
 
 
 @dataclass(frozen=True)
-class Scene:
-    """The system at one cut-off, which knows nothing of the trial's answers."""
+class Fold:
+    """The system at one cut-off, which knows nothing of the holdout's answers."""
 
     window: Window
     pipeline: Pipeline
     items: ItemInputs
-    trial: Trial  # to be judged on
-    lesson: Trial  # to learn from
+    holdout: Holdout  # to be judged on
+    for_training: Holdout  # to learn from
 
 
-class Rehearsal:
+class Backtest:
     def __init__(
         self,
         data: Dataset,
@@ -64,22 +64,22 @@ class Rehearsal:
         """With `previous`, the windows hold only events that its towers have not learnt."""
         self.data, self.config, self.log, self.is_warm = data, config, data.log.to(device), previous is not None
         self.towers = TowerTrainer(data, config.tower, device, previous)
-        self.anonymous, in_catalogue = data.ledgers.anonymous.log.to(device), data.items.in_catalogue.to(device)
-        self.replay = Replay(
+        self.anonymous, in_catalogue = data.store.anonymous.log.to(device), data.items.in_catalogue.to(device)
+        self.sampler = HoldoutSampler(
             data.schema, self.log, self.towers.context, self.towers.user_features, in_catalogue, config.seed
         )
         searchable = min(MAX_SEARCHED_PAIRS, seconds * SEARCHED_PAIRS_PER_SECOND_OF_LIMIT) / len(data.items)
         self.limit = int(max(min(MAX_QUERIES, searchable, seconds * QUERIES_PER_SECOND_OF_LIMIT), LEAST_QUERIES))
         self.tower_curve: list[float] = []
-        self.scenes: list[Scene] = []  # one per window, oldest first
-        self.cold_scenes: list[Scene] = []  # in which only items with hidden events are ranked
+        self.folds: list[Fold] = []  # one per window, oldest first
+        self.cold_folds: list[Fold] = []  # in which only items with hidden events are ranked
         if previous:
-            taught = previous.taught.padded(len(data.items), self.log.n_users).to(device)
+            trained = previous.trained.padded(len(data.items), self.log.n_users).to(device)
             self.clock = clock_after(previous.clock, data)
             self.windows = self._usable(
-                plan_fresh_windows(self.log, self.clock, previous.record.learnt_until, taught.lengths)
+                plan_fresh_windows(self.log, self.clock, previous.record.learnt_until, trained.lengths)
             )
-            self.blend, self.ranker_row = deepcopy(previous.blend).to(device), taught.ranker_row
+            self.blend, self.ranker_row = deepcopy(previous.blend).to(device), trained.ranker_row
             return
         self.clock, windows = plan_windows(self.log, data.schema.timed)
         self.clock = clock_after(self.clock, data)
@@ -91,7 +91,7 @@ class Rehearsal:
         self.blend, self.ranker_row = Blend(data.schema.repeats).to(device), common.cumsum(0) * common
 
     def _usable(self, windows: list[Window]) -> list[Window]:
-        return [window for window in windows if self.replay.trial(window, 1)]
+        return [window for window in windows if self.sampler.holdout(window, 1)]
 
     def run(self, deadline: Deadline, progress: Progress) -> None:
         """Leaves the towers trained on the whole log."""
@@ -100,43 +100,45 @@ class Rehearsal:
             return
         if not self.is_warm:
             first = self.windows[0]
-            trial = self.replay.trial(first, self.limit // TOWER_VALIDATION_SHARE + 1, in_context=True)
-            judge = trial if len(trial) >= LEAST_VALIDATION_USERS else None
+            holdout = self.sampler.holdout(first, self.limit // TOWER_VALIDATION_SHARE + 1, in_context=True)
+            judge = holdout if len(holdout) >= LEAST_VALIDATION_USERS else None
             self.tower_curve = self.towers.fit(first.known(self.log), first.clock, judge, deadline.share(0.5), progress)
         share = CATCH_UP_SHARE / max((MAX_WINDOWS if self.is_warm else len(self.windows)) - 1, 1)
         with progress.task("Replaying the latest windows", len(self.windows) + 1) as advance:
             for to_come, window in zip(range(len(self.windows) - 1, -1, -1), self.windows, strict=True):
                 known = window.known(self.log)
-                if self.scenes:
+                if self.folds:
                     self.towers.refresh(known, window.clock, share, deadline.share(1 / (to_come + 3)))
-                trial = lesson = (self.replay.lesson if to_come else self.replay.trial)(window, self.limit)
+                holdout = for_training = (self.sampler.for_training if to_come else self.sampler.holdout)(
+                    window, self.limit
+                )
                 if not to_come and self.data.schema.context.features:
-                    lesson = self.replay.trial(window, self.limit, in_context=True)
-                self.scenes.append(replace(self._scene(window, known, trial), lesson=lesson))
+                    for_training = self.sampler.holdout(window, self.limit, in_context=True)
+                self.folds.append(replace(self._fold(window, known, holdout), for_training=for_training))
                 if 0 < to_come <= COLD_WINDOWS and len(self.data.schema.item_features):
-                    self.cold_scenes += self._cold_scenes(window, known, to_come)
+                    self.cold_folds += self._cold_folds(window, known, to_come)
                 advance(1)
             self.towers.refresh(self.log, self.clock, FINAL_SHARE, deadline)
 
-    def _cold_scenes(self, window: Window, known: EventLog, salt: int) -> list[Scene]:
+    def _cold_folds(self, window: Window, known: EventLog, salt: int) -> list[Fold]:
         rows = torch.arange(len(self.data.items), device=known.item.device)
-        hidden = self.replay.in_catalogue & (scramble(rows, self.config.seed + salt) % HIDDEN_ONE_IN == 0)
-        trial = self.replay.lesson(window, self.limit // 4 + 1, hidden)
+        hidden = self.sampler.in_catalogue & (scramble(rows, self.config.seed + salt) % HIDDEN_ONE_IN == 0)
+        holdout = self.sampler.for_training(window, self.limit // 4 + 1, hidden)
         known = known.keep(~lookup(hidden, known.item))
-        return [self._scene(window, known, trial, hidden)] if trial and known else []
+        return [self._fold(window, known, holdout, hidden)] if holdout and known else []
 
-    def _scene(self, window: Window, known: EventLog, trial: Trial, hidden: Tensor | None = None) -> Scene:
+    def _fold(self, window: Window, known: EventLog, holdout: Holdout, hidden: Tensor | None = None) -> Fold:
         schema, settings, anonymous = self.data.schema, self.config.ranker, self.anonymous
         vectors, tower = self.towers.item_vectors(hidden), deepcopy(self.towers.towers.user)
         if window.clock.timed:
             anonymous = anonymous.keep(anonymous.time <= window.clock.now)
         if hidden is not None:
             anonymous = anonymous.keep(~lookup(hidden, anonymous.item))
-        audience = Audience.of(known, anonymous, window.clock, len(vectors), schema.repeats)
+        audience = ItemStatistics.of(known, anonymous, window.clock, len(vectors), schema.repeats)
         retriever = Retriever(tower, exact_index(vectors), audience, self.blend, window.clock, schema.repeats)
         attributes = self.towers.attributes
         signals = Signals(retriever, item_factors(known, len(vectors), self.config.seed), attributes, settings.history)
         items = ItemInputs(
             self.ranker_row if hidden is None else self.ranker_row * ~hidden, attributes.features, vectors
         )
-        return Scene(window, Pipeline(retriever, signals, settings.candidates), items, trial, trial)
+        return Fold(window, Pipeline(retriever, signals, settings.candidates), items, holdout, holdout)

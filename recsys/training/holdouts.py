@@ -1,4 +1,4 @@
-"""Requests replayed at a past cut-off, with what their users did next."""
+"""RankerInputs replayed at a past cut-off, with what their users did next."""
 
 from dataclasses import dataclass
 
@@ -10,18 +10,18 @@ from recsys.data.features import Features
 from recsys.data.log import EventLog
 from recsys.data.schema import Schema
 from recsys.data.splits import Window
-from recsys.evaluation.compare import Trial
+from recsys.evaluation.compare import Holdout
 from recsys.evaluation.metrics import Truth
 from recsys.retrieval.retriever import Queries
 from recsys.tensors.hashing import scramble
 from recsys.tensors.keys import pair_key
 from recsys.tensors.ragged import lookup, spans, true_at
 
-STRANGER_ONE_IN = 32
+NO_HISTORY_ONE_IN = 32
 
 
 @dataclass(frozen=True)
-class Replay:
+class HoldoutSampler:
     schema: Schema
     log: EventLog
     context: Features  # of each event
@@ -29,24 +29,24 @@ class Replay:
     in_catalogue: Tensor
     seed: int
 
-    def trial(self, window: Window, limit: int, in_context: bool = False) -> Trial:
+    def holdout(self, window: Window, limit: int, in_context: bool = False) -> Holdout:
         """Up to `limit` users who were active in the window. Without `in_context`, as a nightly run would ask."""
         users = window.users()
-        return self._trial(window, users, window.start[users], limit, None, in_context)
+        return self._holdout(window, users, window.start[users], limit, None, in_context)
 
-    def lesson(self, window: Window, limit: int, only: Tensor | None = None) -> Trial:
-        """A trial to learn from: a few users come again without their history, as new users would.
+    def for_training(self, window: Window, limit: int, only: Tensor | None = None) -> Holdout:
+        """A holdout to learn from: a few users come again without their history, as new users would.
 
         `only` are items to rank as if they were new.
         """
         users = window.users()
-        strangers = users[scramble(users, self.seed + 1) % STRANGER_ONE_IN == 0]
-        known = torch.cat([window.start[users], torch.zeros_like(strangers)])
-        return self._trial(window, torch.cat([users, strangers]), known, limit, only, in_context=True)
+        as_new = users[scramble(users, self.seed + 1) % NO_HISTORY_ONE_IN == 0]
+        known = torch.cat([window.start[users], torch.zeros_like(as_new)])
+        return self._holdout(window, torch.cat([users, as_new]), known, limit, only, in_context=True)
 
-    def _trial(
+    def _holdout(
         self, window: Window, users: Tensor, known: Tensor, limit: int, only: Tensor | None, in_context: bool
-    ) -> Trial:
+    ) -> Holdout:
         allowed = self.in_catalogue if only is None else only
         later = self.log.histories(users, window.start[users], window.stop[users])
         wanted, context = (later.grade > 0) & lookup(allowed, later.item), None
@@ -63,4 +63,4 @@ class Replay:
         if only is not None:
             history = history.keep(~lookup(only, history.item))
         asked = self.schema.query(self.user_features.take(users[chosen]), context.take(chosen) if context else None)
-        return Trial(Queries(history, asked), Truth.of(later.histories(chosen)), allowed, users[chosen])
+        return Holdout(Queries(history, asked), Truth.of(later.histories(chosen)), allowed, users[chosen])

@@ -9,7 +9,7 @@ from torch import Tensor
 from recsys.config import RankerConfig
 from recsys.ranking.can import CoAction
 from recsys.ranking.coactions import Kernel
-from recsys.ranking.inputs import ItemInputs, Requests
+from recsys.ranking.inputs import ItemInputs, RankerInputs
 from recsys.ranking.ranker import ItemParts, Ranker
 from recsys.tensors.ragged import lookup, true_at
 
@@ -33,7 +33,7 @@ class Scorer:
         self.lock = threading.Lock()
 
     @torch.inference_mode()
-    def __call__(self, requests: Requests) -> Tensor:
+    def __call__(self, requests: RankerInputs) -> Tensor:
         needed = torch.cat([requests.candidates.flatten(), requests.history.flatten()]).clamp_(min=0)
         if len(missing := true_at(~lookup(self.ready, needed))):
             with self.lock:

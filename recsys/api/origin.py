@@ -19,7 +19,7 @@ TRAINING = "train"
 
 
 @dataclass(frozen=True)
-class Home:
+class Origin:
     path: Path | None = None
     generation: Generation | None = None  # that it was loaded from, or last saved as
     made_by: str | None = TRAINING  # the command behind its unsaved changes
@@ -34,7 +34,7 @@ class Home:
 
     def saved(self, model: Model, folder: ModelFolder, force: bool) -> Self:
         path = folder.path.resolve()
-        is_home, is_unsaved_training = path == self.path, self.made_by == TRAINING
+        is_origin, is_unsaved_training = path == self.path, self.made_by == TRAINING
         if is_unsaved_training and not force and (lost := losses(model.record.verdict)) and folder.generations():
             raise RefusedError(
                 f"The new model clearly loses to {' and '.join(lost)}, so {folder.path} keeps its current one.\n"
@@ -44,11 +44,11 @@ class Home:
         if len(users) and folder.generations():
             Journal(path).forget(users)
         # A change must not undo another that finished in the meantime. Saving an unchanged model is a choice of it.
-        based_on = self.generation.id if is_home and self.generation and self.made_by else None
-        made_by = self.made_by or (self.generation.made_by if is_home and self.generation else TRAINING)
-        version = version_of(model if is_home else replace(model, journal_place=0))
-        generation = folder.commit(version, made_by if is_home else TRAINING, based_on)
-        if is_unsaved_training and (unread := Journal(path).count(model.journal_place if is_home else 0)):
+        based_on = self.generation.id if is_origin and self.generation and self.made_by else None
+        made_by = self.made_by or (self.generation.made_by if is_origin and self.generation else TRAINING)
+        version = version_of(model if is_origin else replace(model, journal_place=0))
+        generation = folder.commit(version, made_by if is_origin else TRAINING, based_on)
+        if is_unsaved_training and (unread := Journal(path).count(model.journal_place if is_origin else 0)):
             note(
                 f"The journal holds {unread:,} events that this training did not use. They still reach their users' "
                 "lists. `recsys update` adds them to the model, and `recsys train --from` learns from them."

@@ -1,0 +1,197 @@
+"""The event store. It keeps what tells events apart, so that overlapping exports do not count twice."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from recsys.data.features import Features
+from recsys.data.log import EventLog
+from recsys.ingest.events import Events
+from recsys.tensors.containers import Rows, Tensors
+from recsys.tensors.hashing import mixed, scramble
+from recsys.tensors.keys import occurrences, pair_key
+from recsys.tensors.ragged import lookup, offsets_of, spans, sum_by, true_at
+
+EXCESS, LEAST_EXCESSIVE = 20, 1000  # times a long history, and events
+
+
+@dataclass(frozen=True)
+class EventDetails(Rows):
+    """What is kept of an event besides its item, time and grade."""
+
+    type: Tensor  # int16, a hash of its event_type, or 0
+    id: Tensor  # a hash of its event_id, or 0
+    context: Features
+
+
+@dataclass(frozen=True)
+class EventRows(Rows):
+    """Events in any order, with row numbers for ids."""
+
+    user: Tensor  # -1 for nobody
+    item: Tensor
+    time: Tensor
+    grade: Tensor
+    details: EventDetails
+
+    @classmethod
+    def of(cls, events: Events, user: Tensor, item: Tensor, context: Features) -> Self:
+        """`user` and `item` are the rows of the events' ids."""
+        time = torch.zeros_like(item) if events.time is None else events.time
+        return cls(user, item, time, events.grade, EventDetails(events.type, events.id, context))
+
+    def __len__(self) -> int:
+        return len(self.user)
+
+    def where(self, wanted: Tensor) -> Self:
+        return self if wanted.all() else self.take(true_at(wanted))
+
+
+@dataclass(frozen=True)
+class StoredEvents(Tensors):
+    log: EventLog
+    details: EventDetails  # in the log's order
+
+    @classmethod
+    def of(cls, rows: EventRows, n_users: int, seed: int) -> Self:
+        offsets, order = offsets_of(torch.bincount(rows.user, minlength=n_users)), _in_order(rows, seed)
+        log = EventLog(offsets, *(lookup(column, order) for column in (rows.item, rows.time, rows.grade)))
+        return cls(log, rows.details.take(order))
+
+    @property
+    def rows(self) -> EventRows:
+        return EventRows(self.log.user, self.log.item, self.log.time, self.log.grade, self.details)
+
+    def histories(self, users: Tensor) -> Self:
+        log = self.log.histories(users)
+        return type(self)(log, self.details.take(spans(lookup(self.log.offsets, users.clamp(min=0)), log.lengths)[1]))
+
+    def keep(self, wanted: Tensor) -> Self:
+        return type(self)(self.log.keep(wanted), self.details.take(true_at(wanted)))
+
+    def plus(self, rows: EventRows, n_users: int, timed: bool, seed: int) -> Self:
+        if len(fresh := rows.where(~self._holds(rows, timed))):
+            return self.of(EventRows.join([self.rows, fresh]), n_users, seed)
+        return self.padded(n_users)
+
+    def padded(self, n_users: int) -> Self:
+        """With more users, who have no events."""
+        offsets = torch.constant_pad_nd(self.log.offsets, (0, n_users - self.log.n_users), len(self.log))
+        return replace(self, log=replace(self.log, offsets=offsets))
+
+    def _holds(self, rows: EventRows, timed: bool) -> Tensor:
+        named = rows.details.id != 0
+        held = (
+            named & torch.isin(rows.details.id, self.details.id[self.details.id != 0]) if named.any() else named.clone()
+        )
+        if not timed or not len(rows):
+            return held
+        known = self.rows.where(self.log.time >= rows.time.min())
+        # Two events with different ids are different events, however alike.
+        for asked, among in ((~named, known), (named & ~held, known.where(known.details.id == 0))):
+            held[asked] = _is_among(rows.where(asked), among)
+        return held
+
+
+def _is_among(rows: EventRows, known: EventRows) -> Tensor:
+    """By user, item, time, type and occurrence number. An event without a type matches one of any type."""
+
+    def count(keys: Tensor, stock: Tensor) -> Tensor:
+        stock = stock.sort().values
+        return torch.searchsorted(stock, keys, right=True) - torch.searchsorted(stock, keys)
+
+    ours, theirs = (mixed(part.user, part.item, part.time) for part in (rows, known))
+    our_type, their_type = rows.details.type.long(), known.details.type.long()
+    typed = count(mixed(ours, our_type), mixed(theirs, their_type)) + count(ours, theirs[their_type == 0])
+    return occurrences(mixed(ours, our_type)) < torch.where(our_type == 0, count(ours, theirs), typed)
+
+
+def _in_order(rows: EventRows, seed: int) -> Tensor:
+    user, time = rows.user, rows.time
+    if (time[1:] >= time[:-1]).all():
+        order = user.int().argsort(stable=True)
+    else:
+        order = time.argsort(stable=True)
+        order = lookup(order, lookup(user.int(), order).argsort(stable=True))
+    time, user = lookup(time, order), lookup(user, order)
+    starts = (time != time.roll(1)) | (user != user.roll(1))
+    # Events that share a time are a basket. A hash orders them, since the item's id or the file's
+    # order would plant a pattern that serving never sees.
+    places = true_at(~(starts & starts.roll(-1)))
+    tied, basket = rows.take(lookup(order, places)), lookup(starts, places).cumsum(0)
+    rest = mixed(tied.details.id, tied.details.type.long(), *tied.details.context.tokens.long().unbind(1))
+    by_grade = tied.grade.view(torch.int32).long() << 32 | rest & 0xFFFFFFFF
+    within = by_grade.argsort(stable=True)
+    # The salt is the basket's own contents, so the order is the same in the whole log and in any batch.
+    salt = lookup(sum_by(basket, mixed(tied.item, tied.time), len(basket) + 1), basket)
+    within = within[pair_key(basket, scramble(salt + tied.item, seed))[within].argsort(stable=True)]
+    return order.index_copy_(0, places, order[places[within]])
+
+
+@dataclass(frozen=True)
+class EventStore(Tensors):
+    interactions: StoredEvents  # users' histories
+    unclicked: StoredEvents  # shown to a user, and not clicked
+    anonymous: StoredEvents  # by nobody known, as one user's; these count toward popularity alone
+
+    @classmethod
+    def of(cls, rows: EventRows, clicked: Tensor, n_users: int, timed: bool, seed: int) -> Self:
+        """From events in any order; unless `timed`, from each user's events oldest first."""
+        rows = rows if timed else replace(rows, time=occurrences(rows.user))
+        return cls(*(StoredEvents.of(*part, seed) for part in _divide(rows, clicked, n_users)))
+
+    def plus(self, rows: EventRows, clicked: Tensor, n_users: int, timed: bool, seed: int) -> Self:
+        """With those of one export's events that they do not hold yet."""
+        if not timed:
+            ends = [
+                stored.log.latest(stored.log.time, 1, -1).squeeze(1) for stored in (self.interactions, self.unclicked)
+            ]
+            following = torch.constant_pad_nd(torch.maximum(*ends) + 1, (0, n_users + 1 - len(ends[0])))
+            rows = replace(rows, time=following[rows.user] + occurrences(rows.user))
+        parts = zip(self.all, _divide(rows, clicked, n_users), strict=True)
+        return type(self)(*(stored.plus(*part, timed, seed) for stored, part in parts))
+
+    @property
+    def all(self) -> tuple[StoredEvents, StoredEvents, StoredEvents]:
+        return self.interactions, self.unclicked, self.anonymous
+
+    def __len__(self) -> int:
+        return sum(len(stored.log) for stored in self.all)
+
+    def shown(self, seed: int) -> StoredEvents:
+        """All that users were shown, with 1 or 0 for its grade."""
+        labelled = (
+            replace(stored.rows, grade=torch.full_like(stored.log.grade, label))
+            for stored, label in ((self.interactions, 1), (self.unclicked, 0))
+        )
+        return StoredEvents.of(EventRows.join(list(labelled)), self.interactions.log.n_users, seed)
+
+    def before(self, time: int) -> Self:
+        return type(self)(*(stored.keep(stored.log.time < time) for stored in self.all))
+
+    def without_excess(self) -> Self:
+        """With only the latest events of a history that is far longer than any person's, to learn and count from."""
+
+        def trimmed(stored: StoredEvents) -> StoredEvents:
+            limit = max(EXCESS * stored.log.busy_length, LEAST_EXCESSIVE)
+            return stored if stored.log.longest <= limit else stored.keep(stored.log.steps_back < limit)
+
+        return type(self)(trimmed(self.interactions), trimmed(self.unclicked), self.anonymous)
+
+    def padded(self, n_users: int) -> Self:
+        return type(self)(self.interactions.padded(n_users), self.unclicked.padded(n_users), self.anonymous)
+
+    def of_users(self, users: Tensor) -> Self:
+        return type(self)(self.interactions.histories(users), self.unclicked.histories(users), self.anonymous)
+
+
+def _divide(rows: EventRows, clicked: Tensor, n_users: int) -> list[tuple[EventRows, int]]:
+    known = rows.user >= 0
+    nobodys = rows.where(clicked & ~known)
+    return [
+        (rows.where(clicked & known), n_users),
+        (rows.where(~clicked & known), n_users),
+        (replace(nobodys, user=torch.zeros_like(nobodys.user)), 1),
+    ]
