@@ -61,7 +61,7 @@ def ablate(task):
     config = Config()
     backtest = run_backtest(task, config)
     *earlier, latest = backtest.folds
-    fit_blend(backtest.blend, [(fold.pipeline, fold.for_training) for fold in earlier])
+    fit_blend(backtest.blend, [(fold.pipeline, fold.holdout) for fold in earlier])
     example_sets, held_out = collect_examples(earlier + backtest.cold_folds, SILENT), collect_examples([latest], SILENT)
     holdout, n_ids, times = latest.holdout, int(backtest.ranker_row.max()) + 1, {}
 
@@ -75,7 +75,7 @@ def ablate(task):
                 ranker.pair_scaling.scale.zero_()
         trainer.fit(example_sets, held_out, Deadline(), SILENT)
         scorer, requests = (
-            Scorer(trainer.ranker, latest.items, settings),
+            Scorer(trainer.ranker, latest.pipeline.items, settings),
             held_out[0].take(torch.arange(128)).examples.requests,
         )
         times[name] = seconds(lambda: scorer(requests), 9, warm_up=True)

@@ -15,8 +15,8 @@ from recsys.evaluation.compare import Holdout, tower_lists
 def towers_alone(recommender, task):
     model, truth = recommender.model, task / "truth.parquet"
     people = inputs.people(model, truth)
-    holdout = Holdout(recommender.engine.queries(people), None, model.items.in_catalogue, people.rows)
-    items = tower_lists(model.user_tower, model.index.vectors, holdout, model.clock, model.schema.repeats, 10)
+    holdout = Holdout(recommender.engine.queries(people), None, model.items.in_catalogue)
+    items = tower_lists(model.networks.user_tower, model.index.vectors, holdout, model.clock, model.schema.repeats, 10)
     users = people.ids.take(torch.arange(len(items)).repeat_interleave(10).numpy())
     lists = pd.DataFrame({"user_id": users.to_pandas(), "item_id": model.items.ids.ids(items.flatten()).to_pandas()})
     *_, supplied = recommender.evaluate(truth, recommendations=lists).overall

@@ -43,7 +43,7 @@ def saved(shop, tmp_path_factory):
     for name in ("events", "items", "users"):
         getattr(shop, name).to_parquet(folder / f"{name}.parquet")
     recommender = train(shop.events, shop.items, shop.users)
-    assert recommender.model.ranker, "the tests must exercise both stages"
+    assert recommender.model.networks.ranker, "the tests must exercise both stages"
     recommender.save(folder / "model")
     return folder
 

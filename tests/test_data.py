@@ -163,12 +163,13 @@ def test_events_outside_the_catalogue_are_history_only():
 
 
 def test_no_cut_off_splits_a_basket(shop):
-    log = read(shop.events.assign(timestamp=shop.events.timestamp.dt.floor("3D"))).log
+    log = (data := read(shop.events.assign(timestamp=shop.events.timestamp.dt.floor("3D")))).log
     _, windows = plan_windows(log, timed=True)
     assert len(windows) > 2
     for window in windows:
         users = window.users()
-        assert window.known(log).time.max() <= window.clock.now < log.histories(users, window.start[users]).time.min()
+        assert data.as_of(window.cutoff).log.time.max() <= window.clock.now
+        assert window.clock.now < log.histories(users, window.cutoff.lengths[users]).time.min()
 
 
 @pytest.mark.parametrize(

@@ -15,10 +15,12 @@ from recsys.api import inputs
 from recsys.api.options import Options
 from recsys.config import Config, parse
 from recsys.data.prepare import read_dataset
+from recsys.model.snapshot import Snapshot
 from recsys.pipeline.build import build_pipeline
 from recsys.progress import SILENT
 from recsys.training.backtest import Backtest
 from recsys.training.budget import Deadline
+from recsys.training.holdouts import HoldoutSampler
 
 KERNEL_CHECK = """
 import torch
@@ -47,7 +49,9 @@ def test_serving_makes_no_tensor_on_the_default_device(recommender, habitual):
         queries, allowed = engine.queries(inputs.people(model.model, [1, 2, 9999])), model.model.items.in_catalogue
         wanted = engine.pipeline.lists(queries, engine.request(10, True).eligible, 10, True)
         with torch.device("meta"):
-            pipeline = build_pipeline(model.model, torch.device("cpu"))
+            pipeline = build_pipeline(
+                model.model.snapshot, model.model.networks, model.model.config.ranker, torch.device("cpu")
+            )
             lists = pipeline.lists(queries, pipeline.retriever.eligible(allowed), 10, True)
         assert torch.equal(lists.item, wanted.item)
 
@@ -63,12 +67,16 @@ def test_caps_context_and_clicks_make_no_tensor_on_the_default_device(shop):
     assert (lists.item >= 0).all() and logits.isfinite().all()
 
 
-def test_training_the_towers_makes_no_tensor_on_the_default_device(shop):
-    config = parse(Config, {"tower": {**TINY["tower"], "negatives": 32, "max_epochs": 1}})
-    backtest = Backtest(read_dataset(shop.events, shop.items, shop.users, config.data, 0), config, torch.device("cpu"))
+def test_training_the_towers_and_counting_make_no_tensor_on_the_default_device(shop, habitual_events):
+    config, device = parse(Config, {"tower": {**TINY["tower"], "negatives": 32, "max_epochs": 1}}), torch.device("cpu")
+    data = read_dataset(habitual_events, shop.items, shop.users, config.data, 0)
+    backtest = Backtest(data, config, device)
+    holdout = HoldoutSampler(data, data, backtest.windows[0], data.items.in_catalogue, 0).sample(100)
     with torch.device("meta"):
-        backtest.run(Deadline(), SILENT)
-    assert not any(tensor.is_meta for fold in backtest.folds for tensor in fold.pipeline.retriever.audience.leaves())
+        assert backtest.towers.fit(data, backtest.clock, holdout, Deadline(), SILENT)
+        backtest.towers.refresh(data, backtest.clock, 0.5, Deadline())
+        snapshot = Snapshot.of(data, backtest.clock, 0, device)
+    assert not any(tensor.is_meta for tensor in snapshot.statistics.leaves())
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")

@@ -199,7 +199,7 @@ def test_rows_without_a_user_fall_to_their_session_or_to_popularity():
     assert data.users.ids.keys.tolist() == [b"5", b"s1", b"session-5"] and data.findings.dropped_rows == {
         "no item_id": 1
     }
-    assert len(data.log) == 3 and data.items.ids.keys[model.model.state.audience.trending[0]] == b"d"
+    assert len(data.log) == 3 and data.items.ids.keys[model.model.snapshot.statistics.audience.trending[0]] == b"d"
 
 
 def test_odd_feature_values_are_counted_and_contacts_are_not_stored(shop, tmp_path):

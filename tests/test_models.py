@@ -59,7 +59,7 @@ def served(recommender):
 def test_each_setting_is_served_as_its_reference(recommender, served, name):
     model, (requests, items) = recommender.model, served
     config = replace(model.config.ranker, **SETTINGS[name])
-    ranker = Ranker(model.schema.item_features, model.schema.query_features, model.ranker.shape, config).eval()
+    ranker = Ranker(model.schema.item_features, model.schema.query_features, model.networks.ranker.shape, config).eval()
     for weight in ranker.parameters():
         weight.normal_(std=0.2) if weight.requires_grad else None
     assert ranker.xdeepfm.layered == (name == "a deep CIN")
@@ -78,8 +78,8 @@ def test_each_setting_trains_and_is_saved(shop, tmp_path, name, monkeypatch):
     log = shop.events.head(3000).assign(label=lambda rows: rows.index % 4 > 0)
     model = train(log, shop.items, shop.users, settings)
     model.save(tmp_path)
-    assert model.model.click_ranker and recsys.load(tmp_path).predict(log).equals(model.predict(log))
-    parts = model.model.click_ranker.xdeepfm
+    assert model.model.networks.click_ranker and recsys.load(tmp_path).predict(log).equals(model.predict(log))
+    parts = model.model.networks.click_ranker.xdeepfm
     assert parts.linear.any() == SETTINGS[name].get("linear", True)
     assert parts.readout.any() == ("dnn" not in SETTINGS[name])
 
@@ -87,7 +87,7 @@ def test_each_setting_trains_and_is_saved(shop, tmp_path, name, monkeypatch):
 def test_reduced_precision_stays_close(recommender, served):
     model, (requests, items) = recommender.model, served
     exact, reduced = (
-        Scorer(model.ranker, items, replace(model.config.ranker, precision=kind))(requests)
+        Scorer(model.networks.ranker, items, replace(model.config.ranker, precision=kind))(requests)
         for kind in ("float32", "bfloat16")
     )
     assert 0 < (exact - reduced).abs().max() < 0.05

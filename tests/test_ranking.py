@@ -73,7 +73,7 @@ def test_gather_dot_equals_its_reference_with_repeated_unsorted_candidates():
 @torch.no_grad()
 def test_the_served_ranker_equals_its_reference(recommender, trained, users):
     model, engine = recommender.model, recommender.engine
-    ranker, items = model.ranker, engine.pipeline.scorer.items
+    ranker, items = model.networks.ranker, engine.pipeline.scorer.items
     if not trained:  # large random weights, so that no part can hide behind a small read-out
         ranker = Ranker(
             model.schema.item_features, model.schema.query_features, ranker.shape, model.config.ranker

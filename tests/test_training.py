@@ -75,7 +75,9 @@ def test_a_ranker_that_hurts_is_not_served(shop, monkeypatch):
 def test_large_tables_train_with_sparse_updates(shop, monkeypatch):
     monkeypatch.setattr("recsys.nn.layers.SPARSE_ABOVE_ROWS", 10)
     model = train(shop.events, shop.items, config={"tower": {**TINY["tower"], "negatives": 32}})
-    assert model.model.ranker.tables["ids"].ids.sparse and model.model.ranker.tables["item"].table.sparse
+    assert (
+        model.model.networks.ranker.tables["ids"].ids.sparse and model.model.networks.ranker.tables["item"].table.sparse
+    )
     assert standing(next(result for result in model.verdict.overall if "popularity" in result.recommender)) == "ahead"
 
 
@@ -108,14 +110,14 @@ def test_events_after_a_cut_off_change_no_feature_before_it(shop, habitual_event
         fold = backtest.folds[-1]
         queries, pipeline = fold.holdout.queries, fold.pipeline
         retrieved = pipeline.retrieve(queries, pipeline.retriever.eligible(fold.holdout.allowed), 0, 30)
-        return [*pipeline.signals.requests(queries, retrieved).leaves(), *fold.items.leaves()]
+        return [*pipeline.signals.requests(queries, retrieved).leaves(), *pipeline.items.leaves()]
 
     events = habitual_events.sort_values("timestamp", ignore_index=True)
     events = events if timed else events.drop(columns="timestamp")
     original = run_backtest(events)
-    known = original.windows[-1].start[original.data.users.ids.rows(pa.array(events.user_id.astype(str)))]
+    known = original.windows[-1].cutoff.lengths[original.data.users.ids.rows(pa.array(events.user_id.astype(str)))]
     late = events.groupby("user_id").cumcount() >= known.numpy()
     events.loc[late, "item_id"] = np.random.default_rng(0).choice(events.item_id.unique(), late.sum())
     changed = run_backtest(events)
-    assert not torch.equal(original.log.item, changed.log.item)
+    assert not torch.equal(original.data.log.item, changed.data.log.item)
     assert all(map(torch.equal, features(original), features(changed)))

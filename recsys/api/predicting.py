@@ -62,7 +62,7 @@ def predictions(
 def judge_predictions(engine: Engine, events: Events) -> tuple[ClickResult, ...]:
     """Without the journal, which may hold these very events."""
     model, events = engine.model, events.where(events.by_someone)
-    if model.state.click_rates is None or events.clicked.all():
+    if model.snapshot.statistics.click_rates is None or events.clicked.all():
         return ()
     # The events' own ids, in which sessions stand in for users.
     keys, columns = {role: f"{role} as read" for role in (USER, ITEM)}, events.table.columns
@@ -71,7 +71,7 @@ def judge_predictions(engine: Engine, events: Events) -> tuple[ClickResult, ...]
     table = replace(events.table, columns=columns, settings=replace(events.table.settings, columns=keys))
     chances = torch.tensor(predictions(engine, table, inputs.people(model, table), {}, None)["score"].to_numpy())
     user, item = torch.tensor(events.user.indices.to_numpy()), model.items.ids.rows(events.item)
-    return judge_clicks(chances, events.clicked, user, item, model.state.click_rates)
+    return judge_clicks(chances, events.clicked, user, item, model.snapshot.statistics.click_rates)
 
 
 def _described(table: Table, items: pa.Array, unknown: Tensor, engine: Engine) -> KeyedTable:

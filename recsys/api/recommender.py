@@ -37,7 +37,7 @@ from recsys.model.record import Evaluation
 from recsys.pipeline.engine import Engine
 from recsys.tensors.ragged import true_at
 from recsys.updating import update as updating
-from recsys.updating.catalogue import CatalogueChange, compare_catalogues, reindex, with_data
+from recsys.updating.catalogue import CatalogueChange, compare_catalogues, reindex
 from recsys.updating.update import Additions, Change
 
 Conditions = str | Sequence[str] | None
@@ -190,7 +190,7 @@ class Recommender(OpenModel):
         if items is not None:
             data = growth.with_catalogue(data, KeyedTable.read(items, ITEM, data.schema.settings))
         change = compare_catalogues(self.model.items, data.items, force)
-        self._become(reindex(with_data(self.model, data), self.device, retune=True), "build-index")
+        self._become(reindex(self.model.with_tables(data), self.device, retune=True), "build-index")
         return change
 
     def update(
@@ -237,7 +237,9 @@ class Recommender(OpenModel):
         if given.data.text_model:
             text_model.allow(given.data.text_model)
         schema = replace(model.schema, settings=replace(given.data, text_model=stored.text_model))
-        model = replace(model, config=replace(model.config, rules=given.rules), data=replace(model.data, schema=schema))
+        model = replace(
+            model.with_tables(replace(model.data, schema=schema)), config=replace(model.config, rules=given.rules)
+        )
         self._become(model, "update", checked=False)  # a rule's column may come with the next update
 
     def save(self, folder: str | os.PathLike[str], *, force: bool = False) -> str:

@@ -79,11 +79,17 @@ def what_was_learnt(model: Model) -> Iterator[Line]:
     extras = {"CAN": ranker.can_orders, "DIEN": ranker.dien, "Cartesian features": ranker.cartesian}
     parts = " + ".join(["xDeepFM", *(name for name, used in extras.items() if used)])
     if model.clicks:
-        yield "clicks", f"{parts} on the shown rows" if model.click_ranker else "click rates alone, as the log is small"
+        yield (
+            "clicks",
+            f"{parts} on the shown rows" if model.networks.click_ranker else "click rates alone, as the log is small",
+        )
     if not model.record.fields_helped:
         parts += " (on its signals alone, as the fields, the CIN and CAN did not help)"
     reason = "re-ranking did not help" if model.record.ranker_curve else "the log is too small to learn one"
-    yield ("ranker", f"{parts} over the best {ranker.candidates} candidates" if model.ranker else f"none: {reason}")
+    yield (
+        "ranker",
+        f"{parts} over the best {ranker.candidates} candidates" if model.networks.ranker else f"none: {reason}",
+    )
     rules = model.config.rules
     standing = [*rules.where, *(f"at most {limit} per {name}" for name, limit in rules.max_per.items())]
     standing += [] if rules.only_items is None else [f"only {len(rules.only_items):,} listed items"]

@@ -63,7 +63,10 @@ def train(
         settings = _continued_settings(source, read_config(given, source.model.config))
         source.configure(given)
         data, place = _continued_data(source, events, items, users, settings.seed, force)
-        previous, origin = source.model if source.model.ranker else None, replace(source.origin, made_by=TRAINING)
+        previous, origin = (
+            source.model if source.model.networks.ranker else None,
+            replace(source.origin, made_by=TRAINING),
+        )
     elif events is None:
         raise InputError("Name the events to train on.")
     else:

@@ -18,7 +18,7 @@ HORIZONS = (1, 2**60)
 _KINDS = {
     "grade": (torch.float32, 1),
     "type": (torch.int16, 1),
-    "learnt": (torch.bool, 1),
+    "in_tower": (torch.bool, 1),
     "tokens": (torch.int32, 2),
     "neighbours": (torch.int32, 2),
     "weights": (torch.float32, 2),
@@ -47,12 +47,12 @@ def check_model(model: Model, thorough: bool) -> None:
 
     schema, state, items, n_users, n_items = (
         model.schema,
-        model.state,
+        model.snapshot.statistics,
         model.items,
         len(model.users.ids),
         len(model.items),
     )
-    for group in (model.data.store, model.users.features, items.features, model.trained, state):
+    for group in (model.data.store, model.users.features, items.features, model.networks.id_rows, state):
         require(_is_well_typed(group), "arrays")
     require(ITEM in schema.columns and HORIZONS[0] <= model.clock.horizon < HORIZONS[1], "columns and clock")
     require(abs(model.clock.now) < HORIZONS[1] and 0 <= model.journal_place < 2**63, "times")
@@ -67,15 +67,19 @@ def check_model(model: Model, thorough: bool) -> None:
         within(log.offsets, 0, len(log) + 1, "events")
         within(log.item, 0, n_items, "events")
         features(stored.details.context, schema.context.features, len(log), "events")
-    audience, trained = state.audience, model.trained
-    by_item = [items.in_catalogue, model.index.vectors, state.factors, *audience.leaves(), *list(trained.leaves())[:3]]
-    require(all(len(values) == n_items for values in by_item) and len(trained.lengths) == n_users, "item tables")
+    audience, networks = state.audience, model.networks
+    by_item = [items.in_catalogue, model.index.vectors, state.factors, *audience.leaves(), *networks.id_rows.leaves()]
+    require(all(len(values) == n_items for values in by_item), "item tables")
+    require((model.trained_lengths.shape, model.trained_lengths.dtype) == ((n_users,), torch.int64), "user tables")
     require(
         items.in_catalogue.dtype == torch.bool and model.index.vectors.shape[1] == model.config.tower.width, "vectors"
     )
     within(audience.trending, 0, n_items, "trends")
     within(audience.covisitation.neighbours, -1, n_items, "neighbours")
-    for ranker, rows in ((model.ranker, trained.ranker_row), (model.click_ranker, trained.click_row)):
+    for ranker, rows in (
+        (networks.ranker, networks.id_rows.ranker),
+        (networks.click_ranker, networks.id_rows.click_ranker),
+    ):
         within(rows, 0, ranker.shape.n_ids if ranker else n_items + 1, "ranker's ids")
     columns = {column.name: column for column in schema.items.columns}
     dates = [feature.name for feature in schema.item_features.features if feature.type == "date"]

@@ -25,8 +25,10 @@ from recsys.data.schema import Schema
 from recsys.data.store import EventStore
 from recsys.index.item_index import IndexFacts, ItemIndex
 from recsys.ingest.ids import IdType
-from recsys.model.model import ItemState, Model, TrainedRows
+from recsys.model.model import Model
+from recsys.model.networks import IdRows, Networks
 from recsys.model.record import TrainingRecord
+from recsys.model.snapshot import ItemState, Snapshot
 from recsys.ranking.inputs import RankerShape
 from recsys.ranking.ranker import Ranker
 from recsys.retrieval.blend import Blend
@@ -70,7 +72,7 @@ class _Files:
 
 def version_of(model: Model) -> Version:
     data, index = model.data, model.index
-    rankers = {name: ranker for name in ("ranker", "click_ranker") if (ranker := getattr(model, name))}
+    rankers = {name: ranker for name in ("ranker", "click_ranker") if (ranker := getattr(model.networks, name))}
     tables: dict[str, Users | Items] = {"users": model.users, "items": model.items}
     facts = _Facts(
         model.config,
@@ -88,8 +90,9 @@ def version_of(model: Model) -> Version:
     for name, table in tables.items():
         arrays |= {f"{name}.keys": table.ids.keys, f"{name}.order": table.ids.order}
         arrays |= _flatten(f"{name}.features", table.features)
-    arrays |= _flatten("events", data.store) | _flatten("taught", model.trained) | _flatten("state", model.state)
-    networks = {"user_tower": model.user_tower, "blend": model.blend, **rankers}
+    arrays |= _flatten("events", data.store) | _flatten("state", model.snapshot.statistics)
+    arrays |= _flatten("id_rows", model.networks.id_rows) | {"users.trained_lengths": model.trained_lengths}
+    networks = {"user_tower": model.networks.user_tower, "blend": model.networks.blend, **rankers}
     weights = {name: network.state_dict() for name, network in networks.items()} | {"item_tower": model.item_tower}
 
     files = {f"{name}.npy": _array_content(array) for name, array in arrays.items()}
@@ -131,22 +134,25 @@ def _assemble(facts: _Facts, files: _Files) -> Model:
     in_catalogue, vectors = (torch.from_numpy(files.array(f"items.{name}")) for name in ("in_catalogue", "vectors"))
     users = Users(ids("users"), _gather(Features, files, "users.features"))
     items = Items(ids("items"), _gather(Features, files, "items.features"), in_catalogue, attributes)
+    data = Dataset(schema, facts.findings, users, items, _gather(EventStore, files, "events"), facts.exports)
     with torch.random.fork_rng(devices=[]):  # building a network must not move the caller's random numbers
-        return Model(
-            config,
-            Dataset(schema, facts.findings, users, items, _gather(EventStore, files, "events"), facts.exports),
-            facts.record,
-            facts.clock,
-            _gather(TrainedRows, files, "taught"),
-            _gather(ItemState, files, "state"),
-            ItemIndex(vectors, facts.index, config.index, files.content("index.faiss")),
-            files.weights("item_tower"),
-            trained("user_tower", UserTower(schema.query_features, config.tower)),
-            trained("blend", Blend(schema.repeats)),
-            ranker("ranker"),
-            ranker("click_ranker"),
-            facts.journal_place,
+        networks = Networks(
+            user_tower=trained("user_tower", UserTower(schema.query_features, config.tower)),
+            index=ItemIndex(vectors, facts.index, config.index, files.content("index.faiss")),
+            blend=trained("blend", Blend(schema.repeats)),
+            id_rows=_gather(IdRows, files, "id_rows"),
+            ranker=ranker("ranker"),
+            click_ranker=ranker("click_ranker"),
         )
+    return Model(
+        config=config,
+        snapshot=Snapshot(data, facts.clock, _gather(ItemState, files, "state")),
+        networks=networks,
+        item_tower=files.weights("item_tower"),
+        record=facts.record,
+        trained_lengths=torch.from_numpy(files.array("users.trained_lengths")),
+        journal_place=facts.journal_place,
+    )
 
 
 def _flatten(prefix: str, group: Tensors) -> dict[str, Tensor]:

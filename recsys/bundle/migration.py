@@ -8,7 +8,15 @@ from typing import Any, TypeVar
 
 File = TypeVar("File")
 
-_RENAMED_IN_2 = {"events.taken.": "events.interactions.", "events.passed.": "events.unclicked.", ".marks.": ".details."}
+_RENAMED_IN_2 = {
+    "events.taken.": "events.interactions.",
+    "events.passed.": "events.unclicked.",
+    ".marks.": ".details.",
+    "taught.learnt": "id_rows.in_tower",
+    "taught.ranker_row": "id_rows.ranker",
+    "taught.click_row": "id_rows.click_ranker",
+    "taught.lengths": "users.trained_lengths",
+}
 
 
 def migrated(format: int, facts: Any, files: Mapping[str, File]) -> tuple[Any, dict[str, File]]:

@@ -1,10 +1,12 @@
 """Users, items and events as rows, with a record of what was understood of their tables."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from recsys.data.entities import Items, Users
 from recsys.data.log import EventLog
 from recsys.data.schema import Schema
+from recsys.data.splits import Cutoff
 from recsys.data.store import EventStore
 
 
@@ -29,3 +31,7 @@ class Dataset:
     @property
     def log(self) -> EventLog:
         return self.store.interactions.log
+
+    def as_of(self, cutoff: Cutoff) -> Self:
+        """What was known then. Users and items keep their rows."""
+        return replace(self, store=self.store.as_of(cutoff))

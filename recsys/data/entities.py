@@ -11,6 +11,7 @@ from recsys.data.features import Features, FeatureSet
 from recsys.data.ids import IdMap
 from recsys.data.layout import Layout, Values
 from recsys.ingest.ids import can_hold
+from recsys.tensors.ragged import true_at
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,14 @@ class Users:
     def grown(self, ids: IdMap, features: FeatureSet) -> Self:
         """`ids` extends ours. Nothing is known of the new ones."""
         return type(self)(ids, _padded(self.features, features, len(ids)))
+
+    def features_of(self, rows: Tensor, features: FeatureSet) -> Features:
+        """Row -1 is an unknown user, whose features are all missing."""
+        found = self.features.take(rows.clamp(min=0))
+        if features and len(unknown := true_at(rows < 0)):
+            for column, blank in zip(found.leaves(), features.blank(len(unknown)).leaves(), strict=True):
+                column[unknown] = blank
+        return found
 
     def described(self, ids: pa.Array, values: Values, features: FeatureSet) -> Self:
         return replace(self, features=features.overlay(self.features, self.ids.rows(ids), values))

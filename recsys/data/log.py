@@ -13,6 +13,8 @@ from recsys.tensors.containers import Tensors
 from recsys.tensors.keys import pair_key, split_key
 from recsys.tensors.ragged import lookup, offsets_of, spans, true_at
 
+EXCESS, LEAST_EXCESSIVE = 20, 1000  # times a long history, and events
+
 
 @dataclass(frozen=True)
 class EventLog(Tensors):
@@ -123,6 +125,11 @@ class EventLog(Tensors):
         """That of a history which is long, but not among the longest hundredth."""
         lengths = self.lengths[self.lengths > 0]
         return int(lengths.kthvalue(max(len(lengths) * 99 // 100, 1)).values) if len(lengths) else 0
+
+    @property
+    def is_excess(self) -> Tensor:
+        """[events]: all but the latest of a history that is far longer than any person's."""
+        return self.steps_back >= max(EXCESS * self.busy_length, LEAST_EXCESSIVE)
 
     def repeat_share(self) -> float:
         """The share of liked (user, item, time) events that come back to an item. No one user can decide it."""

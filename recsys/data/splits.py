@@ -16,24 +16,45 @@ WINDOW_SHARE = 0.05  # of the events, in a log with timestamps
 MAX_WINDOWS = 6
 ENOUGH_QUERIES = 60_000
 MAX_EVENTS_AHEAD = 5
+WINDOWS_PER_HISTORY = 12  # without timestamps, a window is about this part of a typical history
+ALWAYS, NEVER = 2**62, -(2**62)
+
+
+@dataclass(frozen=True)
+class Cutoff:
+    """Which events are known. Without timestamps, each user has a cut-off of their own."""
+
+    lengths: Tensor  # [users]: of the known start of each history
+    times: Tensor  # [users + 1]: the last known time; the last entry is for events by nobody
+
+    @classmethod
+    def at_time(cls, log: EventLog, time: int) -> Self:
+        return cls.at_times(log, log.time.new_tensor(time).expand(log.n_users + 1))
+
+    @classmethod
+    def at_times(cls, log: EventLog, times: Tensor) -> Self:
+        return cls(sum_by(log.user, (log.time <= times[log.user]).long(), log.n_users), times)
+
+    @classmethod
+    def at_lengths(cls, log: EventLog, lengths: Tensor) -> Self:
+        """What a user was shown after their last known event is unknown, or it would always open with a click."""
+        last_known = lookup(log.time, (log.offsets[:-1] + lengths - 1).clamp(min=0))
+        times = last_known.masked_fill(lengths == 0, NEVER).masked_fill(lengths == log.lengths, ALWAYS)
+        return cls(lengths, torch.constant_pad_nd(times, (0, 1), ALWAYS))
+
+    def knows(self, user: Tensor, time: Tensor) -> Tensor:
+        """User -1 is nobody."""
+        return time <= self.times[user]
 
 
 @dataclass(frozen=True)
 class Window:
-    """Places in each user's history: events before `start` are known, and those up to `stop` are labels."""
-
     clock: Clock
-    start: Tensor  # [users]
-    stop: Tensor  # [users]
-
-    def known(self, log: EventLog) -> EventLog:
-        return log.histories(torch.arange(log.n_users, device=self.start.device), stop=self.start)
+    cutoff: Cutoff
+    stop: Tensor  # [users]: the events from the cut-off up to this place in each history are the labels
 
     def users(self) -> Tensor:
-        return true_at(self.stop > self.start)
-
-    def to(self, device: torch.device) -> Self:
-        return replace(self, start=self.start.to(device), stop=self.stop.to(device))
+        return true_at(self.stop > self.cutoff.lengths)
 
 
 def plan_windows(log: EventLog, timed: bool) -> tuple[Clock, list[Window]]:
@@ -41,7 +62,8 @@ def plan_windows(log: EventLog, timed: bool) -> tuple[Clock, list[Window]]:
     clock, windows = _by_time(log) if timed else (None, [])
     if clock is None or len(windows) < 2:
         typical = int(log.lengths[log.lengths > 0].median())
-        clock = Clock(False, latest_time(log.time) * timed, min(max(round(typical / 12), 1), MAX_EVENTS_AHEAD))
+        horizon = min(max(round(typical / WINDOWS_PER_HISTORY), 1), MAX_EVENTS_AHEAD)
+        clock = Clock(False, latest_time(log.time) * timed, horizon)
         # Users keep the first half of their history, or short histories would vanish from training.
         windows = _by_place(log, clock, (log.lengths + 1) // 2)
     queries = 0
@@ -72,29 +94,33 @@ def progress(log: EventLog, timed: bool) -> Tensor:
 
 def _by_time(log: EventLog) -> tuple[Clock, list[Window]]:
     """One cut-off for everybody, as in production. Newest first."""
-    times = log.time.sort().values
-    now, places = latest_time(times), [int(len(log) * (1 - WINDOW_SHARE * step)) for step in range(1, MAX_WINDOWS + 1)]
+    times = log.time[~log.is_excess].sort().values
+    now, places = (
+        latest_time(times),
+        [int(len(times) * (1 - WINDOW_SHARE * step)) for step in range(1, MAX_WINDOWS + 1)],
+    )
     # A cut-off is a time, so it never falls inside a basket.
     before = (torch.searchsorted(times, times[places]) - 1).tolist()
-    lags = [now - int(times[place]) for place in before if place >= len(log) // 4 and times[place] < now]
+    lags = [now - int(times[place]) for place in before if place >= len(times) // 4 and times[place] < now]
     # Demand has a rhythm, so cut-offs fall on the weekday and hour at which the log ends, as the model's will.
     unit = next((unit for unit in (7 * DAY, DAY) if max(lags, default=0) > 0.7 * unit * max(len(lags), 1)), 1)
     cutoffs = sorted({now - max(round(lag / unit), 1) * unit for lag in lags}, reverse=True)
-    cutoffs = [cutoff for cutoff in cutoffs if cutoff >= times[len(log) // 5]]
+    cutoffs = [cutoff for cutoff in cutoffs if cutoff >= times[len(times) // 5]]
     clock = Clock(True, now, max((now - min(cutoffs, default=now)) // max(len(cutoffs), 1), 1))
     return clock, _cut_at(log, clock, cutoffs)
 
 
-def _cut_at(log: EventLog, clock: Clock, cutoffs: list[int]) -> list[Window]:
-    known = [log.lengths, *(sum_by(log.user, (log.time <= cutoff).long(), log.n_users) for cutoff in cutoffs)]
+def _cut_at(log: EventLog, clock: Clock, times: list[int]) -> list[Window]:
+    cutoffs = [Cutoff.at_time(log, time) for time in times]
+    stops = [log.lengths, *(cutoff.lengths for cutoff in cutoffs)]
     return [
-        Window(replace(clock, now=cutoff), start, stop)
-        for cutoff, (stop, start) in zip(cutoffs, pairwise(known), strict=True)
+        Window(replace(clock, now=time), cutoff, stop)
+        for time, cutoff, stop in zip(times, cutoffs, stops, strict=False)
     ]
 
 
 def _by_place(log: EventLog, clock: Clock, floor: Tensor) -> list[Window]:
     """Each user's last events past `floor`, for a log whose times cannot be cut. Newest first."""
     known = [torch.maximum(log.lengths - step * clock.horizon, floor) for step in range(MAX_WINDOWS + 1)]
-    windows = [Window(clock, start, stop) for stop, start in pairwise(known)]
+    windows = [Window(clock, Cutoff.at_lengths(log, start), stop) for stop, start in pairwise(known)]
     return [window for window in windows if len(window.users())]

@@ -8,13 +8,12 @@ from torch import Tensor
 
 from recsys.data.features import Features
 from recsys.data.log import EventLog
+from recsys.data.splits import Cutoff
 from recsys.ingest.events import Events
 from recsys.tensors.containers import Rows, Tensors
 from recsys.tensors.hashing import mixed, scramble
 from recsys.tensors.keys import occurrences, pair_key
 from recsys.tensors.ragged import lookup, offsets_of, spans, sum_by, true_at
-
-EXCESS, LEAST_EXCESSIVE = 20, 1000  # times a long history, and events
 
 
 @dataclass(frozen=True)
@@ -69,7 +68,8 @@ class StoredEvents(Tensors):
         return type(self)(log, self.details.take(spans(lookup(self.log.offsets, users.clamp(min=0)), log.lengths)[1]))
 
     def keep(self, wanted: Tensor) -> Self:
-        return type(self)(self.log.keep(wanted), self.details.take(true_at(wanted)))
+        log = self.log.keep(wanted)
+        return self if log is self.log else type(self)(log, self.details.take(true_at(wanted)))
 
     def plus(self, rows: EventRows, n_users: int, timed: bool, seed: int) -> Self:
         if len(fresh := rows.where(~self._holds(rows, timed))):
@@ -168,17 +168,21 @@ class EventStore(Tensors):
         )
         return StoredEvents.of(EventRows.join(list(labelled)), self.interactions.log.n_users, seed)
 
-    def before(self, time: int) -> Self:
-        return type(self)(*(stored.keep(stored.log.time < time) for stored in self.all))
+    def as_of(self, cutoff: Cutoff) -> Self:
+        log, unclicked, anonymous = (stored.log for stored in self.all)
+        return type(self)(
+            self.interactions.keep(log.steps_back >= lookup(log.lengths - cutoff.lengths, log.user)),
+            self.unclicked.keep(cutoff.knows(unclicked.user, unclicked.time)),
+            self.anonymous.keep(cutoff.knows(anonymous.user - 1, anonymous.time)),
+        )
+
+    def without_items(self, unwanted: Tensor) -> Self:
+        return type(self)(*(stored.keep(~lookup(unwanted, stored.log.item)) for stored in self.all))
 
     def without_excess(self) -> Self:
-        """With only the latest events of a history that is far longer than any person's, to learn and count from."""
-
-        def trimmed(stored: StoredEvents) -> StoredEvents:
-            limit = max(EXCESS * stored.log.busy_length, LEAST_EXCESSIVE)
-            return stored if stored.log.longest <= limit else stored.keep(stored.log.steps_back < limit)
-
-        return type(self)(trimmed(self.interactions), trimmed(self.unclicked), self.anonymous)
+        """To learn and count from, so that no bot decides the model."""
+        interactions, unclicked = (stored.keep(~stored.log.is_excess) for stored in (self.interactions, self.unclicked))
+        return type(self)(interactions, unclicked, self.anonymous)
 
     def padded(self, n_users: int) -> Self:
         return type(self)(self.interactions.padded(n_users), self.unclicked.padded(n_users), self.anonymous)

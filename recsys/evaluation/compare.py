@@ -18,19 +18,19 @@ from recsys.nn.gather import gather_dot
 from recsys.pipeline.stages import Pipeline
 from recsys.retrieval.retriever import Queries
 from recsys.retrieval.towers import UserTower
+from recsys.tensors.containers import Tensors
 from recsys.tensors.keys import pair_key, split_key
 from recsys.tensors.ragged import lookup, true_at
 from recsys.tensors.selection import best_first
 
 
 @dataclass(frozen=True)
-class Holdout:
+class Holdout(Tensors):
     """RankerInputs as of some moment, and what their users did next."""
 
     queries: Queries
     truth: Truth
     allowed: Tensor  # [N]
-    users: Tensor  # [B] rows
 
     def __len__(self) -> int:
         return len(self.queries)

@@ -8,6 +8,7 @@ from torch import Tensor
 from recsys.data.features import FeatureSet
 from recsys.data.ids import IdMap
 from recsys.data.log import EventLog, latest_time
+from recsys.data.splits import Cutoff
 from recsys.data.store import EventRows, EventStore
 from recsys.errors import InputError, RefusedError
 from recsys.evaluation.compare import Holdout, compare
@@ -48,12 +49,12 @@ def evaluate(engine: Engine, events: Events, request: Request, supplied: Table |
 
     active = true_at(Truth.of(later).counts > 0)
     if time is not None:
-        engine = Engine(model := model.before(int(time.min())), engine.device)
+        known = model.data.as_of(Cutoff.at_time(model.log, int(time.min()) - 1))
+        if len(known.store) < len(model.data.store):
+            engine = Engine(model := model.recounted(known, model.clock, engine.device), engine.device)
     ids, device = ids.take(active.numpy()), engine.device
     queries = engine.queries(UserBatch(ids, rows[active])).to(device)
-    holdout = Holdout(
-        queries, Truth.of(later.histories(active).to(device)), request.eligible.scope.allowed, rows[active]
-    )
+    holdout = Holdout(queries, Truth.of(later.histories(active).to(device)), request.eligible.scope.allowed)
     others = {} if supplied is None else {SUPPLIED: _read_lists(supplied, ids, items, request.k).to(device)}
     window = f"the {len(later):,} events in {table.name}"
     if time is not None:

@@ -7,12 +7,13 @@ import torch
 from torch import Tensor
 
 from recsys.data.log import EventLog
+from recsys.tensors.containers import Tensors
 from recsys.tensors.keys import pair_key, split_key
 from recsys.tensors.ragged import lookup
 
 
 @dataclass(frozen=True)
-class Truth:
+class Truth(Tensors):
     """The distinct items that each user went on to like."""
 
     keys: Tensor  # sorted (user, item) pairs

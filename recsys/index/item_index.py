@@ -2,9 +2,9 @@
 
 import io
 import threading
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
@@ -43,6 +43,9 @@ class ItemIndex:
     config: IndexConfig
     serialised: NDArray[np.uint8]  # the FAISS index
     _gpu_lock: threading.Lock = field(default_factory=threading.Lock, compare=False)
+
+    def to(self, device: torch.device) -> Self:
+        return self if self.vectors.device.type == device.type else replace(self, vectors=self.vectors.to(device))
 
     def search(self, users: Tensor, k: int, scope: Scope, seen: EventLog | None) -> Tensor:
         """[B, k] allowed, unseen items in no order. A row ends in -1 only when no such item is left."""

@@ -4,12 +4,11 @@ import torch
 from torch import Tensor
 
 from recsys.config import Config
-from recsys.data.dataset import Dataset
-from recsys.data.log import Clock
 from recsys.errors import InputError
 from recsys.index.build import build_index
 from recsys.index.item_index import ItemIndex
 from recsys.model.model import Model
+from recsys.model.snapshot import Snapshot
 from recsys.retrieval.towers import ItemTower, UserTower
 from recsys.tensors.hashing import scramble
 from recsys.tensors.ragged import true_at
@@ -28,9 +27,10 @@ def item_tower(model: Model) -> ItemTower:
 
 
 @torch.no_grad()
-def index_items(vectors: Tensor, data: Dataset, clock: Clock, tower: UserTower, config: Config) -> ItemIndex:
+def index_items(vectors: Tensor, snapshot: Snapshot, tower: UserTower, config: Config) -> ItemIndex:
+    data = snapshot.data
     active = true_at(data.log.lengths > 0) if len(data.log) else torch.zeros(1, dtype=torch.long)
     sample = active[scramble(active, config.seed).argsort(stable=True)[:TUNING_USERS]]
     features = data.schema.query(data.users.features.take(sample))
-    user_vectors = tower.embed(data.log.histories(sample), features, vectors, clock)
+    user_vectors = tower.embed(data.log.histories(sample), features, vectors, snapshot.clock)
     return build_index(vectors, data.items.in_catalogue, user_vectors, config.index, config.seed)

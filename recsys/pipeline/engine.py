@@ -32,7 +32,7 @@ KEPT_RULES = 8  # each may hold a copy of the allowed items' vectors
 class Engine:
     def __init__(self, model: Model, device: torch.device) -> None:
         self.model, self.device = model, device
-        self.pipeline = build_pipeline(model, device)
+        self.pipeline = build_pipeline(model.snapshot, model.networks, model.config.ranker, device)
         popular = "trending" if model.clock.timed else "popular"
         names = [popular if source == "trending" else source for source in SOURCES]
         marks = ("", "+new_user", "+new_item", "+new_user+new_item")
@@ -78,12 +78,9 @@ class Engine:
         if people.live is not None or people.history is not None or model.clicks:
             store = self._events_of(people)
             history, shown = store.interactions.log, store.shown(model.config.seed).log if model.clicks else None
-        features, own = model.users.features.take(people.rows.clamp(min=0)), schema.users.features
-        if own and len(unknown := true_at(people.rows < 0)):
-            for column, blank in zip(features.leaves(), own.blank(len(unknown)).leaves(), strict=True):
-                column[unknown] = blank
+        features = model.users.features_of(people.rows, schema.users.features)
         if people.described is not None and len(people.described):
-            features = own.overlay(features, people.described, people.features)
+            features = schema.users.features.overlay(features, people.described, people.features)
         context = request.context.take(torch.zeros_like(people.rows)) if request and request.context else None
         banned = (
             request.exclusions.items.histories(request.exclusions.users.rows(people.text))
@@ -155,7 +152,7 @@ class Engine:
         return pa.table(columns)
 
     def is_new(self, item: NDArray[np.int64]) -> NDArray[np.bool_]:
-        return np.asarray(self.model.state.audience.signals.numpy()[item, IS_NEW] > 0)
+        return np.asarray(self.model.snapshot.statistics.audience.signals.numpy()[item, IS_NEW] > 0)
 
 
 def no_lists() -> Lists:

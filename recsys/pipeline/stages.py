@@ -13,6 +13,7 @@ from recsys.device import Done, in_threads, keep_freed_memory
 from recsys.index.exact import Veto, exact_search
 from recsys.pipeline.lists import Lists, within_caps
 from recsys.ranking.clicks import ClickSignals
+from recsys.ranking.inputs import ItemInputs
 from recsys.ranking.scorer import Scorer
 from recsys.ranking.signals import Signals
 from recsys.retrieval.retriever import Candidates, EligibleItems, Queries, Retrieved, Retriever
@@ -25,6 +26,7 @@ CANDIDATES_AT_ONCE = {"cpu": 12_800, "cuda": 409_600}
 @dataclass(frozen=True)
 class ClickScorer:
     signals: ClickSignals
+    items: ItemInputs
     scorer: Scorer | None  # None where the log was too small to improve on the click rates
 
     @torch.inference_mode()
@@ -38,6 +40,7 @@ class ClickScorer:
 class Pipeline:
     retriever: Retriever
     signals: Signals
+    items: ItemInputs
     n_candidates: int
     scorer: Scorer | None = None
     clicks: ClickScorer | None = None

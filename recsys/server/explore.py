@@ -61,7 +61,7 @@ def items(recommender: Recommender, words: str) -> dict[str, Any]:
             matches = pc.match_substring(model.items.attributes[title], words, ignore_case=True).fill_null(False)
             found |= torch.from_numpy(matches.to_numpy(zero_copy_only=False))
         wanted = wanted & found
-    trending = model.state.audience.trending
+    trending = model.snapshot.statistics.audience.trending
     return {"items": _cards(model, trending[true_at(wanted[trending])[:MATCHES]])}
 
 

@@ -1,4 +1,4 @@
-"""Living through the log's last windows as production would: catch the towers up, recommend, see what happened."""
+"""Going through the log's last windows as production would: catch the towers up, recommend, see what happened."""
 
 import math
 from copy import deepcopy
@@ -10,20 +10,18 @@ from torch import Tensor
 from recsys.config import Config
 from recsys.data.dataset import Dataset
 from recsys.data.growth import clock_after
-from recsys.data.log import EventLog
 from recsys.data.splits import MAX_WINDOWS, Window, plan_fresh_windows, plan_windows
 from recsys.evaluation.compare import Holdout
 from recsys.index.build import exact_index
 from recsys.model.model import Model
+from recsys.model.networks import IdRows, Networks
+from recsys.model.snapshot import Snapshot
+from recsys.pipeline.build import build_pipeline
 from recsys.pipeline.stages import Pipeline
 from recsys.progress import Progress
-from recsys.ranking.inputs import ItemInputs
-from recsys.ranking.signals import Signals
 from recsys.retrieval.blend import Blend
-from recsys.retrieval.retriever import ItemStatistics, Retriever
-from recsys.signals.factors import item_factors
 from recsys.tensors.hashing import scramble
-from recsys.tensors.ragged import lookup
+from recsys.tensors.ragged import lookup, offsets_of
 from recsys.training.budget import Deadline
 from recsys.training.holdouts import HoldoutSampler
 from recsys.training.towers import TowerTrainer
@@ -36,7 +34,9 @@ TOWER_VALIDATION_SHARE = 8  # the towers are checked often, so on this many time
 LEAST_VALIDATION_USERS = 100  # the noise in fewer would stop the towers long before their best
 CATCH_UP_SHARE = 1.0  # of the towers' first training, over all windows
 FINAL_SHARE = 0.35
+FIRST_FIT_SHARE = 0.5  # of the time
 COLD_WINDOWS = 2
+COLD_QUERY_SHARE = 4  # they get this many times fewer queries
 HIDDEN_ONE_IN = 5  # items
 LEAST_EVENTS_FOR_AN_ID = 20  # in the ranker, whose id tables overfit quickly
 
@@ -45,11 +45,17 @@ LEAST_EVENTS_FOR_AN_ID = 20  # in the ranker, whose id tables overfit quickly
 class Fold:
     """The system at one cut-off, which knows nothing of the holdout's answers."""
 
-    window: Window
     pipeline: Pipeline
-    items: ItemInputs
-    holdout: Holdout  # to be judged on
-    for_training: Holdout  # to learn from
+    holdout: Holdout
+
+
+@dataclass(frozen=True)
+class Validation:
+    """The latest cut-off, at which the verdict is given. Its networks have no rankers yet."""
+
+    snapshot: Snapshot
+    networks: Networks
+    holdout: Holdout  # as a nightly run would ask
 
 
 class Backtest:
@@ -62,83 +68,97 @@ class Backtest:
         previous: Model | None = None,
     ) -> None:
         """With `previous`, the windows hold only events that its towers have not learnt."""
-        self.data, self.config, self.log, self.is_warm = data, config, data.log.to(device), previous is not None
-        self.towers = TowerTrainer(data, config.tower, device, previous)
-        self.anonymous, in_catalogue = data.store.anonymous.log.to(device), data.items.in_catalogue.to(device)
-        self.sampler = HoldoutSampler(
-            data.schema, self.log, self.towers.context, self.towers.user_features, in_catalogue, config.seed
-        )
+        self.data, self.config, self.device, self.is_warm = data, config, device, previous is not None
         searchable = min(MAX_SEARCHED_PAIRS, seconds * SEARCHED_PAIRS_PER_SECOND_OF_LIMIT) / len(data.items)
         self.limit = int(max(min(MAX_QUERIES, searchable, seconds * QUERIES_PER_SECOND_OF_LIMIT), LEAST_QUERIES))
         self.tower_curve: list[float] = []
         self.folds: list[Fold] = []  # one per window, oldest first
         self.cold_folds: list[Fold] = []  # in which only items with hidden events are ranked
+        self.validation: Validation | None = None
         if previous:
-            trained = previous.trained.padded(len(data.items), self.log.n_users).to(device)
+            grown = previous.with_tables(data)
             self.clock = clock_after(previous.clock, data)
-            self.windows = self._usable(
-                plan_fresh_windows(self.log, self.clock, previous.record.learnt_until, trained.lengths)
-            )
-            self.blend, self.ranker_row = deepcopy(previous.blend).to(device), trained.ranker_row
-            return
-        self.clock, windows = plan_windows(self.log, data.schema.timed)
-        self.clock = clock_after(self.clock, data)
-        # One to learn from and one to judge by, or else none.
-        self.windows = windows if len(windows := self._usable(windows)) >= 2 else []
-        # Counted before the first window: an id's having a row must not hint at the labels.
-        earliest = self.windows[0].known(self.log) if self.windows else self.log
-        common = torch.bincount(earliest.item, minlength=len(data.items)) >= LEAST_EVENTS_FOR_AN_ID
-        self.blend, self.ranker_row = Blend(data.schema.repeats).to(device), common.cumsum(0) * common
+            windows = plan_fresh_windows(data.log, self.clock, previous.record.learnt_until, grown.trained_lengths)
+            self.windows = self._with_answers(windows)
+            self.blend, self.ranker_row = deepcopy(previous.networks.blend), grown.networks.id_rows.ranker
+        else:
+            clock, windows = plan_windows(data.log, data.schema.timed)
+            self.clock, windows = clock_after(clock, data), self._with_answers(windows)
+            self.windows = windows if len(windows) >= 2 else []  # one to learn from and one to judge by
+            self.blend, self.ranker_row = Blend(data.schema.repeats), self._ranker_rows()
+        self.blend.to(device)
+        self.towers = TowerTrainer(data, config.tower, device, previous)
 
-    def _usable(self, windows: list[Window]) -> list[Window]:
-        return [window for window in windows if self.sampler.holdout(window, 1)]
+    def _with_answers(self, windows: list[Window]) -> list[Window]:
+        log = self.data.log
+        answers = offsets_of((log.grade > 0) & lookup(self.data.items.in_catalogue, log.item))
+        first = log.offsets[:-1]
+        return [
+            window
+            for window in windows
+            if (answers[first + window.stop] > answers[first + window.cutoff.lengths]).any()
+        ]
+
+    def _ranker_rows(self) -> Tensor:
+        # Counted before the first window: an id's having a row must not hint at the labels.
+        store = self.data.store.as_of(self.windows[0].cutoff) if self.windows else self.data.store
+        counts = torch.bincount(store.without_excess().interactions.log.item, minlength=len(self.data.items))
+        return (counts >= LEAST_EVENTS_FOR_AN_ID).cumsum(0) * (counts >= LEAST_EVENTS_FOR_AN_ID)
 
     def run(self, deadline: Deadline, progress: Progress) -> None:
         """Leaves the towers trained on the whole log."""
-        if not self.windows and not self.is_warm:
-            self.towers.fit(self.log, self.clock, None, deadline, progress)
-            return
         if not self.is_warm:
-            first = self.windows[0]
-            holdout = self.sampler.holdout(first, self.limit // TOWER_VALIDATION_SHARE + 1, in_context=True)
-            judge = holdout if len(holdout) >= LEAST_VALIDATION_USERS else None
-            self.tower_curve = self.towers.fit(first.known(self.log), first.clock, judge, deadline.share(0.5), progress)
+            if not self.windows:
+                self.towers.fit(self.data, self.clock, None, deadline, progress)
+                return
+            self._fit_towers(deadline.share(FIRST_FIT_SHARE), progress)
         share = CATCH_UP_SHARE / max((MAX_WINDOWS if self.is_warm else len(self.windows)) - 1, 1)
         with progress.task("Replaying the latest windows", len(self.windows) + 1) as advance:
-            for to_come, window in zip(range(len(self.windows) - 1, -1, -1), self.windows, strict=True):
-                known = window.known(self.log)
+            for to_come, window in zip(reversed(range(len(self.windows))), self.windows, strict=True):
+                sampler = self._sampler(window)
                 if self.folds:
-                    self.towers.refresh(known, window.clock, share, deadline.share(1 / (to_come + 3)))
-                holdout = for_training = (self.sampler.for_training if to_come else self.sampler.holdout)(
-                    window, self.limit
-                )
-                if not to_come and self.data.schema.context.features:
-                    for_training = self.sampler.holdout(window, self.limit, in_context=True)
-                self.folds.append(replace(self._fold(window, known, holdout), for_training=for_training))
+                    self.towers.refresh(sampler.known, window.clock, share, deadline.share(1 / (to_come + 3)))
+                self.folds.append(self._training_fold(sampler) if to_come else self._validation_fold(sampler))
                 if 0 < to_come <= COLD_WINDOWS and len(self.data.schema.item_features):
-                    self.cold_folds += self._cold_folds(window, known, to_come)
+                    self.cold_folds += self._cold_folds(sampler, salt=to_come)
                 advance(1)
-            self.towers.refresh(self.log, self.clock, FINAL_SHARE, deadline)
+            self.towers.refresh(self.data, self.clock, FINAL_SHARE, deadline)
 
-    def _cold_folds(self, window: Window, known: EventLog, salt: int) -> list[Fold]:
-        rows = torch.arange(len(self.data.items), device=known.item.device)
-        hidden = self.sampler.in_catalogue & (scramble(rows, self.config.seed + salt) % HIDDEN_ONE_IN == 0)
-        holdout = self.sampler.for_training(window, self.limit // 4 + 1, hidden)
-        known = known.keep(~lookup(hidden, known.item))
-        return [self._fold(window, known, holdout, hidden)] if holdout and known else []
+    def _sampler(self, window: Window) -> HoldoutSampler:
+        known = self.data.as_of(window.cutoff)
+        return HoldoutSampler(self.data, known, window, self.data.items.in_catalogue, self.config.seed)
 
-    def _fold(self, window: Window, known: EventLog, holdout: Holdout, hidden: Tensor | None = None) -> Fold:
-        schema, settings, anonymous = self.data.schema, self.config.ranker, self.anonymous
-        vectors, tower = self.towers.item_vectors(hidden), deepcopy(self.towers.towers.user)
-        if window.clock.timed:
-            anonymous = anonymous.keep(anonymous.time <= window.clock.now)
+    def _fit_towers(self, deadline: Deadline, progress: Progress) -> None:
+        sampler = self._sampler(self.windows[0])
+        holdout = sampler.sample(self.limit // TOWER_VALIDATION_SHARE + 1, in_context=True).to(self.device)
+        judge = holdout if len(holdout) >= LEAST_VALIDATION_USERS else None
+        self.tower_curve = self.towers.fit(sampler.known, sampler.window.clock, judge, deadline, progress)
+
+    def _training_fold(self, sampler: HoldoutSampler) -> Fold:
+        return self._fold(*self._system(sampler), sampler.for_training(self.limit))
+
+    def _validation_fold(self, sampler: HoldoutSampler) -> Fold:
+        system, holdout = self._system(sampler), sampler.sample(self.limit).to(self.device)
+        self.validation = Validation(*system, holdout)
+        has_context = bool(self.data.schema.context.features)
+        return self._fold(*system, sampler.sample(self.limit, in_context=True) if has_context else holdout)
+
+    def _cold_folds(self, sampler: HoldoutSampler, salt: int) -> list[Fold]:
+        known, items = sampler.known, sampler.known.items
+        hidden = items.in_catalogue & (scramble(torch.arange(len(items)), self.config.seed + salt) % HIDDEN_ONE_IN == 0)
+        known = replace(known, store=known.store.without_items(hidden), items=replace(items, in_catalogue=hidden))
+        sampler = replace(sampler, known=known, targets=hidden)
+        holdout = sampler.for_training(self.limit // COLD_QUERY_SHARE + 1)
+        return [self._fold(*self._system(sampler, hidden), holdout)] if holdout and known.log else []
+
+    def _system(self, sampler: HoldoutSampler, hidden: Tensor | None = None) -> tuple[Snapshot, Networks]:
+        """As it would have been at the cut-off. No network knows the ids of `hidden` items."""
+        id_rows = IdRows(self.towers.learnt.cpu(), self.ranker_row, torch.zeros_like(self.ranker_row))
         if hidden is not None:
-            anonymous = anonymous.keep(~lookup(hidden, anonymous.item))
-        audience = ItemStatistics.of(known, anonymous, window.clock, len(vectors), schema.repeats)
-        retriever = Retriever(tower, exact_index(vectors), audience, self.blend, window.clock, schema.repeats)
-        attributes = self.towers.attributes
-        signals = Signals(retriever, item_factors(known, len(vectors), self.config.seed), attributes, settings.history)
-        items = ItemInputs(
-            self.ranker_row if hidden is None else self.ranker_row * ~hidden, attributes.features, vectors
-        )
-        return Fold(window, Pipeline(retriever, signals, settings.candidates), items, holdout, holdout)
+            id_rows = id_rows.map(lambda rows: rows * ~hidden)
+        vectors = self.towers.item_vectors(sampler.known.items.features, id_rows.in_tower)
+        networks = Networks(deepcopy(self.towers.towers.user), exact_index(vectors), self.blend, id_rows)
+        return Snapshot.of(sampler.known, sampler.window.clock, self.config.seed, self.device), networks
+
+    def _fold(self, snapshot: Snapshot, networks: Networks, holdout: Holdout) -> Fold:
+        return Fold(build_pipeline(snapshot, networks, self.config.ranker, self.device), holdout.to(self.device))

@@ -1,5 +1,7 @@
 """Training a ranker on the rows that were shown, to predict whether each was clicked."""
 
+import math
+from copy import deepcopy
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -9,27 +11,27 @@ from torch import Tensor
 from recsys.config import Config
 from recsys.data.context import partly_unknown
 from recsys.data.dataset import Dataset
-from recsys.data.log import EventLog
-from recsys.data.splits import Window, progress
+from recsys.data.log import Clock
+from recsys.data.splits import ALWAYS, NEVER, Cutoff, Window, progress
 from recsys.evaluation.clicks import judge_clicks
 from recsys.model.record import ClickResult
+from recsys.model.snapshot import Snapshot
+from recsys.pipeline.build import build_click_scorer
 from recsys.pipeline.pairs import by_circumstances
-from recsys.pipeline.stages import ClickScorer
 from recsys.progress import Progress
-from recsys.ranking.clicks import ClickSignals
-from recsys.ranking.inputs import ItemInputs, RankerInputs
+from recsys.ranking.inputs import RankerInputs
 from recsys.ranking.ranker import Ranker
 from recsys.ranking.scorer import Scorer
-from recsys.signals.attributes import Attributes
 from recsys.signals.click_rates import ClickRates
 from recsys.tensors.chunks import in_cells
 from recsys.tensors.hashing import scramble
-from recsys.tensors.ragged import lookup, true_at
+from recsys.tensors.ragged import true_at
 from recsys.training.budget import Deadline
 from recsys.training.objectives import CLICKS
-from recsys.training.ranker import Examples, ExampleSet, RankerTrainer
+from recsys.training.ranker import FIT_SHARE, Examples, ExampleSet, RankerTrainer
 
 WINDOWS = 16
+WINDOW_GROWTH = 1.2  # the early ones are shorter, as the rates change fastest then
 HELD_OUT_SHARE = 0.1  # where the lists have no window of their own
 LEAST_ROWS, MAX_ROWS_PER_WINDOW = 300, 120_000
 LEAST_ROWS_FOR_AN_ID = 20
@@ -38,89 +40,85 @@ WIDEST_QUERY, QUERIES_AT_ONCE = 8, 512
 
 @dataclass(frozen=True)
 class ClickOutcome:
-    ranker: Ranker | None
     id_row: Tensor
+    ranker: Ranker | None = None
     results: tuple[ClickResult, ...] = ()
-    # The predictor and the users' shown histories as they were before the held-out rows, for the lists' verdict.
-    before: tuple[ClickScorer, EventLog] | None = None
+    before: "ClickOutcome | None" = None  # as it was before it learnt the held-out rows, for the lists' verdict
 
 
 class ClickBacktest:
     """The whole log is replayed in windows. Each row's signals come from the windows before its own."""
 
-    def __init__(self, data: Dataset, config: Config, device: torch.device) -> None:
-        self.data, self.config, self.attributes = data, config, Attributes.of(data, device)
-        self.stored, self.user_features = data.store.shown(config.seed).to(device), data.users.features.to(device)
-        self.shown = self.stored.log
-        self.progress = progress(self.shown, data.schema.timed)
-        common = self._common(self.shown)
+    def __init__(self, data: Dataset, clock: Clock, config: Config, device: torch.device) -> None:
+        self.data, self.clock, self.config, self.device = data, clock, config, device
+        self.shown = data.store.without_excess().shown(config.seed)
+        self.progress = progress(self.shown.log, data.schema.timed)
+        common = _often_shown(data)
         self.id_row = common.cumsum(0) * common
 
     def run(self, window: Window | None, deadline: Deadline, reporter: Progress) -> ClickOutcome:
         """The rows from `window` on are held out until they have been judged."""
-        held = self._held_out(window)
-        edges = (torch.arange(1, WINDOWS + 1) / WINDOWS).double() ** 1.2
+        log = self.shown.log
+        last = window.cutoff if window else self._cutoff_after(self.progress < 1 - HELD_OUT_SHARE)
+        held = ~last.knows(log.user, log.time)
+        edges = (torch.arange(1, WINDOWS) / WINDOWS).double() ** WINDOW_GROWTH
         earlier = self.progress[~held].sort().values
-        cuts = [*earlier[(edges[:-1] * len(earlier)).long()].unique().tolist(), 2.0] if len(earlier) else []
+        cuts = [*earlier[(edges * len(earlier)).long()].unique().tolist(), math.inf] if len(earlier) else []
         example_sets = []
         with reporter.task("Collecting the shown rows", len(cuts)) as advance:
             for start, stop in pairwise(cuts):
                 known = ~held & (self.progress < start)
-                example_sets.append(self._examples(known, ~held & ~known & (self.progress < stop), guessing=True)[0])
+                wanted = ~held & ~known & (self.progress < stop)
+                example_sets.append(self._examples(self._cutoff_after(known), wanted, hide_context=True)[0])
                 advance(1)
-        if (
-            sum(int((part.examples.requests.candidates >= 0).sum()) for part in example_sets) < LEAST_ROWS
-            or not held.any()
-        ):
-            return ClickOutcome(None, self.id_row.cpu())
+        n_rows = sum(int((part.examples.requests.candidates >= 0).sum()) for part in example_sets)
+        if n_rows < LEAST_ROWS or not held.any():
+            return ClickOutcome(self.id_row)
 
-        held_out, signals, users = self._examples(~held, held, guessing=False)
-        trainer = RankerTrainer.new(
-            self.data.schema, int(self.id_row.max()) + 1, example_sets, self.config.ranker, CLICKS
-        )
-        trainer.fit(example_sets, [held_out], deadline.share(0.8), reporter)
-        scorer = Scorer(trainer.snapshot(), held_out.items, self.config.ranker)
-        results = _judge(scorer, held_out.examples, signals.rates, users)
+        held_out, rates, users = self._examples(last, held, hide_context=False)
+        n_ids = int(self.id_row.max()) + 1
+        trainer = RankerTrainer.new(self.data.schema, n_ids, example_sets, self.config.ranker, CLICKS)
+        trainer.fit(example_sets, [held_out], deadline.share(FIT_SHARE), reporter)
+        before = ClickOutcome(held_out.items.id_row.cpu(), deepcopy(trainer.ranker))
+        results = _judge(Scorer(trainer.ranker, held_out.items, self.config.ranker), held_out.examples, rates, users)
         trainer.finish([*example_sets, held_out], deadline)
-        before = ClickScorer(signals, scorer), self.shown.keep(~held)
-        return ClickOutcome(trainer.ranker.cpu(), self.id_row.cpu(), results, before)
+        return ClickOutcome(self.id_row, trainer.ranker.cpu(), results, before)
 
-    def _held_out(self, window: Window | None) -> Tensor:
-        if window is None:
-            return self.progress >= 1 - HELD_OUT_SHARE
-        if window.clock.timed:
-            return self.shown.time > window.clock.now
-        clicks = self.data.log.to(window.start.device)
-        first = lookup(clicks.time, (clicks.offsets[:-1] + window.start).clamp(max=len(clicks) - 1))
-        last_known = lookup(clicks.time, (clicks.offsets[:-1] + window.start - 1).clamp(min=0))
-        # From just after the last known click, or the held-out rows would always open with a click.
-        start = torch.where(window.start > 0, last_known + 1, first).masked_fill(window.stop == window.start, 2**62)
-        return self.shown.time >= lookup(start, self.shown.user)
+    def _cutoff_after(self, known: Tensor) -> Cutoff:
+        """`known` marks the first of each user's shown rows."""
+        log = self.shown.log
+        times = torch.full((log.n_users + 1,), NEVER).scatter_reduce_(0, log.user[known], log.time[known], "amax")
+        times[-1] = times.max() if self.data.schema.timed else ALWAYS
+        return Cutoff.at_times(self.data.log, times)
 
-    def _common(self, shown: EventLog) -> Tensor:
-        return torch.bincount(shown.item, minlength=len(self.data.items)) >= LEAST_ROWS_FOR_AN_ID
-
-    def _examples(self, known: Tensor, wanted: Tensor, guessing: bool) -> tuple[ExampleSet, ClickSignals, Tensor]:
-        """The part, the signals behind it, and each query's user. With `guessing`, some context is left out."""
-        schema, before, events = self.data.schema, self.shown.keep(known), true_at(wanted)
-        rates = ClickRates.of(before, self.progress[known], self.attributes.features, self.config.seed)
-        signals = ClickSignals(rates, self.attributes, self.config.ranker.history)
-        events = events[scramble(events, self.config.seed).argsort(stable=True)[:MAX_ROWS_PER_WINDOW]].sort().values
-        rows = self.stored.rows.take(events)
+    def _examples(self, cutoff: Cutoff, wanted: Tensor, hide_context: bool) -> tuple[ExampleSet, ClickRates, Tensor]:
+        """For the wanted rows; and the rates as of the cut-off, and each query's user."""
+        known, schema, seed, events = self.data.as_of(cutoff), self.data.schema, self.config.seed, true_at(wanted)
+        snapshot = Snapshot.of(known, self.clock, seed, self.device)
+        clicks = build_click_scorer(snapshot, None, self.id_row * _often_shown(known), self.config.ranker, self.device)
+        events = events[scramble(events, seed).argsort(stable=True)[:MAX_ROWS_PER_WINDOW]].sort().values
+        rows = self.shown.rows.take(events).to(self.device)
         row, slot, first = by_circumstances(rows.user, rows.details.context, rows.item, WIDEST_QUERY)
         if 2 * len(rows) < WIDEST_QUERY * len(first):  # mostly padding
             row, slot, first = by_circumstances(rows.user, rows.details.context, rows.item, len(rows) // len(first))
         items, times, labels = (in_cells(values, row, slot, -1) for values in (rows.item, rows.time, rows.grade))
         users, context = rows.user[first], rows.details.context.take(first)
-        if guessing and schema.context.features:
+        if hide_context and schema.context.features:
             context = partly_unknown(schema.context.features, context)[0]
-        features = schema.query(self.user_features.take(users), context)
+        features = schema.query(known.users.features.to(self.device).take(users), context)
+        before = known.store.without_excess().shown(seed).log.to(self.device)
         parts = [
-            signals.requests(before.histories(users[part]), features.take(part), items[part], times[part])
+            clicks.signals.requests(before.histories(users[part]), features.take(part), items[part], times[part])
             for part in torch.arange(len(users), device=users.device).split(QUERIES_AT_ONCE)
         ]
-        inputs = ItemInputs(self.id_row * self._common(before), self.attributes.features, rates.signals[:-1, :0])
-        return ExampleSet(Examples(RankerInputs.join(parts), labels.clamp(min=0)), inputs), signals, users
+        examples = Examples(RankerInputs.join(parts), labels.clamp(min=0))
+        return ExampleSet(examples, clicks.items), clicks.signals.rates, users
+
+
+def _often_shown(data: Dataset) -> Tensor:
+    store = data.store.without_excess()
+    shown = torch.cat([store.interactions.log.item, store.unclicked.log.item])
+    return torch.bincount(shown, minlength=len(data.items)) >= LEAST_ROWS_FOR_AN_ID
 
 
 def _judge(scorer: Scorer, examples: Examples, rates: ClickRates, users: Tensor) -> tuple[ClickResult, ...]:

@@ -1,4 +1,4 @@
-"""RankerInputs replayed at a past cut-off, with what their users did next."""
+"""Requests as they would have come at a past cut-off, with what their users did next."""
 
 from dataclasses import dataclass
 
@@ -6,9 +6,8 @@ import torch
 from torch import Tensor
 
 from recsys.data.context import partly_unknown
+from recsys.data.dataset import Dataset
 from recsys.data.features import Features
-from recsys.data.log import EventLog
-from recsys.data.schema import Schema
 from recsys.data.splits import Window
 from recsys.evaluation.compare import Holdout
 from recsys.evaluation.metrics import Truth
@@ -22,45 +21,44 @@ NO_HISTORY_ONE_IN = 32
 
 @dataclass(frozen=True)
 class HoldoutSampler:
-    schema: Schema
-    log: EventLog
-    context: Features  # of each event
-    user_features: Features
-    in_catalogue: Tensor
+    """The requests come from `known` alone. The whole log gives only their answers."""
+
+    whole: Dataset
+    known: Dataset  # as of the window's cut-off
+    window: Window
+    targets: Tensor  # [N]: the items whose events count as answers
     seed: int
 
-    def holdout(self, window: Window, limit: int, in_context: bool = False) -> Holdout:
+    def sample(self, limit: int, in_context: bool = False) -> Holdout:
         """Up to `limit` users who were active in the window. Without `in_context`, as a nightly run would ask."""
-        users = window.users()
-        return self._holdout(window, users, window.start[users], limit, None, in_context)
+        users = self.window.users()
+        return self._holdout(users, torch.ones_like(users, dtype=torch.bool), limit, in_context)
 
-    def for_training(self, window: Window, limit: int, only: Tensor | None = None) -> Holdout:
-        """A holdout to learn from: a few users come again without their history, as new users would.
+    def for_training(self, limit: int) -> Holdout:
+        """A few users come again without their history, as new users would."""
+        users = self.window.users()
+        again = users[scramble(users, self.seed + 1) % NO_HISTORY_ONE_IN == 0]
+        with_history = torch.arange(len(users) + len(again)) < len(users)
+        return self._holdout(torch.cat([users, again]), with_history, limit, in_context=True)
 
-        `only` are items to rank as if they were new.
-        """
-        users = window.users()
-        as_new = users[scramble(users, self.seed + 1) % NO_HISTORY_ONE_IN == 0]
-        known = torch.cat([window.start[users], torch.zeros_like(as_new)])
-        return self._holdout(window, torch.cat([users, as_new]), known, limit, only, in_context=True)
-
-    def _holdout(
-        self, window: Window, users: Tensor, known: Tensor, limit: int, only: Tensor | None, in_context: bool
-    ) -> Holdout:
-        allowed = self.in_catalogue if only is None else only
-        later = self.log.histories(users, window.start[users], window.stop[users])
-        wanted, context = (later.grade > 0) & lookup(allowed, later.item), None
-        if in_context and (features := self.schema.context.features):
+    def _holdout(self, users: Tensor, with_history: Tensor, limit: int, in_context: bool) -> Holdout:
+        schema, log, start = self.known.schema, self.whole.log, self.window.cutoff.lengths[users]
+        later = log.histories(users, start, self.window.stop[users])
+        wanted, context = (later.grade > 0) & lookup(self.targets, later.item), None
+        if in_context and (features := schema.context.features):
             # A request has the context of the user's next event, and is answered by the events that share it.
-            first = self.log.offsets[users] + window.start[users]
-            context, hidden = partly_unknown(features, self.context.take(first))
-            theirs = features.hiding(self.context.take(spans(first, later.lengths)[1]), hidden[later.user])
+            first, of_events = log.offsets[users] + start, self.whole.store.interactions.details.context
+            context, hidden = partly_unknown(features, of_events.take(first))
+            theirs = features.hiding(of_events.take(spans(first, later.lengths)[1]), hidden[later.user])
             wanted &= (theirs.tokens == context.tokens[later.user]).all(dim=1)
         later = later.keep(wanted)
-        active = true_at(later.lengths > 0)
-        chosen = active[scramble(pair_key(users, known)[active], self.seed).argsort(stable=True)[:limit]].sort().values
-        history = self.log.histories(users[chosen], stop=known[chosen])
-        if only is not None:
-            history = history.keep(~lookup(only, history.item))
-        asked = self.schema.query(self.user_features.take(users[chosen]), context.take(chosen) if context else None)
-        return Holdout(Queries(history, asked), Truth.of(later.histories(chosen)), allowed, users[chosen])
+        active, order = true_at(later.lengths > 0), scramble(pair_key(users, start * with_history), self.seed)
+        chosen = active[order[active].argsort(stable=True)[:limit]].sort().values
+        queries = self._queries(users[chosen], with_history[chosen], context.take(chosen) if context else None)
+        return Holdout(queries, Truth.of(later.histories(chosen)), self.known.items.in_catalogue)
+
+    def _queries(self, users: Tensor, with_history: Tensor, context: Features | None) -> Queries:
+        schema, store = self.known.schema, self.known.store.of_users(users.masked_fill(~with_history, -1))
+        features = self.known.users.features_of(users, schema.users.features)
+        shown = store.shown(self.seed).log if schema.labelled else None
+        return Queries(store.interactions.log, schema.query(features, context), shown=shown)

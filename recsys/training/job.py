@@ -6,22 +6,24 @@ import torch
 
 from recsys.config import Config
 from recsys.data.dataset import Dataset
-from recsys.device import keep_freed_memory
+from recsys.device import CPU, keep_freed_memory
 from recsys.evaluation.compare import compare
 from recsys.ingest.times import format_time
 from recsys.model.indexing import index_items
-from recsys.model.model import ItemState, Model, TrainedRows
+from recsys.model.model import Model
+from recsys.model.networks import IdRows, Networks
 from recsys.model.record import RERANKED, Evaluation, Result, TrainingRecord
+from recsys.model.snapshot import Snapshot
+from recsys.pipeline.build import build_pipeline
 from recsys.progress import Progress
 from recsys.ranking.coactions import field_pairs
 from recsys.ranking.ranker import Ranker
-from recsys.ranking.scorer import Scorer
 from recsys.training.backtest import Backtest, Fold
 from recsys.training.blend import fit_blend
 from recsys.training.budget import Deadline
 from recsys.training.clicks import ClickBacktest, ClickOutcome
 from recsys.training.objectives import LISTS
-from recsys.training.ranker import ExampleSet, RankerTrainer, make_examples
+from recsys.training.ranker import FIT_SHARE, ExampleSet, RankerTrainer, make_examples
 
 VERDICT_K = 10
 LEAST_RANKER_QUERIES = 100
@@ -40,13 +42,12 @@ def train_model(
     keep_freed_memory()
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []), torch.enable_grad():
         torch.manual_seed(config.seed)
-        to_learn = replace(data, store=data.store.without_excess())
-        backtest = Backtest(to_learn, config, device, deadline.seconds_left, previous)
+        backtest = Backtest(data, config, device, deadline.seconds_left, previous)
         backtest.run(deadline.share(0.45 if data.schema.labelled else 0.6), progress)
-        clicks = ClickOutcome(None, torch.zeros(len(data.items), dtype=torch.long))
+        clicks = ClickOutcome(torch.zeros(len(data.items), dtype=torch.long))
         if data.schema.labelled and data.store.unclicked.log:
             window = backtest.windows[-1] if backtest.windows else None
-            clicks = ClickBacktest(to_learn, config, device).run(window, deadline.share(0.4), progress)
+            clicks = ClickBacktest(data, backtest.clock, config, device).run(window, deadline.share(0.4), progress)
         record = TrainingRecord(backtest.clock.now, backtest.towers.fitted_steps, tuple(backtest.tower_curve))
         if previous:
             ranker, record = _continued(backtest, previous, clicks, deadline.share(0.7), progress)
@@ -54,23 +55,19 @@ def train_model(
             ranker, record = _second_stage(backtest, record, clicks, deadline.share(0.7), progress)
 
     progress.say("Indexing the catalogue")
-    trainer = backtest.towers
-    backtest.folds, backtest.cold_folds = [], []  # each holds several tables of the catalogue's size
-    vectors, towers = trainer.item_vectors().cpu(), trainer.towers.cpu()
-    return Model(
-        config,
-        data,
-        record,
-        backtest.clock,
-        TrainedRows(trainer.learnt.cpu(), backtest.ranker_row.cpu(), clicks.id_row, data.log.lengths),
-        ItemState.of(data, backtest.clock, config.seed, device),
-        index_items(vectors, data, backtest.clock, towers.user, config),
-        towers.item.state_dict(),
-        towers.user,
-        backtest.blend.cpu().requires_grad_(False),
-        ranker.cpu() if ranker else None,
-        clicks.ranker,
+    backtest.folds, backtest.cold_folds, backtest.validation = [], [], None  # each holds tables of the catalogue's size
+    learnt = backtest.towers.learnt
+    vectors, towers = backtest.towers.item_vectors(data.items.features, learnt).cpu(), backtest.towers.towers.cpu()
+    snapshot = Snapshot.of(data, backtest.clock, config.seed, device).to(CPU)
+    networks = Networks(
+        user_tower=towers.user,
+        index=index_items(vectors, snapshot, towers.user, config),
+        blend=backtest.blend.cpu().requires_grad_(False),
+        id_rows=IdRows(learnt.cpu(), backtest.ranker_row, clicks.id_row),
+        ranker=ranker.cpu() if ranker else None,
+        click_ranker=clicks.ranker,
     )
+    return Model(config, snapshot, networks, towers.item.state_dict(), record, data.log.lengths)
 
 
 def _second_stage(
@@ -80,14 +77,14 @@ def _second_stage(
     if not backtest.folds:
         return None, record
     *earlier, latest = backtest.folds
-    fit_blend(backtest.blend, [(fold.pipeline, fold.for_training) for fold in earlier])
+    fit_blend(backtest.blend, [(fold.pipeline, fold.holdout) for fold in earlier])
     example_sets = collect_examples(earlier + backtest.cold_folds, progress)
     if sum(map(len, example_sets)) < LEAST_RANKER_QUERIES:
         return None, replace(record, verdict=_verdict(backtest, None, clicks))
 
     n_ids, held_out = int(backtest.ranker_row.max()) + 1, collect_examples([latest], progress)
     trainer = RankerTrainer.new(backtest.data.schema, n_ids, example_sets, backtest.config.ranker, LISTS)
-    curve = trainer.fit(example_sets, held_out, deadline.share(0.8), progress)
+    curve = trainer.fit(example_sets, held_out, deadline.share(FIT_SHARE), progress)
     verdict = _verdict(backtest, trainer.ranker, clicks)
     record = replace(record, ranker_curve=tuple(curve), fields_helped=trainer.with_fields, verdict=verdict)
     reranked, retrieval = verdict.overall[:2]
@@ -103,9 +100,9 @@ def _continued(
     backtest: Backtest, previous: Model, clicks: ClickOutcome, deadline: Deadline, progress: Progress
 ) -> tuple[Ranker | None, TrainingRecord]:
     """The previous ranker goes on learning. With no new events to judge by, it and its verdict stand."""
-    assert previous.ranker
+    assert previous.networks.ranker
     record = replace(previous.record, learnt_until=backtest.clock.now)
-    trainer = RankerTrainer.continuing(previous, backtest.data.schema, backtest.log.item.device)
+    trainer = RankerTrainer.continuing(previous, backtest.data.schema, backtest.device)
     if not backtest.folds:
         return trainer.ranker, record
     example_sets = collect_examples(backtest.folds[:-1] + backtest.cold_folds, progress)
@@ -119,25 +116,25 @@ def collect_examples(folds: list[Fold], progress: Progress) -> list[ExampleSet]:
     example_sets = []
     with progress.task("Collecting the ranker's examples", len(folds)) as advance:
         for fold in folds:
-            if examples := make_examples(fold.pipeline, fold.for_training):
-                example_sets.append(ExampleSet(examples, fold.items))
+            if examples := make_examples(fold.pipeline, fold.holdout):
+                example_sets.append(ExampleSet(examples, fold.pipeline.items))
             advance(1)
     return example_sets
 
 
 def _verdict(backtest: Backtest, ranker: Ranker | None, clicks: ClickOutcome) -> Evaluation:
-    fold = backtest.folds[-1]
-    scorer, holdout = Scorer(ranker, fold.items, backtest.config.ranker) if ranker else None, fold.holdout
-    pipeline = replace(fold.pipeline, scorer=scorer)
-    if clicks.before:
-        pipeline = replace(pipeline, clicks=clicks.before[0])
-        holdout = replace(holdout, queries=replace(holdout.queries, shown=clicks.before[1].histories(holdout.users)))
-    if (clock := fold.window.clock).timed:
+    assert backtest.validation
+    snapshot, networks, before = backtest.validation.snapshot, backtest.validation.networks, clicks.before or clicks
+    id_rows = replace(networks.id_rows, click_ranker=before.id_row)
+    networks = replace(networks, id_rows=id_rows, ranker=ranker, click_ranker=before.ranker)
+    pipeline = build_pipeline(snapshot, networks, backtest.config.ranker, backtest.device)
+    if (clock := snapshot.clock).timed:
         window = f"the events after {format_time(clock.now)}"
     else:
         window = f"each user's last {clock.horizon} events" if clock.horizon > 1 else "each user's last event"
-    audience = fold.window.known(backtest.log).users_per_item(len(backtest.data.items))
-    return replace(compare(pipeline, holdout, audience, VERDICT_K, window, {}), clicks=clicks.results)
+    item_users = snapshot.data.log.users_per_item(len(snapshot.data.items)).to(backtest.device)
+    verdict = compare(pipeline, backtest.validation.holdout, item_users, VERDICT_K, window, {})
+    return replace(verdict, clicks=clicks.results)
 
 
 def _with_rejected_ranker(verdict: Evaluation, reranked: Result, retrieval: Result) -> Evaluation:

@@ -28,6 +28,7 @@ from recsys.training.objectives import LISTS, Objective
 
 CONTINUING_RATE = 1 / 3  # of the learning rate
 FINISHING_CHECKS = 3
+FIT_SHARE = 0.8  # of a ranker's time; the rest is for learning the held-out window
 
 
 @dataclass(frozen=True)
@@ -93,19 +94,16 @@ class RankerTrainer:
 
     @classmethod
     def continuing(cls, previous: Model, schema: Schema, device: torch.device) -> Self:
-        assert previous.ranker
+        assert previous.networks.ranker
         config = previous.config.ranker
-        ranker = Ranker(schema.item_features, schema.query_features, previous.ranker.shape, config)
-        inherit(ranker, previous.ranker)
+        ranker = Ranker(schema.item_features, schema.query_features, previous.networks.ranker.shape, config)
+        inherit(ranker, previous.networks.ranker)
         slower = replace(config, learning_rate=config.learning_rate * CONTINUING_RATE)
         return cls(ranker.to(device), slower, LISTS, previous.record.fields_helped)
 
     @property
     def ranker(self) -> Ranker:
         return self.optimiser.average
-
-    def snapshot(self) -> Ranker:
-        return deepcopy(self.ranker)
 
     def fit(
         self, example_sets: Sequence[ExampleSet], held_out: Sequence[ExampleSet], deadline: Deadline, progress: Progress

@@ -35,10 +35,10 @@ class Sequences:
         log: EventLog,
         clock: Clock,
         shape: tuple[int, int],
-        trained_lengths: Tensor,
+        n_fresh: Tensor,
         context: tuple[FeatureSet, Features] | None = None,
     ) -> None:
-        """`shape` is a batch's rows and steps. Events past `trained_lengths` are fresh, and count double."""
+        """`shape` is a batch's rows and steps. Each user's last `n_fresh` events count double."""
         self.log, self.shape, self.context = log, shape, context
         self.n_batches = -(-len(log) // (shape[0] * shape[1]))
         before = Steps.of(log, clock).map(lambda values: values.roll(1))
@@ -54,7 +54,7 @@ class Sequences:
         self.later = torch.where(bounds[coming] < end, bounds[coming], event)
         self.reach = torch.minimum((bounds[coming + 1] - self.later).clamp(min=MAX_EVENTS_AHEAD), end - self.later)
 
-        self.fresh = log.steps_back < lookup(log.lengths - trained_lengths, log.user)
+        self.fresh = log.steps_back < lookup(n_fresh, log.user)
         self.worth = log.grade * (1 + self.fresh) / (1 + self.fresh.float().mean())
         # The further ahead a list must hold, the less the very next event matters.
         next_share = 0.4 + 0.4 / (MAX_EVENTS_AHEAD if clock.timed else clock.horizon)

@@ -11,7 +11,7 @@ from torch.nn import functional
 from recsys.config import TowerConfig
 from recsys.data.dataset import Dataset
 from recsys.data.features import Features
-from recsys.data.log import Clock, EventLog
+from recsys.data.log import Clock
 from recsys.device import training_dtype
 from recsys.evaluation.compare import Holdout, tower_lists
 from recsys.model.indexing import item_tower
@@ -21,8 +21,7 @@ from recsys.nn.optimiser import Optimiser
 from recsys.progress import Progress
 from recsys.retrieval.softmax import NegativeSampler, binary_loss, log_partition
 from recsys.retrieval.towers import START, Towers
-from recsys.signals.attributes import Attributes
-from recsys.tensors.ragged import lookup, spans
+from recsys.tensors.ragged import lookup
 from recsys.training.budget import Deadline
 from recsys.training.sequences import SequenceBatch, Sequences
 
@@ -33,41 +32,36 @@ EVENT_BUDGET = 3_000_000  # training stops after this many events, or two epochs
 BLIND_EPOCHS = 10  # with nothing to validate on
 PROFILE_DROPOUT = 0.3
 EPOCHS_TO_RELEARN_IDS = 2.0
+WEIGHT_DECAY = {"item": 0.3, "user.fields": 1.0, "": 0.01}
+AVERAGED_STEPS = 200
+BATCH_ROWS, LARGE_LOG = 32, 700_000  # a log of that many events gets twice the rows
+LEAST_STEPS_PER_EPOCH = 40  # so a small log gets smaller batches
 
 
 class TowerTrainer:
     def __init__(self, data: Dataset, config: TowerConfig, device: torch.device, previous: Model | None = None) -> None:
-        schema, n_events = data.schema, len(data.log)
-        self.schema, self.config, self.repeats, self.dtype = schema, config, schema.repeats, training_dtype(device)
-        self.attributes, self.user_features = Attributes.of(data, device), data.users.features.to(device)
-        self.item_features, self.context = self.attributes.features, data.store.interactions.details.context.to(device)
-        self.starts = data.log.offsets[:-1].to(device)
-        network = Towers(schema.item_features, schema.query_features, len(data.items), config)
-        self.trained_lengths, self.fitted_steps = torch.zeros(data.log.n_users, dtype=torch.long, device=device), 0
+        """Only the sizes of `data` are read here."""
+        self.schema, self.config, self.device, self.dtype = data.schema, config, device, training_dtype(device)
+        network = Towers(self.schema.item_features, self.schema.query_features, len(data.items), config)
+        self.trained_lengths, self.fitted_steps = torch.zeros_like(data.log.lengths), 0
         if previous:
             inherit(network.item, item_tower(previous))
-            inherit(network.user, previous.user_tower)
-            trained = previous.trained.padded(len(data.items), data.log.n_users).to(device)
-            self.trained_lengths, self.learnt, self.fitted_steps = (
-                trained.lengths,
-                trained.learnt,
-                previous.record.tower_steps,
-            )
-        decay = {"item": 0.3, "user.fields": 1.0, "": 0.01}
-        self.optimiser = Optimiser(network.to(device), config.learning_rate, decay, memory=200)
-        # A small log gets small batches, so that an epoch still has some forty steps.
-        self.n_rows = min(max(n_events // (40 * config.history), 2), 32 if n_events < 1_000_000 else 64)
+            inherit(network.user, previous.networks.user_tower)
+            grown = previous.with_tables(data)
+            self.trained_lengths, self.fitted_steps = grown.trained_lengths, previous.record.tower_steps
+            self.learnt = grown.networks.id_rows.in_tower
+        self.optimiser = Optimiser(network.to(device), config.learning_rate, WEIGHT_DECAY, memory=AVERAGED_STEPS)
 
     @property
     def towers(self) -> Towers:
         return self.optimiser.average
 
     def fit(
-        self, log: EventLog, clock: Clock, holdout: Holdout | None, deadline: Deadline, progress: Progress
+        self, data: Dataset, clock: Clock, holdout: Holdout | None, deadline: Deadline, progress: Progress
     ) -> list[float]:
         """Train until the holdout stops improving, and go back to the best point. Returns the learning curve."""
-        sequences = self._read(log, clock)
-        epochs = min(self.config.max_epochs, max(EVENT_BUDGET / len(log), 2) if holdout else BLIND_EPOCHS)
+        sequences = self._read(data, clock)
+        epochs = min(self.config.max_epochs, max(EVENT_BUDGET / len(sequences.log), 2) if holdout else BLIND_EPOCHS)
         n_steps = round(epochs * sequences.n_batches)
         per_check = min(max(sequences.n_batches, STEPS_PER_CHECK[0]), STEPS_PER_CHECK[1])
         batches, best, best_check = sequences.batches(n_steps), self.optimiser, 0
@@ -78,7 +72,12 @@ class TowerTrainer:
                 advance(per_check)
                 if holdout:
                     lists = tower_lists(
-                        self.towers.user, self.item_vectors(), holdout, clock, self.repeats, VALIDATION_DEPTH
+                        self.towers.user,
+                        self.item_vectors(self.item_features, self.learnt),
+                        holdout,
+                        clock,
+                        self.schema.repeats,
+                        VALIDATION_DEPTH,
                     )
                     curve.append(float(holdout.truth.ndcg(lists).mean()))
                     if curve[-1] >= max(curve):
@@ -90,27 +89,32 @@ class TowerTrainer:
         self.optimiser, self.fitted_steps = best, best.steps
         return curve
 
-    def refresh(self, log: EventLog, clock: Clock, share: float, deadline: Deadline) -> None:
+    def refresh(self, data: Dataset, clock: Clock, share: float, deadline: Deadline) -> None:
         """Catch up with a longer log, in that share of the steps that `fit` took."""
-        sequences, n_steps = self._read(log, clock), max(round(share * self.fitted_steps), 1)
+        sequences, n_steps = self._read(data, clock), max(round(share * self.fitted_steps), 1)
         # The id vectors have memorised the old events. Shrunk, they learn the longer log as well as new ones would.
         epochs = min(n_steps / sequences.n_batches, EPOCHS_TO_RELEARN_IDS)
         with torch.no_grad():
             self.optimiser.network.item.ids.weight.mul_(0.5 ** (epochs / EPOCHS_TO_RELEARN_IDS))
         self._train(sequences.batches(n_steps), deadline)
 
-    def item_vectors(self, hidden: Tensor | None = None) -> Tensor:
-        return self.towers.item.embed(self.item_features, self.learnt if hidden is None else self.learnt & ~hidden)
+    def item_vectors(self, features: Features, learnt: Tensor) -> Tensor:
+        return self.towers.item.embed(features.to(self.device), learnt.to(self.device))
 
-    def _read(self, log: EventLog, clock: Clock) -> Sequences:
-        counts = torch.bincount(log.item, minlength=len(self.item_features.tokens))
+    def _read(self, data: Dataset, clock: Clock) -> Sequences:
+        """The steps that follow learn from this data."""
+        events = data.store.without_excess().interactions.to(self.device)
+        self.item_features, self.user_features = (
+            data.items.features.to(self.device),
+            data.users.features.to(self.device),
+        )
+        counts = torch.bincount(events.log.item, minlength=len(data.items))
         self.learnt, self.sampler = counts > 0, NegativeSampler(counts, self.config.negatives)
-        context = None
-        if self.schema.context.features:  # `log` holds the start of each of the data set's histories
-            context = self.schema.context.features, self.context.take(spans(self.starts, log.lengths)[1])
-        sequences = Sequences(log, clock, (self.n_rows, self.config.history), self.trained_lengths, context)
-        self.trained_lengths = log.lengths
-        return sequences
+        n_fresh, self.trained_lengths = data.log.lengths - self.trained_lengths, data.log.lengths
+        most_rows = BATCH_ROWS * (2 if len(events.log) >= LARGE_LOG else 1)
+        n_rows = min(max(len(events.log) // (LEAST_STEPS_PER_EPOCH * self.config.history), 2), most_rows)
+        context = (self.schema.context.features, events.details.context) if self.schema.context.features else None
+        return Sequences(events.log, clock, (n_rows, self.config.history), n_fresh.to(self.device), context)
 
     def _train(self, batches: Iterable[SequenceBatch], deadline: Deadline) -> None:
         for batch in batches:
@@ -141,7 +145,7 @@ class TowerTrainer:
 
         spare = len(correction) - 1
         masked = self.sampler.columns(batch.targets, negatives, spare)
-        if not self.repeats:  # serving never shows a seen item, so the tower need not learn to avoid them
+        if not self.schema.repeats:  # serving never shows a seen item, so the tower need not learn to avoid them
             seen = self.sampler.columns(read, negatives, spare).masked_fill(batch.steps.item == START, spare)
             masked = torch.cat([masked, torch.where(visible, seen[:, None, :], spare)], dim=2)
         columns = functional.pad(columns, (0, 0, 0, len(correction) - len(columns)))

@@ -50,18 +50,12 @@ def _differs(old: pa.Array, new: pa.Array) -> Tensor:
     return torch.from_numpy(np.array(differs, bool))
 
 
-def with_data(model: Model, data: Dataset) -> Model:
-    """With a row for each new user and item. The new items still need vectors."""
-    trained = model.trained.padded(len(data.items), len(data.users.ids))
-    return replace(model, data=data, trained=trained, state=model.state.padded(len(data.items), data.schema.repeats))
-
-
 def reindex(model: Model, device: torch.device, retune: bool) -> Model:
     """Unless `retune`, an approximate index keeps its clusters and its settings while they fit."""
-    features, learnt = model.items.features.to(device), model.trained.learnt.to(device)
+    features, learnt = model.items.features.to(device), model.networks.id_rows.in_tower.to(device)
     vectors = item_tower(model).to(device).embed(features, learnt).cpu()
     index = None if retune else refill_index(model.index, vectors, model.items.in_catalogue)
-    return replace(model, index=index or index_items(vectors, model.data, model.clock, model.user_tower, model.config))
+    return model.with_index(index or index_items(vectors, model.snapshot, model.networks.user_tower, model.config))
 
 
 def with_unknown_items(model: Model, data: Dataset) -> Model:
@@ -70,4 +64,4 @@ def with_unknown_items(model: Model, data: Dataset) -> Model:
     vectors = item_tower(model).embed(data.items.features.take(new), torch.zeros(len(new), dtype=torch.bool))
     vectors = torch.cat([model.index.vectors, vectors])
     index = replace(model.index, vectors=vectors) if model.index.facts.kind == "approximate" else exact_index(vectors)
-    return replace(with_data(model, data), index=index)
+    return model.with_tables(data).with_index(index)

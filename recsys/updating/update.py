@@ -12,10 +12,10 @@ from recsys.device import CPU
 from recsys.errors import RefusedError
 from recsys.ingest.events import Events
 from recsys.ingest.keyed import KeyedTable
-from recsys.model.model import ItemState, Model
+from recsys.model.model import Model
 from recsys.pipeline.request import known
 from recsys.tensors.ragged import true_at
-from recsys.updating.catalogue import CatalogueChange, compare_catalogues, reindex, with_data
+from recsys.updating.catalogue import CatalogueChange, compare_catalogues, reindex
 
 
 @dataclass(frozen=True)
@@ -62,10 +62,9 @@ def update(model: Model, additions: Additions, device: torch.device, force: bool
     n_users = len(data.users.ids) - len(model.users.ids)
     change = Change(n_events, sum(map(len, additions.events)) - n_events, outside, dropped, n_users, 0, items)
 
-    before, model = model, with_data(model, data)
+    before, model = model, model.with_tables(data)
     if n_events:
-        clock = growth.clock_after(model.clock, data)
-        model = replace(model, clock=clock, state=ItemState.of(data, clock, model.config.seed, device))
+        model = model.recounted(data, growth.clock_after(model.clock, data), device)
     same_items = torch.equal(before.items.in_catalogue, data.items.in_catalogue) and all(
         map(torch.equal, before.items.features.leaves(), data.items.features.leaves())
     )
@@ -80,5 +79,5 @@ def forget(model: Model, users: pa.Array) -> Model:
     kept = true_at(torch.ones(len(model.users.ids), dtype=torch.bool).index_fill_(0, rows[rows >= 0], False))
     if not len(kept):
         raise RefusedError("That would forget every user of a kept version. Delete the model folder instead.")
-    data, trained = growth.only_users(model.data, kept), replace(model.trained, lengths=model.trained.lengths[kept])
-    return replace(model, data=data, trained=trained, state=ItemState.of(data, model.clock, model.config.seed, CPU))
+    model = replace(model, trained_lengths=model.trained_lengths[kept])
+    return model.recounted(growth.only_users(model.data, kept), model.clock, CPU)
