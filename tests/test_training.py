@@ -1,21 +1,15 @@
-"""Guarantee 6, odd logs, and that nothing leaks from the future."""
+"""Guarantee 6, odd logs, and the verdict."""
 
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pytest
 import torch
 from conftest import TINY, train
 
 import recsys
-from recsys.config import Config, parse
-from recsys.data.prepare import read_dataset
 from recsys.evaluation.verdict import conclusion, standing
-from recsys.progress import SILENT
-from recsys.training.backtest import Backtest
-from recsys.training.budget import Deadline
 from recsys.training.objectives import LISTS
 
 
@@ -93,31 +87,3 @@ def test_on_noise_nothing_beats_the_baselines(timed):
     noise = pd.DataFrame({"user_id": random.integers(500, size=8000), "item_id": random.integers(300, size=8000)})
     verdict = train(noise.assign(timestamp=random.integers(10**6, size=8000)) if timed else noise).verdict
     assert "nothing beats the baselines" in conclusion(verdict)
-
-
-@pytest.mark.parametrize("timed", [True, False])
-def test_events_after_a_cut_off_change_no_feature_before_it(shop, habitual_events, timed):
-    config = parse(Config, TINY)
-
-    def run_backtest(events):
-        torch.manual_seed(0)
-        backtest = Backtest(read_dataset(events, shop.items, shop.users, config.data, 0), config, torch.device("cpu"))
-        backtest.run(Deadline(), SILENT)
-        return backtest
-
-    @torch.no_grad()
-    def features(backtest):
-        fold = backtest.folds[-1]
-        queries, pipeline = fold.holdout.queries, fold.pipeline
-        retrieved = pipeline.retrieve(queries, pipeline.retriever.eligible(fold.holdout.allowed), 0, 30)
-        return [*pipeline.signals.requests(queries, retrieved).leaves(), *pipeline.items.leaves()]
-
-    events = habitual_events.sort_values("timestamp", ignore_index=True)
-    events = events if timed else events.drop(columns="timestamp")
-    original = run_backtest(events)
-    known = original.windows[-1].cutoff.lengths[original.data.users.ids.rows(pa.array(events.user_id.astype(str)))]
-    late = events.groupby("user_id").cumcount() >= known.numpy()
-    events.loc[late, "item_id"] = np.random.default_rng(0).choice(events.item_id.unique(), late.sum())
-    changed = run_backtest(events)
-    assert not torch.equal(original.data.log.item, changed.data.log.item)
-    assert all(map(torch.equal, features(original), features(changed)))

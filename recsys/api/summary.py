@@ -50,6 +50,8 @@ def what_was_read(data: Dataset) -> Iterator[Line]:
     without_events = int(catalogue.clone().index_fill_(0, log.item, False).sum())
     counted = f"{int(catalogue.sum()):,}" + f", {without_events:,} of them without events" * bool(without_events)
     yield "items", f"{counted}; features: {_features(schema.item_features)}"
+    if schema.launch_column:
+        yield "launches", f"{schema.launch_column} says when each item became available"
     if schema.context.features:
         yield "context", _features(schema.context.features)
     if schema.has_catalogue:

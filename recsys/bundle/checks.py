@@ -83,6 +83,8 @@ def check_model(model: Model, thorough: bool) -> None:
         within(rows, 0, ranker.shape.n_ids if ranker else n_items + 1, "ranker's ids")
     columns = {column.name: column for column in schema.items.columns}
     dates = [feature.name for feature in schema.item_features.features if feature.type == "date"]
+    dates += [schema.launch_column] if schema.launch_column else []
+    require(all(name in columns and columns[name].type == "date" for name in dates), "item columns")
     require({*schema.display.values(), *dates} <= set(items.attributes) <= set(columns), "item columns")
     for name, values in items.attributes.items():
         require(len(values) == n_items and values.type == columns[name].blank(0).type, "item columns")

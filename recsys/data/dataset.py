@@ -3,8 +3,10 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
+from recsys.data.availability import existing_items
 from recsys.data.entities import Items, Users
 from recsys.data.log import EventLog
+from recsys.data.order_lines import LineHistory
 from recsys.data.schema import Schema
 from recsys.data.splits import Cutoff
 from recsys.data.store import EventStore
@@ -27,11 +29,17 @@ class Dataset:
     items: Items
     store: EventStore
     exports: tuple[str, ...] = ()  # without timestamps, the digest of each file whose events are here
+    line_history: LineHistory | None = None
 
     @property
     def log(self) -> EventLog:
         return self.store.interactions.log
 
     def as_of(self, cutoff: Cutoff) -> Self:
-        """What was known then. Users and items keep their rows."""
-        return replace(self, store=self.store.as_of(cutoff))
+        """What was known then. Users and items keep their rows; the catalogue is the items that existed."""
+        store, items, users = self.store.as_of(cutoff), self.items, self.users
+        if self.line_history:
+            items, users = self.line_history.as_of(cutoff, items, users, self.schema)
+        existed = existing_items(items, store, self.schema.launch_column, int(cutoff.times.min()))
+        items = replace(items, in_catalogue=items.in_catalogue & existed)
+        return replace(self, store=store, items=items, users=users, line_history=None)

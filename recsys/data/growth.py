@@ -6,12 +6,12 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from recsys.data import order_lines
 from recsys.data.context import encode_context
 from recsys.data.dataset import Dataset
-from recsys.data.entities import Users
+from recsys.data.entities import Items, Users
 from recsys.data.features import Features
 from recsys.data.log import Clock, latest_time
+from recsys.data.order_lines import LineHistory, OrderLines
 from recsys.data.schema import Schema
 from recsys.data.store import EventRows
 from recsys.errors import InputError, note
@@ -20,6 +20,7 @@ from recsys.ingest.keyed import KeyedTable
 from recsys.ingest.placeholders import refuse_placeholders
 from recsys.ingest.roles import ITEM, TIME, USER, later_event_columns
 from recsys.ingest.tables import Table
+from recsys.ingest.times import NEVER
 
 
 def later_events(schema: Schema, table: Table) -> Events:
@@ -58,29 +59,26 @@ def with_events(data: Dataset, events: Events, seed: int) -> Dataset:
     entries = EventRows.of(
         events, users.ids.rows(events.user), items.ids.rows(events.item), event_context(schema, events)
     )
-    grown = _with_order_lines(replace(data, users=users, items=items), events, entries)
+    history = data.line_history or LineHistory(data.items, data.users)
+    grown = _with_order_lines(replace(data, users=users, items=items), events, entries, history)
     store = data.store.plus(entries, events.clicked, len(users.ids), schema.timed, seed)
     return replace(grown, store=store, exports=exports)
 
 
-def _with_order_lines(data: Dataset, events: Events, entries: EventRows) -> Dataset:
-    schema, log = data.schema, data.log
-    sides = ((ITEM, data.items.ids, entries.item, log.item), (USER, data.users.ids, entries.user, log.user))
-    for role, ids, key, known in sides:
+def _with_order_lines(data: Dataset, events: Events, rows: EventRows, history: LineHistory) -> Dataset:
+    schema, log, items, users = data.schema, data.log, data.items, data.users
+    for role, ids, known in ((ITEM, items.ids, log.item), (USER, users.ids, log.user)):
         wanted = [name for name, owner in schema.order_lines.items() if owner == role]
-        if not (names := [found for name in wanted if (found := events.table.find(name))]):
-            continue
-        if schema.timed:  # a late event must not bring back an old price
-            latest = torch.full((len(ids),), -(2**63)).scatter_reduce_(0, known, log.time, "amax")
-            key = key.masked_fill(entries.time < latest[key], -1)
-        keyed = order_lines.latest_values(events, ids, key, names)
-        for name, values in (schema.items if role == ITEM else schema.users).read(keyed.table).items():
-            given, column = keyed.ids.filter(values.is_valid()), {name: values.drop_null()}
-            if role == ITEM:
-                data = replace(data, items=data.items.described(given, column, schema.items))
-            else:
-                data = replace(data, users=data.users.described(given, column, schema.users.features))
-    return data
+        if names := [found for name in wanted if (found := events.table.find(name))]:
+            lines = OrderLines.of(
+                events, names, role, rows if schema.timed else data.store.following(rows, len(users.ids))
+            )
+            if schema.timed:  # a late event must not bring back an old price
+                latest = torch.full((len(ids),), NEVER).scatter_reduce_(0, known, log.time, "amax")
+                lines = lines.only(rows.time >= latest[lines.key])
+            items, users = lines.applied(items, users, schema)
+            history = replace(history, lines=(*history.lines, lines))
+    return replace(data, items=items, users=users, line_history=history if history.lines else None)
 
 
 def with_items(data: Dataset, keyed: KeyedTable, listed: bool = True) -> Dataset:
@@ -128,14 +126,16 @@ def with_vocabularies(data: Dataset, items: KeyedTable | None, users: KeyedTable
     schema = data.schema
     of_items = schema.item_features.grown(data.items.attributes | (schema.items.read(items.table) if items else {}))
     of_users = schema.users.features.grown(schema.users.read(users.table) if users else {})
-    features = of_items.overlay(
-        of_items.moved(data.items.features, schema.item_features), slice(None), data.items.attributes
+
+    def moved(items: Items, users: Users) -> tuple[Items, Users]:
+        features = of_items.overlay(of_items.moved(items.features, schema.item_features), slice(None), items.attributes)
+        user_features = of_users.moved(users.features, schema.users.features)
+        return replace(items, features=features), replace(users, features=user_features)
+
+    if history := data.line_history:
+        history = LineHistory(*moved(history.items, history.users), history.lines)
+    grown = replace(
+        schema, items=replace(schema.items, features=of_items), users=replace(schema.users, features=of_users)
     )
-    return replace(
-        data,
-        schema=replace(
-            schema, items=replace(schema.items, features=of_items), users=replace(schema.users, features=of_users)
-        ),
-        items=replace(data.items, features=features),
-        users=replace(data.users, features=of_users.moved(data.users.features, schema.users.features)),
-    )
+    item_rows, user_rows = moved(data.items, data.users)
+    return replace(data, schema=grown, items=item_rows, users=user_rows, line_history=history)

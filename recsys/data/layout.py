@@ -1,6 +1,6 @@
 """What a table's columns mean: their types, and the features that are made from them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -82,6 +82,10 @@ class Layout:
         """A column that came after training is no feature, but a rule may use it."""
         added = type_columns(table, [name for name in table.names if name != key and not self.column(name)], {})
         return replace(self, columns=(*self.columns, *added.columns))
+
+    def without_features(self, names: Collection[str]) -> Self:
+        kept = tuple(feature for feature in self.features.features if feature.name not in names)
+        return replace(self, features=FeatureSet(kept))
 
     def features_only(self) -> Self:
         return replace(self, columns=tuple(column for column in self.columns if column.name in self.features.names))

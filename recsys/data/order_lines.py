@@ -1,84 +1,112 @@
-"""Item and customer columns that an export repeats on every row."""
+"""What order lines say of items and users, now or as of a cut-off."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
+from recsys.data.availability import first_times
+from recsys.data.entities import Items, Users
 from recsys.data.ids import IdMap
+from recsys.data.schema import Schema
+from recsys.data.splits import Cutoff
+from recsys.data.store import EventRows
 from recsys.ingest.events import Events
-from recsys.ingest.ids import by_code, fingerprints
+from recsys.ingest.ids import by_code
 from recsys.ingest.keyed import KeyedTable
+from recsys.ingest.order_lines import value_hashes
 from recsys.ingest.roles import ITEM, USER
-from recsys.ingest.tables import Table, present_text
-from recsys.tensors.hashing import mixed
+from recsys.ingest.tables import Table
 from recsys.tensors.ragged import true_at
 
-LEAST_DEPENDENCE = 0.5  # a price changes now and then
-LEAST_PAIRS = 5
-SAMPLE_ROWS = 300_000
+
+@dataclass(frozen=True)
+class OrderLines:
+    """One export's columns that describe items, or those that describe users."""
+
+    role: str
+    table: Table  # with those columns, dictionary-encoded
+    key: Tensor  # the row of the id that each line describes; -1 for a line that does not count
+    order: Tensor  # its time, or else its place in the file
+    user: Tensor  # these two are as the event store has them
+    time: Tensor
+
+    @classmethod
+    def of(cls, events: Events, names: Sequence[str], role: str, rows: EventRows) -> Self:
+        columns = pa.table({name: pc.dictionary_encode(events.table.column(name)) for name in names})
+        key, order = rows.item if role == ITEM else rows.user, torch.arange(len(events))
+        table = replace(events.table, columns=columns)
+        return cls(role, table, key, order if events.time is None else events.time, rows.user, rows.time)
+
+    def only(self, wanted: Tensor) -> Self:
+        return replace(self, key=self.key.masked_fill(~wanted, -1))
+
+    def latest(self, ids: IdMap) -> KeyedTable:
+        """For each id that has lines, each column's latest value that is not blank."""
+        key, columns = self.key, {}
+        owned = key[key >= 0].unique()
+        for name in self.table.names:
+            coded = self.table.columns[name].combine_chunks()
+            hashes = by_code(coded, value_hashes(coded.dictionary), 0)
+            rows = true_at((hashes != 0) & (key >= 0))
+            # A hash settles a tie in time, where the file's order would not give one model.
+            for measure in (self.order, hashes, torch.arange(len(key))):
+                best = key.new_zeros(len(ids)).scatter_reduce_(0, key[rows], measure[rows], "amax", include_self=False)
+                rows = rows[measure[rows] == best[key[rows]]]
+            source = torch.full((len(ids),), -1).index_copy_(0, key[rows], rows)[owned].numpy()
+            columns[name] = coded.take(pa.array(source, mask=source < 0)).dictionary_decode()
+        return KeyedTable(replace(self.table, columns=pa.table({"": ids.ids(owned), **columns})), "", ids.text(owned))
+
+    def applied(self, items: Items, users: Users, schema: Schema) -> tuple[Items, Users]:
+        layout, keyed = (
+            (schema.items, self.latest(items.ids)) if self.role == ITEM else (schema.users, self.latest(users.ids))
+        )
+        for name, values in layout.read(keyed.table).items():
+            given, column = keyed.ids.filter(values.is_valid()), {name: values.drop_null()}
+            if self.role == ITEM:
+                items = items.described(given, column, layout)
+            else:
+                users = users.described(given, column, layout.features)
+        return items, users
+
+    def as_of(self, cutoff: Cutoff, described: Tensor) -> Self:
+        """The known lines. An id that is not `described` yet gets its first, which its first request would bring."""
+        known = (self.key >= 0) & cutoff.knows(self.user, self.time)
+        is_new = ~described.index_fill(0, self.key[known], True)
+        first = first_times(self.key, self.order, len(is_new))
+        return self.only(known | (is_new[self.key] & (self.order == first[self.key])))
 
 
-def owners(events: Events, names: Sequence[str], user: Tensor, item: Tensor) -> dict[str, str]:
-    """ITEM or USER, for each column whose value mostly follows from that id."""
-    step, found = len(events) // SAMPLE_ROWS + 1, {}
-    time = torch.arange(len(events)) if events.time is None else events.time
-    # Rows of one order share its number and its address, so only different visits are compared.
-    samples = {}
-    for role, key in ((ITEM, item), (USER, user)):
-        rows = true_at((user >= 0) & (key % step == 0))
-        rows = rows[mixed(time[rows], user[rows], item[rows]).argsort()]
-        rows = rows[key[rows].argsort(stable=True)]
-        first, second = rows[:-1], rows[1:]
-        differ = (time[first] != time[second]) if role == USER else (user[first] != user[second])
-        wanted = (key[first] == key[second]) & differ
-        samples[role] = first[wanted], second[wanted]
-    for name in names:
-        if not pa.types.is_nested((values := events.table.columns[name]).type) and not pa.types.is_binary(values.type):
-            dependence = {role: _dependence(values, *pairs) for role, pairs in samples.items()}
-            role = max(dependence, key=lambda role: dependence[role])
-            if dependence[role] >= LEAST_DEPENDENCE:
-                found[name] = role
-    return found
+@dataclass(frozen=True)
+class LineHistory:
+    """The lines that were read for one training, and the tables as they were before. It is never saved."""
 
+    items: Items
+    users: Users
+    lines: tuple[OrderLines, ...] = ()
 
-def _dependence(values: pa.ChunkedArray, first: Tensor, second: Tensor) -> float:
-    """From 0, where two rows of one id agree no more than any two rows, to 1, where they always do."""
-    left, right = (_hashes(values.take(rows.numpy()).combine_chunks()) for rows in (first, second))
-    both = (left != 0) & (right != 0)
-    if both.sum() < LEAST_PAIRS:
-        return 0.0
-    by_chance = float((left[both].unique(return_counts=True)[1] / both.sum()).square().sum())
-    return 0.0 if by_chance > 0.999 else (float((left == right)[both].float().mean()) - by_chance) / (1 - by_chance)
+    @classmethod
+    def from_nothing(cls, schema: Schema, lines: tuple[OrderLines, ...]) -> Self:
+        nobody = IdMap.of(pa.array([], pa.large_string()), "string")
+        return cls(Items.of(nobody, schema.item_features, True), Users(nobody, schema.users.features.blank(0)), lines)
 
-
-def _hashes(values: pa.Array) -> Tensor:
-    coded = pc.dictionary_encode(present_text(values))
-    return fingerprints(
-        pa.DictionaryArray.from_arrays(coded.indices, pc.utf8_slice_codeunits(coded.dictionary, 0, 200))
-    )
-
-
-def latest_values(events: Events, ids: IdMap, key: Tensor, names: Sequence[str]) -> KeyedTable:
-    """For each id in `key` (rows of `ids`, or -1), each column's latest value that is not blank."""
-    owned = key[key >= 0].unique()
-    time = torch.arange(len(events)) if events.time is None else events.time
-    columns = {}
-    for name in names:
-        values = events.table.column(name)
-        coded = pc.dictionary_encode(values)
-        mark = by_code(coded, _hashes(coded.dictionary), 0)
-        rows = true_at((mark != 0) & (key >= 0))
-        # A hash settles a tie in time, where the file's order would not give one model.
-        for measure in (time, mark, torch.arange(len(events))):
-            best = torch.zeros(len(ids), dtype=torch.long).scatter_reduce_(
-                0, key[rows], measure[rows], "amax", include_self=False
-            )
-            rows = rows[measure[rows] == best[key[rows]]]
-        source = torch.full((len(ids),), -1).index_copy_(0, key[rows], rows)[owned].numpy()
-        columns[name] = values.take(pa.array(source, mask=source < 0))
-    table: Table = replace(events.table, columns=pa.table({"": ids.ids(owned), **columns}))
-    return KeyedTable(table, "", ids.text(owned))
+    def as_of(self, cutoff: Cutoff, items: Items, users: Users, schema: Schema) -> tuple[Items, Users]:
+        """Today's `items` and `users`, with the values that they had then."""
+        described = {
+            ITEM: torch.arange(len(items)) < len(self.items),
+            USER: torch.arange(len(users.ids)) < len(self.users.ids),
+        }
+        roles = {lines.role for lines in self.lines}
+        if ITEM in roles:
+            items = replace(self.items.grown(items.ids, schema.item_features, True), in_catalogue=items.in_catalogue)
+        if USER in roles:
+            users = self.users.grown(users.ids, schema.users.features)
+        for lines in self.lines:
+            known = lines.as_of(cutoff, described[lines.role])
+            items, users = known.applied(items, users, schema)
+            described[lines.role].index_fill_(0, known.key[known.key >= 0], True)
+        return items, users

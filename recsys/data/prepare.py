@@ -1,5 +1,6 @@
 """Three tables to one checked data set."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -7,13 +8,15 @@ import pyarrow.compute as pc
 from torch import Tensor
 
 from recsys.config import DataConfig, FeatureType
-from recsys.data import order_lines
+from recsys.data.availability import find_launch_column, first_times, hindsight_columns
 from recsys.data.context import CLOCK_FEATURES, encode_context, taste_follows_the_clock
 from recsys.data.dataset import Dataset, Findings
 from recsys.data.entities import Items, Users
 from recsys.data.features import FeatureSet
 from recsys.data.ids import IdMap
 from recsys.data.layout import Layout, Remarks, Values
+from recsys.data.log import latest_time
+from recsys.data.order_lines import LineHistory, OrderLines
 from recsys.data.schema import Schema
 from recsys.data.store import EventRows, EventStore
 from recsys.errors import InputError
@@ -23,6 +26,7 @@ from recsys.ingest.files import TableSource, read_table
 from recsys.ingest.grading import Grading
 from recsys.ingest.ids import id_type
 from recsys.ingest.keyed import KeyedTable
+from recsys.ingest.order_lines import column_owners
 from recsys.ingest.placeholders import refuse_placeholders
 from recsys.ingest.roles import (
     DISPLAY_ROLES,
@@ -35,9 +39,10 @@ from recsys.ingest.roles import (
     find_column,
     named_column,
 )
-from recsys.ingest.tables import Table, as_text, is_list, share_matching
+from recsys.ingest.tables import Table, as_text, is_list, plain, share_matching
 
 REPEAT_SHARE = 0.05  # above this, users come back to items
+STRONGEST_GRADES = 0.7  # of the highest
 MIN_CATALOGUE_MATCH = 0.05
 
 
@@ -78,36 +83,44 @@ def prepare(sources: Sources, seed: int) -> Dataset:
     user_ids = IdMap.of(events.user, id_type(table.columns[columns.get(USER) or columns["session_id"]].type))
     item_ids = IdMap.of(events.item, id_type(table.columns[columns[ITEM]].type))
     user, item = user_ids.rows(events.user), item_ids.rows(events.item)
+    context_layout, values, context_remarks = _context(events, named_context, columns, user, item)
+    rows = EventRows.of(events, user, item, encode_context(context_layout.features, values, events.time, len(events)))
+    store = EventStore.of(rows, events.clicked, len(user_ids), seed)
 
     spare = [name for name in table.names if name not in columns.values() and name not in named_context]
-    owners = order_lines.owners(events, spare, user, item) if spare else {}
+    owners = column_owners(events, spare, user, item) if spare else {}
     owners = {name: role for name, role in owners.items() if not (sources.items if role == ITEM else sources.users)}
-    item_table = sources.items or _from_lines(events, item_ids, item, owners, ITEM)
-    user_table = sources.users or _from_lines(events, user_ids, user, owners, USER)
+    lines = {
+        role: OrderLines.of(events, [name for name in owners if owners[name] == role], role, rows)
+        for role in sorted(set(owners.values()))
+    }
     keys = {role: name for role, name in columns.items() if role in (USER, ITEM)}
     settings = replace(config, date_order=events.date_order, columns=config.columns | keys)
-    item_layout, items, display, item_remarks = _items(item_ids, item, item_table, table, settings)
-    user_layout, users, described, user_remarks = _users(user_ids, user, user_table, table, settings)
-    context_layout, values, context_remarks = _context(events, named_context, columns, user, item)
+    item_table = lines[ITEM].latest(item_ids) if ITEM in lines else sources.items
+    user_table = lines[USER].latest(user_ids) if USER in lines else sources.users
+    item_layout, items, display, item_remarks = _items(item_ids, item, item_table, events, settings)
+    user_layout, users, described, user_remarks = _users(user_ids, user, user_table, events, settings)
+    launch_column = None
+    if sources.items and events.time is not None:
+        first, span = first_times(item, events.time, len(items)), (int(events.time.min()), latest_time(events.time))
+        launch_column = find_launch_column(item_layout, items, first, span)
 
-    context = encode_context(context_layout.features, values, events.time, len(events))
-    store = EventStore.of(
-        EventRows.of(events, user, item, context), events.clicked, len(users.ids), TIME in columns, seed
-    )
     # Viewing an item and then buying it is one decision, so only the strongest events show a habit.
     log = store.interactions.log
-    repeat_share = (log.keep(log.grade > 0.7 * log.grade.max()) if grading.event_types else log).repeat_share()
+    strongest = log.keep(log.grade > STRONGEST_GRADES * log.grade.max()) if grading.event_types else log
+    repeat_share = strongest.repeat_share()
     schema = Schema(
-        settings,
-        columns,
-        grading,
-        repeat_share > REPEAT_SHARE if config.repeats is None else config.repeats,
-        item_layout,
-        user_layout,
-        context_layout,
-        display,
-        owners,
-        sources.items is not None,
+        settings=settings,
+        columns=columns,
+        grading=grading,
+        repeats=repeat_share > REPEAT_SHARE if config.repeats is None else config.repeats,
+        items=item_layout,
+        users=user_layout,
+        context=context_layout,
+        display=display,
+        order_lines=owners,
+        has_catalogue=sources.items is not None,
+        launch_column=launch_column,
     )
     unused = {name: "it has no role in the events" for name in spare if name not in owners}
     dropped = dict(events.dropped)
@@ -117,8 +130,15 @@ def prepare(sources: Sources, seed: int) -> Dataset:
     for keyed in (sources.items, sources.users):
         dropped |= keyed.dropped if keyed else {}
     unused = {name: reason for name, reason in unused.items() if name not in display.values()}
-    findings = Findings(dropped, unused, odd, repeat_share, described if sources.users else None)
-    return Dataset(schema, findings, users, items, store, () if schema.timed else (events.digest(),))
+    return Dataset(
+        schema=schema,
+        findings=Findings(dropped, unused, odd, repeat_share, described if sources.users else None),
+        users=users,
+        items=items,
+        store=store.padded(len(users.ids)),
+        exports=() if schema.timed else (events.digest(),),
+        line_history=LineHistory.from_nothing(schema, tuple(lines.values())) if lines else None,
+    )
 
 
 def _check_events(events: Events, columns: dict[str, str], grading: Grading, sources: Sources) -> None:
@@ -136,39 +156,51 @@ def _check_events(events: Events, columns: dict[str, str], grading: Grading, sou
     )
 
 
-def _from_lines(events: Events, ids: IdMap, key: Tensor, owners: dict[str, str], role: str) -> KeyedTable | None:
-    names = [name for name, owner in owners.items() if owner == role]
-    return order_lines.latest_values(events, ids, key, names) if names else None
+def _fit_layout(
+    keyed: KeyedTable, chosen: Mapping[str, FeatureType], first: Tensor | None, text_model: str | None = None
+) -> tuple[Layout, Values, Remarks]:
+    """`first` is the time of the first event of each of the table's rows."""
+    layout, values, remarks = Layout.fit(keyed.table, keyed.other_columns, chosen, text_model)
+    if first is None:
+        return layout, values, remarks
+    hindsight = [name for name in hindsight_columns(layout, values, first) if plain(name) not in map(plain, chosen)]
+    unused = dict.fromkeys(hindsight, "it changes after the events, so it would give them away")
+    return layout.without_features(hindsight), values, replace(remarks, unused=remarks.unused | unused)
+
+
+def _first_events(ids: IdMap, key: Tensor, keyed: KeyedTable, events: Events) -> Tensor | None:
+    return None if events.time is None else first_times(key, events.time, len(ids))[ids.rows(keyed.ids)]
 
 
 def _items(
-    ids: IdMap, item: Tensor, keyed: KeyedTable | None, events: Table, settings: DataConfig
+    ids: IdMap, item: Tensor, keyed: KeyedTable | None, events: Events, settings: DataConfig
 ) -> tuple[Layout, Items, dict[str, str], Remarks]:
     if keyed is None:
         return Layout(), Items.of(ids, FeatureSet(), in_catalogue=True), {}, Remarks()
-    table = replace(keyed.table, settings=settings)
-    _check_join(events, ids, item, keyed, MIN_CATALOGUE_MATCH)
-    display = {role: name for role in DISPLAY_ROLES if (name := _display_column(table, role))}
+    keyed = replace(keyed, table=replace(keyed.table, settings=settings))
+    _check_join(events.table, ids, item, keyed, MIN_CATALOGUE_MATCH)
+    display = {role: name for role in DISPLAY_ROLES if (name := _display_column(keyed.table, role))}
     chosen: dict[str, FeatureType] = {name: "ignore" for role, name in display.items() if role == "image"}
     chosen |= settings.item_features
     if settings.text_model:
         text_model.allow(settings.text_model)
-    layout, values, remarks = Layout.fit(table, keyed.other_columns, chosen, settings.text_model)
-    items = Items.of(replace(ids.extended(keyed.ids), type=keyed.id_type), layout.features, in_catalogue=False)
+    ids = replace(ids.extended(keyed.ids), type=keyed.id_type)
+    layout, values, remarks = _fit_layout(keyed, chosen, _first_events(ids, item, keyed, events), settings.text_model)
+    items = Items.of(ids, layout.features, in_catalogue=False)
     items = items.described(keyed.ids, values, layout).listing(items.ids.rows(keyed.ids), True)
     shown = {column.name for column in layout.columns if column.type in ("text", "category")}
     return layout, items, {role: name for role, name in display.items() if name in shown}, remarks
 
 
 def _users(
-    ids: IdMap, user: Tensor, keyed: KeyedTable | None, events: Table, settings: DataConfig
+    ids: IdMap, user: Tensor, keyed: KeyedTable | None, events: Events, settings: DataConfig
 ) -> tuple[Layout, Users, int, Remarks]:
     if keyed is None:
         return Layout(), Users(ids, FeatureSet().blank(len(ids))), 0, Remarks()
-    described = _check_join(events, ids, user[user >= 0], keyed, 0)
-    table = replace(keyed.table, settings=settings)
-    layout, values, remarks = Layout.fit(table, keyed.other_columns, settings.user_features)
+    described = _check_join(events.table, ids, user[user >= 0], keyed, 0)
+    keyed = replace(keyed, table=replace(keyed.table, settings=settings))
     ids = ids.extended(keyed.ids)
+    layout, values, remarks = _fit_layout(keyed, settings.user_features, _first_events(ids, user, keyed, events))
     users = Users(ids, layout.features.blank(len(ids))).described(keyed.ids, values, layout.features)
     return layout.features_only(), users, described, remarks
 

@@ -24,6 +24,7 @@ class Schema:
     display: dict[str, str]  # the item columns for "title" and "image", where there are any
     order_lines: dict[str, str]  # event columns that describe an item or a user, and which of the two
     has_catalogue: bool  # else any item with an event may be recommended
+    launch_column: str | None = None  # the items' date that says when each became available
 
     @property
     def timed(self) -> bool:

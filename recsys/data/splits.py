@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from recsys.data.log import Clock, EventLog, latest_time
-from recsys.ingest.times import DAY
+from recsys.ingest.times import ALWAYS, DAY, NEVER
 from recsys.tensors.hashing import scramble
 from recsys.tensors.ragged import lookup, sum_by, true_at
 
@@ -17,7 +17,6 @@ MAX_WINDOWS = 6
 ENOUGH_QUERIES = 60_000
 MAX_EVENTS_AHEAD = 5
 WINDOWS_PER_HISTORY = 12  # without timestamps, a window is about this part of a typical history
-ALWAYS, NEVER = 2**62, -(2**62)
 
 
 @dataclass(frozen=True)

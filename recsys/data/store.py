@@ -37,8 +37,8 @@ class EventRows(Rows):
 
     @classmethod
     def of(cls, events: Events, user: Tensor, item: Tensor, context: Features) -> Self:
-        """`user` and `item` are the rows of the events' ids."""
-        time = torch.zeros_like(item) if events.time is None else events.time
+        """`user` and `item` are the rows of the events' ids. Without timestamps, each user's events are in order."""
+        time = occurrences(user) if events.time is None else events.time
         return cls(user, item, time, events.grade, EventDetails(events.type, events.id, context))
 
     def __len__(self) -> int:
@@ -137,21 +137,20 @@ class EventStore(Tensors):
     anonymous: StoredEvents  # by nobody known, as one user's; these count toward popularity alone
 
     @classmethod
-    def of(cls, rows: EventRows, clicked: Tensor, n_users: int, timed: bool, seed: int) -> Self:
-        """From events in any order; unless `timed`, from each user's events oldest first."""
-        rows = rows if timed else replace(rows, time=occurrences(rows.user))
+    def of(cls, rows: EventRows, clicked: Tensor, n_users: int, seed: int) -> Self:
         return cls(*(StoredEvents.of(*part, seed) for part in _divide(rows, clicked, n_users)))
 
     def plus(self, rows: EventRows, clicked: Tensor, n_users: int, timed: bool, seed: int) -> Self:
         """With those of one export's events that they do not hold yet."""
-        if not timed:
-            ends = [
-                stored.log.latest(stored.log.time, 1, -1).squeeze(1) for stored in (self.interactions, self.unclicked)
-            ]
-            following = torch.constant_pad_nd(torch.maximum(*ends) + 1, (0, n_users + 1 - len(ends[0])))
-            rows = replace(rows, time=following[rows.user] + occurrences(rows.user))
+        rows = rows if timed else self.following(rows, n_users)
         parts = zip(self.all, _divide(rows, clicked, n_users), strict=True)
         return type(self)(*(stored.plus(*part, timed, seed) for stored, part in parts))
+
+    def following(self, rows: EventRows, n_users: int) -> EventRows:
+        """Events without timestamps, each placed after all that its user has here."""
+        ends = [log.latest(log.time, 1, -1).squeeze(1) for log in (self.interactions.log, self.unclicked.log)]
+        start = torch.constant_pad_nd(torch.maximum(*ends) + 1, (0, n_users + 1 - len(ends[0])))
+        return replace(rows, time=start[rows.user] + occurrences(rows.user))
 
     @property
     def all(self) -> tuple[StoredEvents, StoredEvents, StoredEvents]:

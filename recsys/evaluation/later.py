@@ -42,7 +42,7 @@ def evaluate(engine: Engine, events: Events, request: Request, supplied: Table |
     users, items = IdMap.of(events.user, "string"), model.items.ids.extended(events.item, "string")
     time = events.time if schema.timed else None
     entries = EventRows.of(events, users.rows(events.user), items.rows(events.item), FeatureSet().blank(len(events)))
-    later = EventStore.of(entries, events.clicked, len(users), time is not None, model.config.seed).interactions.log
+    later = EventStore.of(entries, events.clicked, len(users), model.config.seed).interactions.log
     ids = users.text(torch.arange(len(users)))
     rows = model.users.ids.rows(ids)
     _refuse_training_events(model, table, later, model.log.histories(rows), timed=time is not None)

@@ -20,6 +20,7 @@ from recsys.ingest.tables import is_text, matching, present_text, share_matching
 Moment: TypeAlias = str | int | float | date
 SECOND = 1_000_000  # times are microseconds since 1970, UTC
 HOUR, DAY = 3600 * SECOND, 86_400 * SECOND
+ALWAYS, NEVER = 2**62, -(2**62)  # later, and earlier, than any time
 ISO_DATE = r"^\d{4}[-/.](0?[1-9]|1[0-2])[-/.]\d{1,2}($|[ T,])"
 LOCAL_DATE = r"^(?P<first>\d{1,2})[-/.](?P<second>\d{1,2})[-/.](?P<third>\d{4}|\d{2})(?P<clock>$|[ T,].*)"
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"

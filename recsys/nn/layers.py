@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from recsys.data.features import Features, FeatureSet
+from recsys.tensors.hashing import seeded_rows
 
 SPARSE_ABOVE_ROWS = 40_000
 
@@ -26,7 +27,7 @@ class Dropout(nn.Module):
 
 def id_table(n_rows: int, width: int, scale: float) -> nn.Embedding:
     """Row 0 is shared by ids that have none of their own. A large table gets sparse gradients."""
-    weight = torch.empty(n_rows, width).normal_(std=scale)
+    weight = seeded_rows(n_rows, width, int(torch.randint(2**62, (), device="cpu"))).mul_(scale)
     return nn.Embedding(n_rows, width, sparse=n_rows > SPARSE_ABOVE_ROWS, _weight=weight)
 
 

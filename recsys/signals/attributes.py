@@ -9,11 +9,10 @@ from torch import Tensor
 from recsys.data.dataset import Dataset
 from recsys.data.features import Features, FeatureSet
 from recsys.data.log import EventLog
-from recsys.ingest.times import DAY
+from recsys.ingest.times import DAY, NEVER
 from recsys.tensors.ragged import lookup, sum_by
 
 TOKEN_BUCKETS = 8192  # a user's profile is dense over these, so larger vocabularies share them
-NO_DATE = -(2**62)
 OLDEST_DAYS = 100_000
 
 
@@ -29,7 +28,7 @@ class Attributes:
         names = [feature.name for feature in features.features if feature.type == "date" and data.schema.timed]
         dates = torch.empty(len(items), len(names), dtype=torch.long, device=device)
         for at, name in enumerate(names):
-            dates[:, at] = torch.tensor(items.attributes[name].fill_null(NO_DATE).to_numpy(), device=device)
+            dates[:, at] = torch.tensor(items.attributes[name].fill_null(NEVER).to_numpy(), device=device)
         return cls(features, items.features.to(device), dates)
 
     def ages(self, item: Tensor, now: Tensor | int) -> Tensor:

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from recsys.data.log import EventLog
+from recsys.tensors.hashing import seeded_rows
 from recsys.tensors.keys import split_key
 from recsys.tensors.ragged import lookup, offsets_of, sparse_rows
 
@@ -26,7 +27,7 @@ def low_rank(user: Tensor, item: Tensor, values: Tensor, shape: tuple[int, int],
     order = item.argsort(stable=True)
     matrix = sparse_rows(offsets_of(per_user), item, values, n_items)
     flipped = sparse_rows(offsets_of(per_item), user[order], values[order], n_users)
-    basis = torch.randn(n_items, rank, generator=torch.Generator(item.device).manual_seed(seed), device=item.device)
+    basis = seeded_rows(n_items, rank, seed).to(item.device)
     for _ in range(POWER_STEPS + 1):
         basis = flipped @ (matrix @ basis)
         # Whitening through the small Gram matrix costs far less than a QR of a million rows.

@@ -1,4 +1,4 @@
-"""Hashes of integers."""
+"""Hashes of integers, and seeded noise."""
 
 import torch
 from torch import Tensor
@@ -20,3 +20,11 @@ def scramble(key: Tensor, seed: int) -> Tensor:
     for multiplier in (0x5851F42D4C957F2D, 0x2127599BF4325C37):
         state = (state ^ (state >> 31)) * multiplier
     return (state >> 32) & 0x7FFFFFFF
+
+
+def seeded_rows(n_rows: int, width: int, seed: int) -> Tensor:
+    """Normal noise on the CPU, in which a row does not depend on how many follow it."""
+    block = 16  # torch draws this many numbers at a time, and draws a short last block differently
+    count = n_rows * width
+    noise = torch.randn(count + -count % block, generator=torch.Generator().manual_seed(seed), device="cpu")
+    return noise[:count].view(n_rows, width).clone()

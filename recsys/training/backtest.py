@@ -78,7 +78,10 @@ class Backtest:
         if previous:
             grown = previous.with_tables(data)
             self.clock = clock_after(previous.clock, data)
-            windows = plan_fresh_windows(data.log, self.clock, previous.record.learnt_until, grown.trained_lengths)
+            since, lengths = previous.record.learnt_until, grown.trained_lengths
+            if data.schema.order_lines:  # an update overwrites their values, so no cut-off may lie before the last one
+                since, lengths = previous.clock.now, previous.data.store.padded(len(lengths)).interactions.log.lengths
+            windows = plan_fresh_windows(data.log, self.clock, since, lengths)
             self.windows = self._with_answers(windows)
             self.blend, self.ranker_row = deepcopy(previous.networks.blend), grown.networks.id_rows.ranker
         else:

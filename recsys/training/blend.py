@@ -1,10 +1,12 @@
 """Fitting the weights of retrieval's sources."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from recsys.evaluation.compare import Holdout
 from recsys.pipeline.stages import Pipeline
@@ -25,23 +27,30 @@ class _Pools(Rows):
     gain: Tensor
     empty: Tensor
 
+    def widened(self, width: int) -> Self:
+        """With empty slots added, since a source may have fewer items to propose at an early cut-off."""
+        extra = width - self.gain.shape[1]
+        return replace(
+            self,
+            signals=functional.pad(self.signals, (0, 0, 0, extra)),
+            gain=functional.pad(self.gain, (0, extra)),
+            empty=functional.pad(self.empty, (0, extra), value=True),
+        )
 
-def fit_blend(blend: Blend, example_sets: Sequence[tuple[Pipeline, Holdout]]) -> None:
-    parts = [
-        part
-        for pipeline, holdout in example_sets
-        for part in _pools(pipeline, holdout, MAX_QUERIES // len(example_sets))
-    ]
+
+def fit_blend(blend: Blend, folds: Sequence[tuple[Pipeline, Holdout]]) -> None:
+    parts = [part for pipeline, holdout in folds for part in _pools(pipeline, holdout, MAX_QUERIES // len(folds))]
     if not any(len(part.gain) for part in parts):
         return
-    pools, prior = _Pools.join(parts), blend.weights.detach().clone()
+    width = max(part.gain.shape[1] for part in parts)
+    pools, prior = _Pools.join([part.widened(width) for part in parts]), blend.weights.detach().clone()
     solver = torch.optim.LBFGS([blend.weights], max_iter=40, line_search_fn="strong_wolfe", tolerance_change=1e-5)
 
     def loss() -> Tensor:
         solver.zero_grad()
         misfit = listwise_loss(blend(pools.signals, pools.lengths), pools.gain, pools.empty).sum()
         total = (misfit + PRIOR_STRENGTH * (blend.weights - prior).square().sum()) / (1 + pools.gain.sum())
-        if example_sets[0][0].retriever.clock.timed:
+        if folds[0][0].retriever.clock.timed:
             total = total + blend.shortfall_on_a_surge().square().sum()
         total.backward()
         return total

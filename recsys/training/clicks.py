@@ -12,8 +12,9 @@ from recsys.config import Config
 from recsys.data.context import partly_unknown
 from recsys.data.dataset import Dataset
 from recsys.data.log import Clock
-from recsys.data.splits import ALWAYS, NEVER, Cutoff, Window, progress
+from recsys.data.splits import Cutoff, Window, progress
 from recsys.evaluation.clicks import judge_clicks
+from recsys.ingest.times import ALWAYS, NEVER
 from recsys.model.record import ClickResult
 from recsys.model.snapshot import Snapshot
 from recsys.pipeline.build import build_click_scorer

@@ -59,6 +59,8 @@ class HoldoutSampler:
 
     def _queries(self, users: Tensor, with_history: Tensor, context: Features | None) -> Queries:
         schema, store = self.known.schema, self.known.store.of_users(users.masked_fill(~with_history, -1))
-        features = self.known.users.features_of(users, schema.users.features)
+        # A user table is today's, so nothing was known of a user who had not come yet.
+        had_come = (self.known.log.lengths + self.known.store.unclicked.log.lengths)[users] > 0
+        features = self.known.users.features_of(users.masked_fill(~had_come, -1), schema.users.features)
         shown = store.shown(self.seed).log if schema.labelled else None
         return Queries(store.interactions.log, schema.query(features, context), shown=shown)

@@ -58,7 +58,7 @@ def train_model(
     backtest.folds, backtest.cold_folds, backtest.validation = [], [], None  # each holds tables of the catalogue's size
     learnt = backtest.towers.learnt
     vectors, towers = backtest.towers.item_vectors(data.items.features, learnt).cpu(), backtest.towers.towers.cpu()
-    snapshot = Snapshot.of(data, backtest.clock, config.seed, device).to(CPU)
+    snapshot = Snapshot.of(replace(data, line_history=None), backtest.clock, config.seed, device).to(CPU)
     networks = Networks(
         user_tower=towers.user,
         index=index_items(vectors, snapshot, towers.user, config),

@@ -66,7 +66,8 @@ class Sequences:
 
     def _epoch(self, count: int) -> Iterator[SequenceBatch]:
         log, (n_rows, length), device = self.log, self.shape, self.log.item.device
-        users = torch.randperm(log.n_users, device=device)
+        users = true_at(log.lengths > 0)
+        users = users[torch.randperm(len(users), device=device)]
         stream = spans(log.offsets[users], log.lengths[users])[1]
         # The stream wraps round to fill its last batch. Its random start moves the cuts in long histories.
         place = torch.arange(self.n_batches * n_rows * length, device=device)

@@ -52,7 +52,7 @@ def grown(data: Dataset, additions: Additions, seed: int) -> Dataset:
 
 
 def update(model: Model, additions: Additions, device: torch.device, force: bool) -> tuple[Model, Change]:
-    data = grown(model.data, additions, model.config.seed)
+    data = replace(grown(model.data, additions, model.config.seed), line_history=None)
     items, n_events = compare_catalogues(model.items, data.items, force), len(data.store) - len(model.data.store)
     dropped: dict[str, int] = {}
     for source in (*additions.events, additions.items, additions.users):
