@@ -41,13 +41,13 @@ def measure(recommender):
     pipeline, retriever, eligible = engine.pipeline, engine.pipeline.retriever, engine.request(10, True).eligible
     queries = engine.queries(UserBatch(None, by_length[len(by_length) // 2 :][:N_USERS]))  # users of median activity
     retrieved = pipeline.retrieve(queries, eligible, 10, pipeline.n_candidates)
-    requests, seen = pipeline.signals.requests(queries, retrieved), None if retriever.repeats else queries.history
+    requests, seen = pipeline.inputs(retrieved), None if retriever.repeats else queries.history
     vectors, count = retriever.index.vectors, pipeline.n_candidates
     steps = {
         "user tower": lambda: retriever.tower.embed(queries.history, queries.features, vectors, retriever.clock),
         "search": lambda: retriever.index.search(retrieved.user_vectors, count, eligible.scope, seen),
         "all of retrieval": lambda: pipeline.retrieve(queries, eligible, 10, count),
-        "signals": lambda: pipeline.signals.requests(queries, retrieved),
+        "signals": lambda: pipeline.inputs(retrieved),
         "ranker": lambda: pipeline.scorer.ranker(pipeline.scorer.folded, requests, pipeline.scorer.parts),
     }
     pipeline.scorer(requests)  # computes the items' parts

@@ -19,6 +19,10 @@ class InputError(RecsysError, ValueError):
     exit_code = 2
 
 
+class UnsupportedModelError(InputError):
+    """A model is whole, but needs a newer recsys or a plugin."""
+
+
 class RefusedError(RecsysError):
     """A guard stopped something that looks like an accident."""
 

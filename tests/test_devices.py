@@ -63,7 +63,7 @@ def test_caps_context_and_clicks_make_no_tensor_on_the_default_device(shop):
     queries, pipeline = model.engine.queries(model.people([1, 2, 9999]), request), model.engine.pipeline
     with torch.device("meta"):
         lists = pipeline.lists(queries, request.eligible, 40, True, request.caps)
-        logits = pipeline.clicks.logits(queries, lists.item, 0)
+        logits = pipeline.clicks.logits(queries, pipeline.clock, lists.item, 0)
     assert (lists.item >= 0).all() and logits.isfinite().all()
 
 
@@ -75,8 +75,8 @@ def test_training_the_towers_and_counting_make_no_tensor_on_the_default_device(s
     with torch.device("meta"):
         assert backtest.towers.fit(data, backtest.clock, holdout, Deadline(), SILENT)
         backtest.towers.refresh(data, backtest.clock, 0.5, Deadline())
-        snapshot = Snapshot.of(data, backtest.clock, 0, device)
-    assert not any(tensor.is_meta for tensor in snapshot.statistics.leaves())
+        snapshot = Snapshot.of(data, backtest.clock, backtest.plan.tables("lists"), 0, device)
+    assert not any(tensor.is_meta for tables in snapshot.statistics for tensor in tables.leaves())
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")

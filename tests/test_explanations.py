@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 from conftest import TINY, train
 
+from recsys.tensors.named import NamedColumns
+
 
 def test_the_explanation_of_a_companion_names_the_item_that_brings_it():
     """Whoever buys item n under 20 next buys item n + 100. The rest is noise."""
@@ -63,5 +65,9 @@ def test_embeddings_give_the_towers_scores(recommender):
         engine.queries(recommender.people(3)), engine.request(10, True).eligible, 10, 10
     ).candidates
     scores = np.stack(items.embedding) @ users.embedding[0]
-    np.testing.assert_allclose(scores[pool.item[0]], pool.signals[0, :, 0], atol=1e-4)
+    np.testing.assert_allclose(
+        scores[pool.item[0]],
+        NamedColumns(engine.pipeline.retriever.blend.names, pool.signals)["tower.score"][0],
+        atol=1e-4,
+    )
     assert users.user_id.tolist() == [3]

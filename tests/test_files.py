@@ -16,6 +16,7 @@ from test_data import read, tiny
 import recsys
 from recsys.ingest.numbers import to_numbers
 from recsys.ingest.times import format_time, to_times
+from recsys.signals.popularity import Popularity
 
 QUICK = {"tower": {**TINY["tower"], "max_epochs": 2}}
 
@@ -199,7 +200,7 @@ def test_rows_without_a_user_fall_to_their_session_or_to_popularity():
     assert data.users.ids.keys.tolist() == [b"5", b"s1", b"session-5"] and data.findings.dropped_rows == {
         "no item_id": 1
     }
-    assert len(data.log) == 3 and data.items.ids.keys[model.model.snapshot.statistics.audience.trending[0]] == b"d"
+    assert len(data.log) == 3 and data.items.ids.keys[model.model.snapshot.statistics[Popularity].trending[0]] == b"d"
 
 
 def test_odd_feature_values_are_counted_and_contacts_are_not_stored(shop, tmp_path):

@@ -21,9 +21,9 @@ from recsys.data.splits import Cutoff
 from recsys.device import CPU
 from recsys.evaluation.metrics import Truth
 from recsys.ingest.times import DAY
-from recsys.model.snapshot import Snapshot
+from recsys.pipeline.build import build_pipeline
 from recsys.progress import SILENT
-from recsys.retrieval.retriever import Queries
+from recsys.signals.batch import Queries
 from recsys.training.backtest import Backtest
 from recsys.training.budget import Deadline
 from recsys.training.job import collect_examples
@@ -100,8 +100,8 @@ def before_the_last_cut_off(tables):
     allowed = latest.holdout.allowed
     lists = latest.pipeline.lists(queries, latest.pipeline.retriever.eligible(allowed), 30, rerank=True)
     found = [allowed.nonzero(), *lists.leaves()]
-    if latest.pipeline.clicks:
-        found.append(latest.pipeline.clicks.logits(queries, lists.item, 0))
+    if data.schema.labelled:
+        found.append(latest.pipeline.clicks.logits(queries, latest.pipeline.clock, lists.item, 0))
     example_sets = collect_examples([*earlier, *backtest.cold_folds], SILENT)
     assert len(example_sets) == (4 if data.schema.item_features else 2)
     for part in example_sets:
@@ -208,13 +208,15 @@ def test_a_date_that_records_later_events_is_no_feature():
 def test_a_warm_start_sees_order_lines_as_they_were(shop, monkeypatch):
     lines = shop.events.merge(shop.items[["item_id", "price", "brand"]]).sort_values("timestamp")
     first, second, third = lines.iloc[:-900], lines.iloc[-900:-600], lines.iloc[-600:]
-    model, snapshots, count = train(first), [], Snapshot.of
+    model, snapshots = train(first), []
     model.update(second.assign(price=second.price + 1000))
-    monkeypatch.setattr(Snapshot, "of", lambda *given: snapshots.append(count(*given)) or snapshots[-1])
+    monkeypatch.setattr(
+        "recsys.training.backtest.build_pipeline", lambda *given: snapshots.append(given[0]) or build_pipeline(*given)
+    )
     third = third.assign(price=third.price + 2000, brand=third.brand.mask(third.item_id < "P005", "a new brand"))
     recsys.train(third, start_from=model, verbose=False)
     everything = pd.concat([first, second.assign(price=second.price + 1000), third])
-    assert len({snapshot.clock.now for snapshot in snapshots}) > 2
+    assert len({snapshot.clock.now for snapshot in snapshots}) > 1
     for snapshot in snapshots:
         known = everything[everything.timestamp <= pd.Timestamp(snapshot.clock.now, unit="us")]
         wanted, items = known.groupby("item_id").price.last(), snapshot.data.items

@@ -51,7 +51,7 @@ def served(recommender):
     queries = engine.queries(inputs.people(recommender.model, [*range(1, 40), 9999]))
     with torch.no_grad():
         retrieved = engine.pipeline.retrieve(queries, engine.request(10, True).eligible, 10, 30)
-        return engine.pipeline.signals.requests(queries, retrieved), engine.pipeline.scorer.items
+        return engine.pipeline.inputs(retrieved), engine.pipeline.scorer.items
 
 
 @pytest.mark.parametrize("name", SETTINGS)

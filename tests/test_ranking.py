@@ -82,7 +82,7 @@ def test_the_served_ranker_equals_its_reference(recommender, trained, users):
             weight.normal_(std=0.3)
     queries = engine.queries(inputs.people(model, users))
     retrieved = engine.pipeline.retrieve(queries, engine.request(10, True).eligible, 10, 30)
-    requests = engine.pipeline.signals.requests(queries, retrieved)
+    requests = engine.pipeline.inputs(retrieved)
     served = Scorer(ranker, items, model.config.ranker)(requests)
     assert (served - requests.base_scores).std() > 1e-3
     assert_close(served, ranker.reference(requests, items), atol=1e-4, rtol=1e-4)

@@ -11,10 +11,10 @@ from recsys.index.build import build_index
 from recsys.index.exact import exact_search, top_columns
 from recsys.index.scope import Scope
 from recsys.nn.layers import Dropout
-from recsys.retrieval.retriever import ItemStatistics
 from recsys.retrieval.softmax import NegativeSampler, log_partition, plain_log_partition
 from recsys.signals.covisitation import Covisitation
-from recsys.signals.own_items import OwnItems
+from recsys.signals.own_items import UserItems
+from recsys.signals.popularity import TRENDING, item_signals
 from recsys.tensors.selection import best_first
 from recsys.tensors.slots import Slots
 
@@ -98,7 +98,7 @@ def test_covisitation_knows_direction_and_stays_within_a_user():
 
 
 def test_habits_count_an_item_once_per_basket():
-    own_items = OwnItems.of(log_of((0, 7, 0), (0, 7, 0), (0, 7, 60), (0, 3, 80)), Clock(True, now=100, horizon=10))
+    own_items = UserItems.of(log_of((0, 7, 0), (0, 7, 0), (0, 7, 60), (0, 3, 80)), Clock(True, now=100, horizon=10))
     assert (own_items.item.tolist(), own_items.visits.tolist()) == ([3, 7], [1, 2])
     assert (own_items.last_age.tolist(), own_items.first_age.tolist()) == ([2, 4], [2, 10])
 
@@ -106,6 +106,5 @@ def test_habits_count_an_item_once_per_basket():
 def test_trends_follow_recent_users_and_not_one_bot():
     old, recent = [(user, 0, 0) for user in range(9)], [(user, 1, 99) for user in range(3)]
     log = log_of(*old, *recent, *((9, 2, time) for time in range(100)))
-    assert ItemStatistics.of(
-        log, log.keep(log.item < 0), Clock(True, now=100, horizon=10), 4, True
-    ).trending.tolist() == [1, 2, 0, 3]
+    signals = item_signals(UserItems.of(log, Clock(True, now=100, horizon=10)), 4, True)
+    assert signals[TRENDING].argsort(descending=True).tolist() == [1, 2, 0, 3]

@@ -22,6 +22,7 @@ from recsys.model.record import ClickResult
 from recsys.pipeline.engine import Engine
 from recsys.pipeline.pairs import Pairs, predict
 from recsys.pipeline.request import UserBatch
+from recsys.signals.click_rates import ClickRates
 from recsys.updating.catalogue import with_unknown_items
 
 PREDICTION_COLUMNS = [USER, ITEM, "score", "unknown"]
@@ -62,7 +63,7 @@ def predictions(
 def judge_predictions(engine: Engine, events: Events) -> tuple[ClickResult, ...]:
     """Without the journal, which may hold these very events."""
     model, events = engine.model, events.where(events.by_someone)
-    if model.snapshot.statistics.click_rates is None or events.clicked.all():
+    if not model.clicks or events.clicked.all():
         return ()
     # The events' own ids, in which sessions stand in for users.
     keys, columns = {role: f"{role} as read" for role in (USER, ITEM)}, events.table.columns
@@ -71,7 +72,7 @@ def judge_predictions(engine: Engine, events: Events) -> tuple[ClickResult, ...]
     table = replace(events.table, columns=columns, settings=replace(events.table.settings, columns=keys))
     chances = torch.tensor(predictions(engine, table, inputs.people(model, table), {}, None)["score"].to_numpy())
     user, item = torch.tensor(events.user.indices.to_numpy()), model.items.ids.rows(events.item)
-    return judge_clicks(chances, events.clicked, user, item, model.snapshot.statistics.click_rates)
+    return judge_clicks(chances, events.clicked, user, item, model.snapshot.statistics[ClickRates])
 
 
 def _described(table: Table, items: pa.Array, unknown: Tensor, engine: Engine) -> KeyedTable:

@@ -10,6 +10,7 @@ from recsys.index.item_index import IndexFacts
 from recsys.ingest.times import format_time
 from recsys.model.model import Model
 from recsys.progress import printable
+from recsys.retrieval.sources import TowerSource
 
 Line = tuple[str, str]  # a topic, and what there is to say
 
@@ -75,7 +76,8 @@ def counted_rows(dropped: Mapping[str, int]) -> str:
 def what_was_learnt(model: Model) -> Iterator[Line]:
     tower, ranker = model.config.tower, model.config.ranker
     popular = "trending" if model.clock.timed else "popular"
-    sources = f"co-visitation, {popular} items" + ", own items" * model.schema.repeats
+    words = {"trending": f"{popular} items", "covisitation": "co-visitation", "repeat": "own items"}
+    sources = ", ".join(words.get(name, name) for name in model.networks.plan.sources if name != TowerSource.name)
     yield "retrieval", f"two towers ({tower.width} wide, over the last {tower.history} events), {sources}"
     yield "index", describe_index(model.index.facts)
     extras = {"CAN": ranker.can_orders, "DIEN": ranker.dien, "Cartesian features": ranker.cartesian}

@@ -10,7 +10,7 @@ from recsys.ingest.roles import ITEM
 from recsys.model.model import Model
 from recsys.pipeline.engine import Engine
 from recsys.pipeline.request import UserBatch
-from recsys.tensors.containers import Tensors
+from recsys.tensors.containers import Tensors, field_names
 from recsys.tensors.ragged import true_at
 
 HORIZONS = (1, 2**60)
@@ -20,11 +20,7 @@ _KINDS = {
     "type": (torch.int16, 1),
     "in_tower": (torch.bool, 1),
     "tokens": (torch.int32, 2),
-    "neighbours": (torch.int32, 2),
     "weights": (torch.float32, 2),
-    "signals": (torch.float32, 2),
-    "factors": (torch.float16, 2),
-    "strengths": (torch.float16, 3),
 }
 
 
@@ -45,14 +41,9 @@ def check_model(model: Model, thorough: bool) -> None:
         require(values.tokens.shape == values.weights.shape == (n_rows, known.first_slots[-1]), what)
         within(values.tokens, 0, known.first_tokens[-1], what)
 
-    schema, state, items, n_users, n_items = (
-        model.schema,
-        model.snapshot.statistics,
-        model.items,
-        len(model.users.ids),
-        len(model.items),
-    )
-    for group in (model.data.store, model.users.features, items.features, model.networks.id_rows, state):
+    schema, items, networks = model.schema, model.items, model.networks
+    n_users, n_items = len(model.users.ids), len(items)
+    for group in (model.data.store, model.users.features, items.features, networks.id_rows):
         require(_is_well_typed(group), "arrays")
     require(ITEM in schema.columns and HORIZONS[0] <= model.clock.horizon < HORIZONS[1], "columns and clock")
     require(abs(model.clock.now) < HORIZONS[1] and 0 <= model.journal_place < 2**63, "times")
@@ -67,15 +58,17 @@ def check_model(model: Model, thorough: bool) -> None:
         within(log.offsets, 0, len(log) + 1, "events")
         within(log.item, 0, n_items, "events")
         features(stored.details.context, schema.context.features, len(log), "events")
-    audience, networks = state.audience, model.networks
-    by_item = [items.in_catalogue, model.index.vectors, state.factors, *audience.leaves(), *networks.id_rows.leaves()]
+    by_item = [items.in_catalogue, model.index.vectors, *networks.id_rows.leaves()]
     require(all(len(values) == n_items for values in by_item), "item tables")
     require((model.trained_lengths.shape, model.trained_lengths.dtype) == ((n_users,), torch.int64), "user tables")
     require(
         items.in_catalogue.dtype == torch.bool and model.index.vectors.shape[1] == model.config.tower.width, "vectors"
     )
-    within(audience.trending, 0, n_items, "trends")
-    within(audience.covisitation.neighbours, -1, n_items, "neighbours")
+    for tables in model.snapshot.statistics:
+        for name, wanted in tables.formats.items():
+            require((getattr(tables, name).dtype, getattr(tables, name).dim()) == wanted, "statistics")
+        for name in tables.item_references:
+            within(getattr(tables, name), -1, n_items, "statistics")
     for ranker, rows in (
         (networks.ranker, networks.id_rows.ranker),
         (networks.click_ranker, networks.id_rows.click_ranker),
@@ -100,7 +93,7 @@ def _is_well_typed(group: Tensors) -> bool:
         (part.dtype, part.dim()) == _KINDS.get(name, (torch.int64, 1))
         if isinstance(part, Tensor)
         else _is_well_typed(part)
-        for name, part in zip(group.__dataclass_fields__, group.parts(), strict=True)
+        for name, part in zip(field_names(type(group)), group.parts(), strict=True)
         if part is not None
     )
 

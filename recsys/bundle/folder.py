@@ -23,7 +23,7 @@ from filelock import FileLock, Timeout
 from recsys.bundle.migration import migrated
 from recsys.config import parse
 from recsys.disk import publish
-from recsys.errors import InputError, RecsysError, RefusedError, RetryableError, note, suggest
+from recsys.errors import InputError, RecsysError, RefusedError, RetryableError, UnsupportedModelError, note, suggest
 
 FORMAT = 2
 POINTER, JOURNAL = "recsys-model.json", "journal.sqlite"
@@ -240,16 +240,12 @@ class ModelFolder:
                     path.unlink()
 
 
-class _NewerFormatError(InputError):
-    pass
-
-
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
     """Whatever goes wrong in here, that file of a model is at fault."""
     try:
         yield
-    except _NewerFormatError:
+    except UnsupportedModelError:
         raise
     except PermissionError as error:
         raise InputError(f"Cannot read {path}: a model is private to the account that saved it.") from error
@@ -268,7 +264,7 @@ def _worth_keeping(generations: list[Generation]) -> list[Generation]:
 def _versioned(path: Path, content: bytes) -> Any:
     document = json.loads(content)
     if document["format"] > FORMAT:
-        raise _NewerFormatError(
+        raise UnsupportedModelError(
             f"{path} has format {document['format']}, and this recsys reads up to {FORMAT}. Upgrade recsys."
         )
     return document

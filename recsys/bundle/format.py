@@ -2,9 +2,9 @@
 
 import io
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, TypeVar, get_args, get_type_hints
+from typing import Any, TypeVar, get_type_hints
 
 import numpy as np
 import pyarrow as pa
@@ -23,17 +23,22 @@ from recsys.data.layout import Values
 from recsys.data.log import Clock
 from recsys.data.schema import Schema
 from recsys.data.store import EventStore
+from recsys.device import CPU
 from recsys.index.item_index import IndexFacts, ItemIndex
 from recsys.ingest.ids import IdType
 from recsys.model.model import Model
 from recsys.model.networks import IdRows, Networks
+from recsys.model.plan import SignalPlan
 from recsys.model.record import TrainingRecord
-from recsys.model.snapshot import ItemState, Snapshot
+from recsys.model.snapshot import Snapshot
 from recsys.ranking.inputs import RankerShape
 from recsys.ranking.ranker import Ranker
 from recsys.retrieval.blend import Blend
 from recsys.retrieval.towers import UserTower
-from recsys.tensors.containers import Tensors
+from recsys.signals.group import TASKS
+from recsys.signals.statistics import ItemTables
+from recsys.tensors.containers import Tensors, field_names
+from recsys.tensors.named import Names
 
 Group = TypeVar("Group", bound=Tensors)
 Network = TypeVar("Network", bound=nn.Module)
@@ -48,6 +53,8 @@ class _Facts:
     record: TrainingRecord
     clock: Clock
     index: IndexFacts
+    plan: SignalPlan
+    layouts: dict[str, Names]  # of the saved tables of each signal group and source
     rankers: dict[str, RankerShape]
     id_types: dict[str, IdType]
     journal_place: int
@@ -74,23 +81,28 @@ def version_of(model: Model) -> Version:
     data, index = model.data, model.index
     rankers = {name: ranker for name in ("ranker", "click_ranker") if (ranker := getattr(model.networks, name))}
     tables: dict[str, Users | Items] = {"users": model.users, "items": model.items}
+    statistics = {_part(type(tables)): tables for tables in model.snapshot.statistics if tables.is_saved}
     facts = _Facts(
-        model.config,
-        model.schema,
-        data.findings,
-        data.exports,
-        model.record,
-        model.clock,
-        index.facts,
-        {name: ranker.shape for name, ranker in rankers.items()},
-        {name: table.ids.type for name, table in tables.items()},
-        model.journal_place,
+        config=model.config,
+        schema=model.schema,
+        findings=data.findings,
+        exports=data.exports,
+        record=model.record,
+        clock=model.clock,
+        index=index.facts,
+        plan=model.networks.plan,
+        layouts={part: counted.layout(model.schema) for part, counted in statistics.items()},
+        rankers={name: ranker.shape for name, ranker in rankers.items()},
+        id_types={name: table.ids.type for name, table in tables.items()},
+        journal_place=model.journal_place,
     )
     arrays: dict[str, Any] = {"items.in_catalogue": model.items.in_catalogue, "items.vectors": index.vectors}
     for name, table in tables.items():
         arrays |= {f"{name}.keys": table.ids.keys, f"{name}.order": table.ids.order}
         arrays |= _flatten(f"{name}.features", table.features)
-    arrays |= _flatten("events", data.store) | _flatten("state", model.snapshot.statistics)
+    arrays |= _flatten("events", data.store)
+    for part, counted in statistics.items():
+        arrays |= _flatten(part, counted)
     arrays |= _flatten("id_rows", model.networks.id_rows) | {"users.trained_lengths": model.trained_lengths}
     networks = {"user_tower": model.networks.user_tower, "blend": model.networks.blend, **rankers}
     weights = {name: network.state_dict() for name, network in networks.items()} | {"item_tower": model.item_tower}
@@ -135,18 +147,22 @@ def _assemble(facts: _Facts, files: _Files) -> Model:
     users = Users(ids("users"), _gather(Features, files, "users.features"))
     items = Items(ids("items"), _gather(Features, files, "items.features"), in_catalogue, attributes)
     data = Dataset(schema, facts.findings, users, items, _gather(EventStore, files, "events"), facts.exports)
+    kinds = facts.plan.tables(*TASKS)
+    saved = [kind for kind in kinds if kind.is_saved and facts.layouts.get(_part(kind)) == kind.layout(schema)]
+    counted = [_gather(kind, files, _part(kind)) for kind in saved]
     with torch.random.fork_rng(devices=[]):  # building a network must not move the caller's random numbers
         networks = Networks(
+            plan=facts.plan,
             user_tower=trained("user_tower", UserTower(schema.query_features, config.tower)),
             index=ItemIndex(vectors, facts.index, config.index, files.content("index.faiss")),
-            blend=trained("blend", Blend(schema.repeats)),
+            blend=trained("blend", Blend(facts.plan.lists.blend)),
             id_rows=_gather(IdRows, files, "id_rows"),
             ranker=ranker("ranker"),
             click_ranker=ranker("click_ranker"),
         )
     return Model(
         config=config,
-        snapshot=Snapshot(data, facts.clock, _gather(ItemState, files, "state")),
+        snapshot=Snapshot.of(data, facts.clock, kinds, config.seed, CPU, counted),
         networks=networks,
         item_tower=files.weights("item_tower"),
         record=facts.record,
@@ -155,28 +171,27 @@ def _assemble(facts: _Facts, files: _Files) -> Model:
     )
 
 
+def _part(kind: type[ItemTables]) -> str:
+    return f"{kind.section}.{kind.name}"
+
+
 def _flatten(prefix: str, group: Tensors) -> dict[str, Tensor]:
     flat: dict[str, Tensor] = {}
-    for entry in fields(group):
-        if (value := getattr(group, entry.name)) is not None:
-            name = f"{prefix}.{entry.name}"
-            flat |= _flatten(name, value) if isinstance(value, Tensors) else {name: value}
+    for field_name in field_names(type(group)):
+        name, value = f"{prefix}.{field_name}", getattr(group, field_name)
+        flat |= _flatten(name, value) if isinstance(value, Tensors) else {name: value}
     return flat
 
 
 def _gather(kind: type[Group], files: _Files, prefix: str) -> Group:
-    parts: dict[str, Any] = {}
-    for field, hint in get_type_hints(kind).items():
-        name = f"{prefix}.{field}"
-        if hint is Tensor:
-            parts[field] = torch.from_numpy(files.array(name))
-        elif optional := get_args(hint):
-            parts[field] = (
-                _gather(optional[0], files, name) if any(part.startswith(name) for part in files.paths) else None
-            )
-        else:
-            parts[field] = _gather(hint, files, name)
-    return kind(**parts)
+    hints = get_type_hints(kind)
+    parts = (
+        torch.from_numpy(files.array(f"{prefix}.{name}"))
+        if hints[name] is Tensor
+        else _gather(hints[name], files, f"{prefix}.{name}")
+        for name in field_names(kind)
+    )
+    return kind(*parts)
 
 
 def _array_content(array: Any) -> Content:

@@ -176,9 +176,18 @@ class FeatureSet:
 
     @cached_property
     def field_starts(self) -> Sequence[int]:
-        """The first slot of each field. A field is one feature, or several once there are very many."""
+        """The first slot of each field."""
+        return [self.first_slots[at] for at in self._field_heads]
+
+    @cached_property
+    def field_names(self) -> tuple[str, ...]:
+        return tuple(self.features[at].name for at in self._field_heads)
+
+    @property
+    def _field_heads(self) -> list[int]:
+        """The first feature of each field. A field is one feature, or several once there are very many."""
         n_fields = min(len(self), MAX_FIELDS)
-        return [self.first_slots[field * len(self) // n_fields] for field in range(n_fields)]
+        return [field * len(self) // n_fields for field in range(n_fields)]
 
     @cached_property
     def _feature_of_slot(self) -> Tensor:

@@ -4,8 +4,11 @@ import torch
 from torch import Tensor
 
 from recsys.data.log import EventLog
-from recsys.retrieval.retriever import ItemStatistics, Queries, Retriever
-from recsys.signals.own_items import OwnItems
+from recsys.pipeline.stages import Pipeline
+from recsys.signals.batch import Queries
+from recsys.signals.covisitation import NEAR, Covisitation
+from recsys.signals.own_items import UserItems
+from recsys.signals.popularity import Popularity
 from recsys.tensors.keys import pair_key, split_key
 from recsys.tensors.ragged import lookup, spans, sum_by, true_at
 from recsys.tensors.selection import best_in_groups
@@ -16,33 +19,31 @@ USERS_AT_ONCE = 512  # item kNN holds [users * KNN_EVENTS, neighbours]
 Scored = tuple[Tensor, Tensor]  # (user, item) keys, and positive scores that add up
 
 
-def baseline_lists(retriever: Retriever, queries: Queries, allowed: Tensor, k: int) -> dict[str, Tensor]:
+def baseline_lists(pipeline: Pipeline, queries: Queries, allowed: Tensor, k: int) -> dict[str, Tensor]:
     """[B, k] items by baseline. Popular items fill any list that would be short."""
-    audience = retriever.audience
-    popular = audience.trending[lookup(allowed, audience.trending)]
+    statistics = pipeline.retriever.view.statistics
+    popular = statistics[Popularity].trending[lookup(allowed, statistics[Popularity].trending)]
     lists: dict[str, list[Tensor]] = {}
     for rows in torch.arange(len(queries), device=allowed.device).split(USERS_AT_ONCE):
         batch = queries.take(rows)
         scored = {
-            "recent popularity" if retriever.clock.timed else "popularity": [],
-            "item kNN": [_neighbours(audience, batch.liked)],
+            "recent popularity" if pipeline.clock.timed else "popularity": [],
+            "item kNN": [_neighbours(statistics[Covisitation], batch.liked)],
         }
-        if retriever.repeats:
-            own_items = OwnItems.of(batch.history, retriever.clock)
-            scored["item kNN"].append(
-                (pair_key(own_items.user, own_items.item), own_items.visits.log1p())
-            )  # its own neighbour
-            scored["own habits"] = [(pair_key(own_items.user, own_items.item), own_items.visits)]
+        if pipeline.repeats:
+            own = UserItems.of(batch.history, pipeline.clock)
+            scored["item kNN"].append((pair_key(own.user, own.item), own.visits.log1p()))  # its own neighbour
+            scored["own habits"] = [(pair_key(own.user, own.item), own.visits)]
         for name, parts in scored.items():
-            lists.setdefault(name, []).append(_best(parts, popular, batch.history, allowed, retriever.repeats, k))
+            lists.setdefault(name, []).append(_best(parts, popular, batch.history, allowed, pipeline.repeats, k))
     return {name: torch.cat(parts) for name, parts in lists.items()}
 
 
-def _neighbours(audience: ItemStatistics, liked: EventLog) -> Scored:
-    recent, table = liked.recent(KNN_EVENTS), audience.covisitation
+def _neighbours(table: Covisitation, liked: EventLog) -> Scored:
+    recent = liked.recent(KNN_EVENTS)
     items = lookup(table.neighbours, recent.item).long()
     present = items >= 0
-    return pair_key(recent.user[:, None], items)[present], lookup(table.strengths, recent.item)[:, :, 1][
+    return pair_key(recent.user[:, None], items)[present], lookup(table.strengths, recent.item)[:, :, NEAR][
         present
     ].double()
 

@@ -14,7 +14,7 @@ def judge_clicks(
     chances: Tensor, labels: Tensor, user: Tensor, item: Tensor, rates: ClickRates
 ) -> tuple[ClickResult, ...]:
     """Ours beside two baselines. Item -1 is one that the rates do not know."""
-    by_item = rates.signals[:, 0].sigmoid()
+    by_item = rates.item_logits.sigmoid()
     predictors = {
         OURS: chances,
         "item's click rate": by_item[item],

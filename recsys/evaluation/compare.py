@@ -16,8 +16,8 @@ from recsys.index.scope import Scope
 from recsys.model.record import EVERYBODY, OURS, RETRIEVAL, Evaluation, Result
 from recsys.nn.gather import gather_dot
 from recsys.pipeline.stages import Pipeline
-from recsys.retrieval.retriever import Queries
 from recsys.retrieval.towers import UserTower
+from recsys.signals.batch import Queries
 from recsys.tensors.containers import Tensors
 from recsys.tensors.keys import pair_key, split_key
 from recsys.tensors.ragged import lookup, true_at
@@ -63,10 +63,10 @@ def compare(
     lists = {OURS: candidates[:, :k]}
     if pipeline.scorer:
         lists = {OURS: holdout_lists(pipeline, holdout, k, rerank=True), RETRIEVAL: candidates[:, :k]}
-    lists |= {**baseline_lists(pipeline.retriever, holdout.queries, holdout.allowed, k), **others}
+    lists |= {**baseline_lists(pipeline, holdout.queries, holdout.allowed, k), **others}
     surprise = -((item_users + 1) / (item_users.sum() + len(item_users))).log2()
     results = []
-    for segment, truth in _segments(holdout, item_users, pipeline.retriever.repeats):
+    for segment, truth in _segments(holdout, item_users, pipeline.repeats):
         if len(users := true_at(truth.counts > 0)):
             ours = metrics.ndcg(truth.hits(lists[OURS][users], users), truth.counts[users])
             for name, items in lists.items():

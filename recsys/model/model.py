@@ -15,11 +15,11 @@ from recsys.data.dataset import Dataset
 from recsys.data.entities import Items, Users
 from recsys.data.log import Clock, EventLog
 from recsys.data.schema import Schema
-from recsys.device import CPU
 from recsys.index.item_index import ItemIndex
 from recsys.model.networks import Networks
 from recsys.model.record import TrainingRecord
 from recsys.model.snapshot import Snapshot
+from recsys.signals.click_rates import ClickRates
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Model:
 
     @property
     def clicks(self) -> bool:
-        return self.snapshot.statistics.click_rates is not None
+        return ClickRates in self.snapshot.statistics
 
     def titles(self, item: NDArray[np.int64], role: str = "title") -> pa.Array:
         column = self.schema.display.get(role)
@@ -79,7 +79,7 @@ class Model:
 
     def recounted(self, data: Dataset, clock: Clock, device: torch.device) -> Self:
         """For data with the same users and items, and other events."""
-        return replace(self, snapshot=Snapshot.of(data, clock, self.config.seed, device).to(CPU))
+        return replace(self, snapshot=self.snapshot.recounted(data, clock, device))
 
     def with_index(self, index: ItemIndex) -> Self:
         return replace(self, networks=replace(self.networks, index=index))

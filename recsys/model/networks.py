@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from recsys.index.item_index import ItemIndex
+from recsys.model.plan import SignalPlan
 from recsys.ranking.ranker import Ranker
 from recsys.retrieval.blend import Blend
 from recsys.retrieval.towers import UserTower
@@ -27,6 +28,7 @@ class IdRows(Rows):
 
 @dataclass(frozen=True)
 class Networks:
+    plan: SignalPlan
     user_tower: UserTower
     index: ItemIndex  # of the item tower's vectors
     blend: Blend

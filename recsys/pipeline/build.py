@@ -8,43 +8,58 @@ from torch import Tensor, nn
 
 from recsys.config import RankerConfig
 from recsys.model.networks import Networks
+from recsys.model.plan import SignalPlan
 from recsys.model.snapshot import Snapshot
 from recsys.pipeline.stages import ClickScorer, Pipeline
-from recsys.ranking.clicks import ClickSignals
+from recsys.ranking.collector import ClickInputs, ListInputs
 from recsys.ranking.inputs import ItemInputs
 from recsys.ranking.ranker import Ranker
 from recsys.ranking.scorer import Scorer
-from recsys.ranking.signals import Signals
 from recsys.retrieval.retriever import Retriever
-from recsys.signals.attributes import Attributes
+from recsys.signals.batch import ItemView
+from recsys.signals.click_rates import ClickRates
 
 Network = TypeVar("Network", bound=nn.Module)
 
 
 def build_pipeline(snapshot: Snapshot, networks: Networks, config: RankerConfig, device: torch.device) -> Pipeline:
     """It keeps no events, so a backtest can hold one for each cut-off."""
-    statistics, attributes = snapshot.statistics.to(device), Attributes.of(snapshot.data, device)
-    index, id_rows = networks.index.to(device), networks.id_rows.to(device)
+    index, id_rows, plan = networks.index.to(device), networks.id_rows, networks.plan
+    view = _view(snapshot, index.vectors, config)
+    items = ItemInputs(id_rows.ranker.to(device), view.item_features, index.vectors)
     tower, blend = _placed(networks.user_tower, device), _placed(networks.blend, device)
-    retriever = Retriever(tower, index, statistics.audience, blend, snapshot.clock, snapshot.data.schema.repeats)
-    signals = Signals(retriever, statistics.factors, attributes, config.history)
-    items = ItemInputs(id_rows.ranker, attributes.features, index.vectors)
-    scorer = Scorer(_placed(networks.ranker, device), items, config) if networks.ranker else None
     clicks = None
-    if statistics.click_rates:
-        clicks = build_click_scorer(snapshot, networks.click_ranker, id_rows.click_ranker, config, device)
-    return Pipeline(retriever, signals, items, config.candidates, scorer, clicks)
+    if ClickRates in view.statistics:
+        clicks = build_click_scorer(snapshot, plan, networks.click_ranker, id_rows.click_ranker, config, device)
+    return Pipeline(
+        clock=snapshot.clock,
+        retriever=Retriever(view, tower, index, blend, plan.sources),
+        n_candidates=config.candidates,
+        inputs=ListInputs(view, plan.lists),
+        items=items,
+        scorer=Scorer(_placed(networks.ranker, device), items, config) if networks.ranker else None,
+        clicks=clicks,
+    )
 
 
 def build_click_scorer(
-    snapshot: Snapshot, ranker: Ranker | None, id_row: Tensor, config: RankerConfig, device: torch.device
+    snapshot: Snapshot,
+    plan: SignalPlan,
+    ranker: Ranker | None,
+    id_row: Tensor,
+    config: RankerConfig,
+    device: torch.device,
 ) -> ClickScorer:
     """The part of a pipeline that predicts clicks, which needs no towers."""
-    assert snapshot.statistics.click_rates
-    attributes = Attributes.of(snapshot.data, device)
-    signals = ClickSignals(snapshot.statistics.click_rates.to(device), attributes, config.history)
-    items = ItemInputs(id_row.to(device), attributes.features, attributes.features.weights[:, :0])
-    return ClickScorer(signals, items, Scorer(_placed(ranker, device), items, config) if ranker else None)
+    view = _view(snapshot, torch.empty(len(id_row), 0, device=device), config)
+    items = ItemInputs(id_row.to(device), view.item_features, view.item_vectors)
+    scorer = Scorer(_placed(ranker, device), items, config) if ranker else None
+    return ClickScorer(ClickInputs(view, plan.clicks), items, scorer)
+
+
+def _view(snapshot: Snapshot, vectors: Tensor, config: RankerConfig) -> ItemView:
+    statistics, features = snapshot.statistics.to(vectors.device), snapshot.data.items.features.to(vectors.device)
+    return ItemView(snapshot.data.schema, statistics, features, vectors, config.history)
 
 
 def _placed(network: Network, device: torch.device) -> Network:

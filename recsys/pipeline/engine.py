@@ -20,9 +20,10 @@ from recsys.model.model import Model
 from recsys.pipeline.build import build_pipeline
 from recsys.pipeline.lists import Lists
 from recsys.pipeline.request import Filters, Request, UserBatch, check_k, known, standing_rules
-from recsys.retrieval.retriever import SOURCES, Queries
+from recsys.retrieval.sources import TrendingSource
 from recsys.rules.caps import Caps
-from recsys.signals.popularity import IS_NEW
+from recsys.signals.batch import Queries
+from recsys.signals.popularity import Popularity
 from recsys.tensors.ragged import true_at
 
 NO_FILTERS = Filters()
@@ -34,9 +35,10 @@ class Engine:
         self.model, self.device = model, device
         self.pipeline = build_pipeline(model.snapshot, model.networks, model.config.ranker, device)
         popular = "trending" if model.clock.timed else "popular"
-        names = [popular if source == "trending" else source for source in SOURCES]
+        names = [popular if source == TrendingSource.name else source for source in model.networks.plan.sources]
         marks = ("", "+new_user", "+new_item", "+new_user+new_item")
         self.source_names = pa.array([name + mark for mark in marks for name in names])
+        self._is_new = model.snapshot.statistics[Popularity].columns(model.schema)["is_new"].numpy()
         self._standing = standing_rules(model.config)
         self._prepared: dict[object, tuple[Request, list[str]]] = {}
 
@@ -120,10 +122,8 @@ class Engine:
         return self.rows("user_id", people.ids, self.lists(people, request), self.unknown_users(people), titles)
 
     def user_vectors(self, people: UserBatch) -> Tensor:
-        retriever = self.pipeline.retriever
-
         def embed(_: Tensor, batch: Queries) -> Tensor:
-            return retriever.tower.embed(batch.history, batch.features, retriever.index.vectors, retriever.clock)
+            return self.pipeline.retriever.user_vectors(batch, self.pipeline.clock)
 
         if not len(people):
             return self.model.index.vectors[:0]
@@ -145,14 +145,13 @@ class Engine:
             "item_id": self.model.items.ids.ids(item),
             "rank": place + 1,
             "score": score,
-            "source": self.source_names.take((is_new[owner] + 2 * self.is_new(item)) * len(SOURCES) + source),
+            "source": self.source_names.take(
+                (is_new[owner] + 2 * (self._is_new[item] > 0)) * len(self.model.networks.plan.sources) + source
+            ),
         }
         if titles and "title" in self.model.schema.display:
             columns["title"] = self.model.titles(item)
         return pa.table(columns)
-
-    def is_new(self, item: NDArray[np.int64]) -> NDArray[np.bool_]:
-        return np.asarray(self.model.snapshot.statistics.audience.signals.numpy()[item, IS_NEW] > 0)
 
 
 def no_lists() -> Lists:

@@ -11,7 +11,7 @@ from recsys.data.log import EventLog
 from recsys.errors import InputError
 from recsys.pipeline.engine import Engine
 from recsys.pipeline.request import Request, UserBatch
-from recsys.retrieval.retriever import Queries
+from recsys.signals.batch import Queries
 from recsys.tensors.ragged import lookup
 from recsys.tensors.selection import best_first
 
@@ -76,7 +76,7 @@ def _effects(
 
     shown = None if variants.shown is None else without(variants.shown)
     # A seen item must not become a rival by being left out.
-    banned = variants.forbidden(pipeline.retriever.repeats)
+    banned = variants.forbidden(pipeline.repeats)
     variants = Queries(without(variants.history), features.hiding(variants.features, hidden), banned, shown)
     scores = pipeline.by_query(
         lambda rows, batch: pipeline.scores(batch, request.eligible, items.expand(len(rows), -1), request.rerank, k),

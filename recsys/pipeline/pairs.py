@@ -8,7 +8,7 @@ from torch import Tensor
 from recsys.data.features import Features
 from recsys.pipeline.engine import Engine
 from recsys.pipeline.request import UserBatch
-from recsys.retrieval.retriever import Queries
+from recsys.signals.batch import Queries
 from recsys.tensors.chunks import chunked, in_cells
 from recsys.tensors.hashing import mixed
 
@@ -43,7 +43,7 @@ def predict(engine: Engine, pairs: Pairs, at: int | None) -> Tensor:
 
     def score(rows: Tensor, batch: Queries) -> Tensor:
         if pipeline.clicks:
-            return pipeline.clicks.logits(batch, items[rows], times[rows]).sigmoid()
+            return pipeline.clicks.logits(batch, pipeline.clock, items[rows], times[rows]).sigmoid()
         return pipeline.scores(batch, eligible, items[rows], rerank=True)
 
     return pipeline.by_query(score, queries).cpu()[row, slot]

@@ -13,7 +13,7 @@ from recsys.nn.gather import gather_dot
 from recsys.pipeline.engine import Engine, no_lists
 from recsys.pipeline.lists import Lists, within_caps
 from recsys.pipeline.request import Request, UserBatch, known
-from recsys.retrieval.retriever import SOURCES
+from recsys.retrieval.sources import TowerSource, TrendingSource
 
 KEY = "similar_to"
 LEAST_BREADTH = 100  # an approximate index is tuned for long lists
@@ -35,18 +35,19 @@ def similar(engine: Engine, ids: pa.Array, request: Request, titles: bool = Fals
             popular = engine.lists(UserBatch(pa.nulls(1, pa.string()), torch.tensor([-1])), request)
             for column, fallback in zip(lists.leaves(), popular.leaves(), strict=True):
                 column[unknown] = fallback
-            lists.source[unknown] = SOURCES.index("trending")
+            lists.source[unknown] = engine.model.networks.plan.sources.index(TrendingSource.name)
     return engine.rows(KEY, ids, lists, np.zeros(len(ids), bool), titles)
 
 
 def _nearest(engine: Engine, item: Tensor, request: Request) -> Lists:
     index, scope, k = engine.pipeline.retriever.index, request.eligible.scope, request.longest
     vectors, breadth = index.vectors[item], max(k, LEAST_BREADTH)
+    source = engine.model.networks.plan.sources.index(TowerSource.name)
     itself = EventLog.of_items(torch.arange(len(item), device=item.device), item, len(item))
 
     def scored(queries: Tensor, found: Tensor) -> Lists:
         scores = gather_dot(queries, index.vectors, found.clamp(min=0)).masked_fill(found < 0, -torch.inf)
-        return Lists(found, scores, torch.full_like(found, SOURCES.index("tower"), dtype=torch.uint8))
+        return Lists(found, scores, torch.full_like(found, source, dtype=torch.uint8))
 
     def more(rows: Tensor, listed: EventLog, veto: Veto) -> Lists:
         found = exact_search(vectors[rows], breadth, scope, listed.followed_by(itself.histories(rows)), veto)

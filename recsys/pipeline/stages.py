@@ -8,16 +8,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from recsys.data.log import EventLog
+from recsys.data.log import Clock, EventLog
 from recsys.device import Done, in_threads, keep_freed_memory
 from recsys.index.exact import Veto, exact_search
 from recsys.pipeline.lists import Lists, within_caps
-from recsys.ranking.clicks import ClickSignals
+from recsys.ranking.collector import ClickInputs, ListInputs
 from recsys.ranking.inputs import ItemInputs
 from recsys.ranking.scorer import Scorer
-from recsys.ranking.signals import Signals
-from recsys.retrieval.retriever import Candidates, EligibleItems, Queries, Retrieved, Retriever
+from recsys.retrieval.retriever import Candidates, EligibleItems, Retrieved, Retriever
 from recsys.rules.caps import Caps
+from recsys.signals.batch import Queries
 
 # Candidates per batch. The largest tensor is [candidates, DNN width]: about 5 MB on a CPU, 400 MB on a GPU.
 CANDIDATES_AT_ONCE = {"cpu": 12_800, "cuda": 409_600}
@@ -25,32 +25,33 @@ CANDIDATES_AT_ONCE = {"cpu": 12_800, "cuda": 409_600}
 
 @dataclass(frozen=True)
 class ClickScorer:
-    signals: ClickSignals
+    inputs: ClickInputs
     items: ItemInputs
     scorer: Scorer | None  # None where the log was too small to improve on the click rates
 
     @torch.inference_mode()
-    def logits(self, queries: Queries, candidates: Tensor, now: Tensor | int) -> Tensor:
-        assert queries.shown is not None
-        requests = self.signals.requests(queries.shown, queries.features, candidates, now)
-        return self.scorer(requests) if self.scorer else requests.base_scores
+    def logits(self, queries: Queries, clock: Clock, candidates: Tensor, now: Tensor | int) -> Tensor:
+        inputs = self.inputs(queries, clock, candidates, now)
+        return self.scorer(inputs) if self.scorer else inputs.base_scores
 
 
 @dataclass(frozen=True)
 class Pipeline:
+    clock: Clock
     retriever: Retriever
-    signals: Signals
-    items: ItemInputs
     n_candidates: int
-    scorer: Scorer | None = None
-    clicks: ClickScorer | None = None
+    inputs: ListInputs
+    items: ItemInputs
+    scorer: Scorer | None
+    clicks: ClickScorer | None
+
+    @property
+    def repeats(self) -> bool:
+        return self.retriever.view.schema.repeats
 
     def at(self, time: int | None) -> Self:
         """With the ages of histories and of items taken at that time."""
-        if time is None:
-            return self
-        retriever = replace(self.retriever, clock=replace(self.retriever.clock, now=time))
-        return replace(self, retriever=retriever, signals=replace(self.signals, retriever=retriever))
+        return self if time is None else replace(self, clock=replace(self.clock, now=time))
 
     def in_batches(self, work: Callable[[Tensor, Queries], Done], queries: Queries, k: int = 0) -> list[Done]:
         """`work(rows, batch)` for each batch. Like histories go together, so little of the tower's work is padding."""
@@ -70,7 +71,9 @@ class Pipeline:
         return torch.cat([values for _, values in done])[torch.cat([rows for rows, _ in done]).argsort()]
 
     def retrieve(self, queries: Queries, eligible: EligibleItems, k: int, count: int) -> Retrieved:
-        return self.retriever.retrieve(queries, eligible, max(self.n_candidates, k), count)
+        """For lists of `k`: the best `count` of the sources' proposals, in order."""
+        pool = self.retriever.pool(queries, self.clock, eligible, max(self.n_candidates, k))
+        return replace(pool, candidates=pool.candidates.best(count))
 
     def lists(self, queries: Queries, eligible: EligibleItems, k: int, rerank: bool, caps: Caps | None = None) -> Lists:
         if len(queries) == 1:
@@ -82,30 +85,31 @@ class Pipeline:
     def scores(self, queries: Queries, eligible: EligibleItems, items: Tensor, rerank: bool, k: int = 0) -> Tensor:
         """[B, C]: the scores that `items`, distinct within a row and filled with -1, would have in a list."""
         retrieved = self.retrieve(queries, eligible, k, max(self.n_candidates, k))
-        return self._scored(queries, retrieved, rerank, self.retriever.assess(queries, retrieved, items)).score
+        return self._scored(retrieved, rerank, self.retriever.assess(retrieved, items)).score
 
     @torch.inference_mode()
     def _lists(self, queries: Queries, eligible: EligibleItems, k: int, rerank: bool, caps: Caps | None) -> Lists:
         breadth, rerank = max(self.n_candidates, k), rerank and self.scorer is not None
-        scored = self._scored(queries, self.retrieve(queries, eligible, k, breadth if rerank or caps else k), rerank)
+        scored = self._scored(self.retrieve(queries, eligible, k, breadth if rerank or caps else k), rerank)
         if not caps:
             return scored.best(k) if rerank else scored
 
         def more(rows: Tensor, listed: EventLog, veto: Veto) -> Lists:
             short = queries.take(rows)
-            retrieved, forbidden = self.retrieve(short, eligible, k, breadth), short.forbidden(self.retriever.repeats)
+            retrieved, forbidden = self.retrieve(short, eligible, k, breadth), short.forbidden(self.repeats)
             listed = listed if forbidden is None else listed.followed_by(forbidden)
-            items = exact_search(retrieved.user_vectors, breadth, eligible.scope, listed, veto)
-            return self._scored(short, retrieved, rerank, self.retriever.assess(short, retrieved, items))
+            items = exact_search(retrieved.batch.user_vectors, breadth, eligible.scope, listed, veto)
+            return self._scored(retrieved, rerank, self.retriever.assess(retrieved, items))
 
         return within_caps(scored, caps, k, more)
 
-    def _scored(self, queries: Queries, retrieved: Retrieved, rerank: bool, given: Candidates | None = None) -> Lists:
+    def _scored(self, retrieved: Retrieved, rerank: bool, given: Candidates | None = None) -> Lists:
         candidates = given or retrieved.candidates
         scores = candidates.score
         if rerank and self.scorer:
-            scores = self.scorer(self.signals.requests(queries, retrieved, given))
+            scores = self.scorer(self.inputs(retrieved, given))
             if self.clicks:
                 # Clicks alone reward whatever was shown most. This term asks how often a showing earned one.
-                scores += functional.logsigmoid(self.clicks.logits(queries, candidates.item, self.retriever.clock.now))
+                logits = self.clicks.logits(retrieved.batch.queries, self.clock, candidates.item, self.clock.now)
+                scores += functional.logsigmoid(logits)
         return Lists(candidates.item, scores, candidates.source)

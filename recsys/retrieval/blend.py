@@ -3,25 +3,27 @@
 import torch
 from torch import Tensor, nn
 
-from recsys.signals.covisitation import N_COVISITATION_SIGNALS
-from recsys.signals.own_items import N_BLENDED_OWN
-from recsys.signals.popularity import N_BLENDED_ITEM_SIGNALS, SURGE, TRENDING
+from recsys.signals.popularity import TRENDING, USERS, Popularity
+from recsys.signals.reader import full_names
+from recsys.signals.tower import TOWER_SCORE
+from recsys.tensors.named import Names
 
+TRENDING_SIGNAL = f"{Popularity.name}.{TRENDING}"
+# How a burst of events moves each popularity signal.
+SURGE = dict(zip(full_names(Popularity, USERS), (1.0, 1.3, 0.6, 0.2), strict=True))
 LEAST_LIFTS = (0.05, 1.0)
-
-
-def n_source_signals(repeats: bool) -> int:
-    return 1 + N_BLENDED_ITEM_SIGNALS + N_COVISITATION_SIGNALS + N_BLENDED_OWN * repeats
+STARTING_TREND_WEIGHT = 0.3
 
 
 class Blend(nn.Module):
     """The weights move with the length of the history, as popularity matters most to new users."""
 
-    def __init__(self, repeats: bool) -> None:
+    def __init__(self, names: Names) -> None:
         super().__init__()
+        self.names = names
         # A log too small to fit the blend keeps these: the tower's score, and a little of what is trending.
-        weights = torch.zeros(2, n_source_signals(repeats))
-        weights[0, 0], weights[:, 1 + TRENDING] = 1, 0.3
+        weights = torch.zeros(2, len(names))
+        weights[0, names.index(TOWER_SCORE)], weights[:, names.index(TRENDING_SIGNAL)] = 1, STARTING_TREND_WEIGHT
         self.weights = nn.Parameter(weights)
 
     def shortfall_on_a_surge(self) -> Tensor:
@@ -29,7 +31,7 @@ class Blend(nn.Module):
 
         In training the towers know of every trend, so trends may seem worthless. After an update they do not.
         """
-        lifts = self.weights[:, 1 : 1 + len(SURGE)].cumsum(0) @ self.weights.new_tensor(SURGE)
+        lifts = self.weights.cumsum(0) @ self.weights.new_tensor([SURGE.get(name, 0) for name in self.names])
         return (self.weights.new_tensor(LEAST_LIFTS) - lifts).relu()
 
     def forward(self, signals: Tensor, history_lengths: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ from recsys.data.ids import IdMap
 from recsys.evaluation.verdict import conclusion, standing
 from recsys.ingest.times import format_time
 from recsys.model.model import Model
+from recsys.signals.popularity import Popularity
 from recsys.tensors.ragged import true_at
 
 MATCHES, HISTORY_SHOWN = 24, 50
@@ -61,7 +62,7 @@ def items(recommender: Recommender, words: str) -> dict[str, Any]:
             matches = pc.match_substring(model.items.attributes[title], words, ignore_case=True).fill_null(False)
             found |= torch.from_numpy(matches.to_numpy(zero_copy_only=False))
         wanted = wanted & found
-    trending = model.snapshot.statistics.audience.trending
+    trending = model.snapshot.statistics[Popularity].trending
     return {"items": _cards(model, trending[true_at(wanted[trending])[:MATCHES]])}
 
 

@@ -1,58 +1,60 @@
-"""Signals from the items' own columns."""
+"""How much of a user's history shares each of an item's attributes."""
 
 from dataclasses import dataclass
-from typing import Self
+from functools import lru_cache
 
 import torch
 from torch import Tensor
 
-from recsys.data.dataset import Dataset
-from recsys.data.features import Features, FeatureSet
+from recsys.data.features import Features
 from recsys.data.log import EventLog
-from recsys.ingest.times import DAY, NEVER
-from recsys.tensors.ragged import lookup, sum_by
+from recsys.data.schema import Schema
+from recsys.signals.batch import Batch, CandidateItems
+from recsys.signals.group import SignalGroup, SignalNames
+from recsys.signals.registry import register
+from recsys.signals.taste import TASTE_HALF_LIVES, Taste
+from recsys.tensors.decay import at_each
+from recsys.tensors.named import NamedColumns, Names
+from recsys.tensors.ragged import sum_by
 
 TOKEN_BUCKETS = 8192  # a user's profile is dense over these, so larger vocabularies share them
-OLDEST_DAYS = 100_000
+SHARES = at_each("shared", TASTE_HALF_LIVES)
 
 
+@register
 @dataclass(frozen=True)
-class Attributes:
-    feature_set: FeatureSet
-    features: Features
-    dates: Tensor  # [N, date features]
+class Attributes(SignalGroup):
+    name = "attributes"
 
     @classmethod
-    def of(cls, data: Dataset, device: torch.device) -> Self:
-        features, items = data.schema.item_features, data.items
-        names = [feature.name for feature in features.features if feature.type == "date" and data.schema.timed]
-        dates = torch.empty(len(items), len(names), dtype=torch.long, device=device)
-        for at, name in enumerate(names):
-            dates[:, at] = torch.tensor(items.attributes[name].fill_null(NEVER).to_numpy(), device=device)
-        return cls(features, items.features.to(device), dates)
+    def names(cls, schema: Schema) -> SignalNames:
+        return SignalNames(pair=by_field(schema.item_features.field_names, SHARES))
 
-    def ages(self, item: Tensor, now: Tensor | int) -> Tensor:
-        """[B, C, date features], at the time of the request. An item without a date is very old."""
-        if not self.dates.shape[1]:
-            return self.features.weights.new_empty(*item.shape, 0)
-        moment = now[:, :, None] if isinstance(now, Tensor) else now
-        return ((moment - lookup(self.dates, item)) / DAY).clamp_(max=OLDEST_DAYS).mul_(4).asinh_()
+    def pair_signals(self, batch: Batch, candidates: CandidateItems) -> NamedColumns:
+        taste = batch.once(Taste.of)
+        shares = shared_attributes(batch, taste.recent, taste.weights, candidates.rows)
+        return NamedColumns(by_field(batch.schema.item_features.field_names, SHARES), shares)
 
-    def shared(self, recent: EventLog, weights: Tensor, item: Tensor) -> Tensor:
-        """[B, C, fields * T]: how much of the history, by `weights` [E, T], shares each of the candidate's fields."""
-        n_users, buckets = len(item), min(self.feature_set.first_tokens[-1], TOKEN_BUCKETS)
-        if not buckets:
-            return weights.new_zeros(*item.shape, 0)
-        had, offered = self.features.take(recent.item), self.features.take(item.flatten())
-        cells, tokens = had.tokens, offered.tokens
-        if buckets == TOKEN_BUCKETS:
-            cells, tokens = cells % buckets, tokens % buckets
-        if n_users > 1:
-            owner = torch.arange(n_users, dtype=torch.int32, device=item.device).repeat_interleave(item.shape[1])
-            cells, tokens = cells + (recent.user * buckets)[:, None], tokens + (owner * buckets)[:, None]
-        amounts = had.weights[:, :, None] * weights[:, None, :]
-        profiles = sum_by(cells.flatten().long(), amounts.flatten(0, 1), n_users * buckets)
-        overlap = (
-            Features(tokens, offered.weights).pooled(profiles, self.feature_set.field_starts).view(*item.shape, -1)
-        )
-        return overlap.abs().sqrt_().copysign_(overlap)
+
+@lru_cache(64)
+def by_field(field_names: Names, names: Names) -> Names:
+    return tuple(f"{name}[{field_name}]" for field_name in field_names for name in names)
+
+
+def shared_attributes(batch: Batch, recent: EventLog, weights: Tensor, item: Tensor) -> Tensor:
+    """[B, C, fields * T]: how much of the history, by `weights` [E, T], shares each of the candidate's fields."""
+    features = batch.schema.item_features
+    n_users, buckets = len(item), min(features.first_tokens[-1], TOKEN_BUCKETS)
+    if not buckets:
+        return weights.new_zeros(*item.shape, 0)
+    had, offered = batch.item_features.take(recent.item), batch.item_features.take(item.flatten())
+    cells, tokens = had.tokens, offered.tokens
+    if buckets == TOKEN_BUCKETS:
+        cells, tokens = cells % buckets, tokens % buckets
+    if n_users > 1:
+        owner = torch.arange(n_users, dtype=torch.int32, device=item.device).repeat_interleave(item.shape[1])
+        cells, tokens = cells + (recent.user * buckets)[:, None], tokens + (owner * buckets)[:, None]
+    amounts = had.weights[:, :, None] * weights[:, None, :]
+    profiles = sum_by(cells.flatten().long(), amounts.flatten(0, 1), n_users * buckets)
+    overlap = Features(tokens, offered.weights).pooled(profiles, features.field_starts).view(*item.shape, -1)
+    return overlap.abs().sqrt_().copysign_(overlap)

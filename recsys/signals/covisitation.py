@@ -1,39 +1,61 @@
 """Items that users take near one another."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import ClassVar, Self
 
 import torch
 from torch import Tensor
 
 from recsys.data.log import EventLog
-from recsys.tensors.containers import Tensors
-from recsys.tensors.decay import half_life_weights
+from recsys.data.schema import Schema
+from recsys.signals.batch import Batch, CandidateItems
+from recsys.signals.group import SignalGroup, SignalNames
+from recsys.signals.registry import register
+from recsys.signals.statistics import Observations
+from recsys.tensors.decay import at_each, half_life_weights
 from recsys.tensors.keys import pair_key, split_key
+from recsys.tensors.named import NamedColumns
 from recsys.tensors.ragged import lookup, sum_by
 from recsys.tensors.selection import best_in_groups
-from recsys.tensors.slots import Slots
 
 PAIR_BUDGET, NEIGHBOUR_BUDGET = 5_000_000, 4_000_000
 RECENT_EVENTS = 24
 HALF_LIVES = (0.2, 2.0, 12.0)  # in events: the last one, the last few, and all recent ones
-N_COVISITATION_SIGNALS = 2 * len(HALF_LIVES)
+TIES = (*at_each("follows", HALF_LIVES), *at_each("near", HALF_LIVES))
+FOLLOWS, NEAR = 0, 1  # the two strengths
+REACH, NEIGHBOURS = (2, 20), (16, 64)  # the least and the most, in events and per item; the budgets choose
+RARE_ITEM_SHRINKAGE = 3.0  # events
+TIE_SCALE = 30  # a tie's logarithm is about linear below one part in this many
+NEIGHBOURS_OF_LAST, ITEMS_BEFORE_LAST, NEIGHBOURS_OF_EARLIER = 16, 5, 8
 
 
+@register
 @dataclass(frozen=True)
-class Covisitation(Tensors):
+class Covisitation(SignalGroup):
+    name = "covisitation"
+    item_references = ("neighbours",)
+    formats: ClassVar = {"neighbours": (torch.int32, 2), "strengths": (torch.float16, 3)}
+
     # N items, K neighbours, strongest first
     neighbours: Tensor  # [N, K] int32, filled with -1
     strengths: Tensor  # [N, K, 2] float16: the neighbour comes right after the item; it comes anywhere near
 
     @classmethod
+    def names(cls, schema: Schema) -> SignalNames:
+        return SignalNames(blend=TIES)
+
+    @classmethod
+    def count(cls, observed: Observations) -> Self:
+        return cls.of(observed.log, observed.n_items)
+
+    @classmethod
     def of(cls, log: EventLog, n_items: int) -> Self:
         log = log.keep(log.grade > 0)
-        reach = min(max(PAIR_BUDGET // max(len(log), 1), 2), 20)
+        reach = min(max(PAIR_BUDGET // max(len(log), 1), REACH[0]), REACH[1])
         source, target, weights = _pairs(log, reach)
-        counts = torch.bincount(log.item, minlength=n_items) + 3.0  # shrinks the ties between rare items
+        counts = torch.bincount(log.item, minlength=n_items) + RARE_ITEM_SHRINKAGE
         weights /= (lookup(counts, source) * lookup(counts, target)).sqrt()[:, None]
-        width = min(max(NEIGHBOUR_BUDGET // n_items, 16), 64)
+        width = min(max(NEIGHBOUR_BUDGET // n_items, NEIGHBOURS[0]), NEIGHBOURS[1])
         kept, rank = best_in_groups(source, weights.sum(dim=1), width)
         cells = lookup(source, kept) * width + rank
         neighbours = torch.full((n_items * width,), -1, dtype=torch.int32, device=source.device)
@@ -41,25 +63,22 @@ class Covisitation(Tensors):
         neighbours[cells], strengths[cells] = lookup(target, kept).int(), lookup(weights, kept).half()
         return cls(neighbours.view(n_items, width), strengths.view(n_items, width, 2))
 
-    def padded(self, n_items: int) -> Self:
-        n_new = n_items - len(self.neighbours)
-        neighbours = torch.constant_pad_nd(self.neighbours, (0, 0, 0, n_new), -1)
-        return type(self)(neighbours, torch.constant_pad_nd(self.strengths, (0, 0, 0, 0, 0, n_new)))
+    def neighbours_of_latest(self, liked: EventLog) -> Tensor:
+        """Many neighbours of each user's last item, and a few of each of those before it, filled with -1."""
+        last = liked.latest(liked.item, 1 + ITEMS_BEFORE_LAST, -1)
+        near = lookup(self.neighbours, last.clamp(min=0))[:, :, :NEIGHBOURS_OF_LAST].masked_fill(
+            last[:, :, None] < 0, -1
+        )
+        return torch.cat([near[:, 0], near[:, 1:, :NEIGHBOURS_OF_EARLIER].flatten(1)], dim=1).long()
 
-    def propose(self, liked: EventLog) -> Tensor:
-        """[B, 56]: many neighbours of the last item, and a few of each of the five before it."""
-        last = liked.latest(liked.item, 6, -1)
-        near = lookup(self.neighbours, last.clamp(min=0))[:, :, :16].masked_fill(last[:, :, None] < 0, -1)
-        return torch.cat([near[:, 0], near[:, 1:, :8].flatten(1)], dim=1).long()
-
-    def signals(self, liked: EventLog, slots: Slots) -> Tensor:
-        """[B, C, N_COVISITATION_SIGNALS]: each candidate's ties to the user's recent items."""
-        recent = liked.recent(RECENT_EVENTS)
+    def blend_signals(self, batch: Batch, candidates: CandidateItems) -> NamedColumns:
+        """Each candidate's ties to the user's recent items."""
+        recent, slots = batch.queries.liked.recent(RECENT_EVENTS), candidates.slots
         found, cells = slots.find(recent.user, lookup(self.neighbours, recent.item))
         strengths = lookup(lookup(self.strengths, recent.item).view(-1, 2), found).float()
         recency = lookup(half_life_weights(recent.steps_back, HALF_LIVES), found // self.neighbours.shape[1])
-        values = torch.cat([recency * strengths[:, :1], recency * strengths[:, 1:]], dim=1)
-        return slots.totals(cells, values).mul_(30).log1p_()
+        values = torch.cat([recency * strengths[:, FOLLOWS, None], recency * strengths[:, NEAR, None]], dim=1)
+        return NamedColumns(TIES, slots.totals(cells, values).mul_(TIE_SCALE).log1p_())
 
 
 def _pairs(log: EventLog, reach: int) -> tuple[Tensor, Tensor, Tensor]:

@@ -1,23 +1,48 @@
 """A low-rank linear item model. It sees whole histories, where the tower and co-visitation see recent events."""
 
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
 import torch
 from torch import Tensor
 
-from recsys.data.log import EventLog
+from recsys.data.schema import Schema
+from recsys.signals.batch import Batch, CandidateItems
+from recsys.signals.group import SignalGroup, SignalNames
+from recsys.signals.registry import register
+from recsys.signals.statistics import Observations
+from recsys.signals.taste import CLOSENESS, Taste
 from recsys.tensors.hashing import seeded_rows
 from recsys.tensors.keys import split_key
+from recsys.tensors.named import NamedColumns
 from recsys.tensors.ragged import lookup, offsets_of, sparse_rows
 
 RANK = 64
 POWER_STEPS = 3
+USER_SHRINKAGE, ITEM_SHRINKAGE = 5.0, 10.0  # added to their degrees, so that rare ones weigh little
 
 
-def item_factors(log: EventLog, n_items: int, seed: int) -> Tensor:
-    """[N, RANK]: the leading right singular vectors of the degree-normalised user-item matrix, strongest first."""
-    user, item = split_key(log.liked_pairs())
-    per_user, per_item = torch.bincount(user), torch.bincount(item)
-    values = (lookup(per_user, user) + 5.0).rsqrt() * (lookup(per_item, item) + 10.0).rsqrt()
-    return low_rank(user, item, values, (log.n_users, n_items), RANK, seed)
+@register
+@dataclass(frozen=True)
+class Factors(SignalGroup):
+    name = "factors"
+    formats: ClassVar = {"vectors": (torch.float16, 2)}
+
+    vectors: Tensor  # [N, RANK]: the leading right singular vectors of the degree-normalised user-item matrix
+
+    @classmethod
+    def names(cls, schema: Schema) -> SignalNames:
+        return SignalNames(pair=CLOSENESS)
+
+    @classmethod
+    def count(cls, observed: Observations) -> Self:
+        user, item = split_key(observed.log.liked_pairs())
+        per_user, per_item = lookup(torch.bincount(user), user), lookup(torch.bincount(item), item)
+        values = (per_user + USER_SHRINKAGE).rsqrt() * (per_item + ITEM_SHRINKAGE).rsqrt()
+        return cls(low_rank(user, item, values, (observed.log.n_users, observed.n_items), RANK, observed.seed))
+
+    def pair_signals(self, batch: Batch, candidates: CandidateItems) -> NamedColumns:
+        return batch.once(Taste.of).closeness(self.vectors, candidates.rows)
 
 
 def low_rank(user: Tensor, item: Tensor, values: Tensor, shape: tuple[int, int], rank: int, seed: int) -> Tensor:

@@ -7,18 +7,27 @@ import torch
 from torch import Tensor
 
 from recsys.data.log import Clock, EventLog
-from recsys.tensors.decay import half_life_weights
+from recsys.data.schema import Schema
+from recsys.signals.batch import Batch, CandidateItems
+from recsys.signals.group import SignalGroup, SignalNames
+from recsys.signals.registry import register
+from recsys.tensors.decay import at_each, half_life_weights
 from recsys.tensors.keys import pair_key
+from recsys.tensors.named import NamedColumns, Names
 from recsys.tensors.ragged import lookup, offsets_of, sum_by
 from recsys.tensors.selection import best_in_groups
 
 TIME_HALF_LIVES = (1.0, 4.0, 16.0)  # in horizons
 BASKET_HALF_LIVES = (1.0, 4.0, 16.0)
-N_BLENDED_OWN = 6
+COUNTS = at_each("count", TIME_HALF_LIVES)
+SHARES = (*at_each("basket_share", BASKET_HALF_LIVES), *at_each("period_share", TIME_HALF_LIVES))
+SPANS = ("visits", "last_age", "first_age", "interval", "last_interval", "baskets_skipped")
+BLENDED = ("is_own", *COUNTS, "basket_share_4", "period_share_4")
+OTHERS = tuple(name for name in (*SHARES, "overdue", *SPANS) if name not in BLENDED)
 
 
 @dataclass(frozen=True)
-class OwnItems:
+class UserItems:
     """One row for each pair of a user and an item that they liked."""
 
     user: Tensor
@@ -45,8 +54,8 @@ class OwnItems:
             user, item, visits.float(), grade, lookup(ages, last), lookup(ages, first), events, ages, order, offsets
         )
 
-    def signals(self) -> Tensor:
-        """[pairs, signals]. The blend reads the first N_BLENDED_OWN."""
+    def signals(self) -> NamedColumns:
+        """[pairs, signals]."""
         events, order = self.events, self.order
         by_time = half_life_weights(self.ages, TIME_HALF_LIVES)
         by_basket = half_life_weights(events.baskets_back, BASKET_HALF_LIVES)
@@ -63,24 +72,58 @@ class OwnItems:
             times * first_in_period[:, None],
         ]
         sums = sum_by(torch.repeat_interleave(self.offsets.diff()), torch.cat(taken, dim=1), len(self.item))
-        counts = sums[:, :3].log1p()
-        shares = (sums[:, 3:] / (lookup(sum_by(events.user, chances, events.n_users), self.user) + 0.3)).sqrt()
+        counts, used_chances = sums.split_with_sizes([len(COUNTS), len(SHARES)], dim=1)
+        shares = used_chances / (lookup(sum_by(events.user, chances, events.n_users), self.user) + 0.3)
 
         last = self.offsets[1:] - 1
         before_last = lookup(self.ages, lookup(order, torch.maximum(last - 1, self.offsets[:-1])))
         skipped = lookup(events.baskets_back, lookup(order, last))
         interval = (self.first_age - self.last_age) / (self.visits - 1).clamp(min=1)
         overdue = ((self.last_age + 0.5) / (interval + 0.1)).log() * (self.visits > 1)
-        spans = torch.stack(
-            [self.visits, self.last_age, self.first_age, interval, before_last - self.last_age, skipped], dim=1
+        spans = [self.visits, self.last_age, self.first_age, interval, before_last - self.last_age, skipped]
+        return NamedColumns.join(
+            (("is_own", "overdue"), torch.stack([torch.ones_like(overdue), overdue], dim=1)),
+            (COUNTS, counts.log1p()),
+            (SHARES, shares.sqrt()),
+            (SPANS, torch.stack(spans, dim=1).log1p()),
         )
-        blended = [torch.ones_like(overdue), counts[:, 1], counts[:, 2], counts[:, 0], shares[:, 1], shares[:, 4]]
-        return torch.cat([torch.stack([*blended, overdue], dim=1), shares[:, [0, 2, 3, 5]], spans.log1p()], dim=1)
 
-    def favourites(self, signals: Tensor, allowed: Tensor, count: int) -> Tensor:
-        """[B, count]: each user's strongest allowed items, filled with -1."""
-        usable = lookup(allowed, self.item)
-        kept, rank = best_in_groups(self.user, (signals[:, 1] + signals[:, 2]) * usable, count)
-        items = self.item.new_full((self.events.n_users, count), -1)
-        items[lookup(self.user, kept), rank] = lookup(self.item, kept)
-        return items
+
+def own_items(batch: Batch) -> tuple[UserItems, NamedColumns]:
+    own = UserItems.of(batch.queries.history, batch.clock)
+    return own, own.signals()
+
+
+def favourites(batch: Batch, allowed: Tensor, count: int) -> Tensor:
+    """[B, count]: the allowed items that each user takes most, filled with -1."""
+    own, signals = batch.once(own_items)
+    strength = (signals["count_4"] + signals["count_16"]) * lookup(allowed, own.item)
+    kept, rank = best_in_groups(own.user, strength, count)
+    items = own.item.new_full((len(batch.queries), count), -1)
+    items[lookup(own.user, kept), rank] = lookup(own.item, kept)
+    return items
+
+
+@register
+@dataclass(frozen=True)
+class OwnItems(SignalGroup):
+    name = "own_items"
+
+    @classmethod
+    def names(cls, schema: Schema) -> SignalNames:
+        return SignalNames(BLENDED, OTHERS, ("repeat_share",)) if schema.repeats else SignalNames()
+
+    def blend_signals(self, batch: Batch, candidates: CandidateItems) -> NamedColumns:
+        return self._spread(BLENDED, batch, candidates)
+
+    def pair_signals(self, batch: Batch, candidates: CandidateItems) -> NamedColumns:
+        return self._spread(OTHERS, batch, candidates)
+
+    def user_signals(self, batch: Batch) -> NamedColumns:
+        own, history = batch.once(own_items)[0], batch.queries.history
+        repeated = sum_by(own.user, own.visits - 1, history.n_users)
+        return NamedColumns(("repeat_share",), (repeated / (history.lengths + 3))[:, None])
+
+    def _spread(self, names: Names, batch: Batch, candidates: CandidateItems) -> NamedColumns:
+        own, signals = batch.once(own_items)
+        return NamedColumns(names, candidates.slots.spread(own.user, own.item, signals.select(names)))

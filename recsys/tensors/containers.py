@@ -13,7 +13,7 @@ class Tensors:
     """A dataclass whose tensors, nested or not, move together."""
 
     def parts(self) -> list["Tensor | Tensors | None"]:
-        return [getattr(self, name) for name in self.__dataclass_fields__]
+        return [getattr(self, name) for name in field_names(type(self))]
 
     def map(self, change: Callable[[Tensor], Tensor]) -> Self:
         changed = (
@@ -27,7 +27,8 @@ class Tensors:
             yield from [part] if isinstance(part, Tensor) else [] if part is None else part.leaves()
 
     def to(self, device: torch.device) -> Self:
-        return self if next(self.leaves()).device == device else self.map(lambda tensor: tensor.to(device))
+        first = next(self.leaves(), None)
+        return self if first is None or first.device == device else self.map(lambda tensor: tensor.to(device))
 
 
 @dataclass(frozen=True)
@@ -44,3 +45,7 @@ class Rows(Tensors):
             values = [getattr(part, entry.name) for part in parts]
             joined[entry.name] = values[0].join(values) if isinstance(values[0], Rows) else torch.cat(values)
         return cls(**joined)
+
+
+def field_names(kind: type[Tensors]) -> tuple[str, ...]:
+    return kind.__match_args__

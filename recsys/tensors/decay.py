@@ -5,6 +5,10 @@ from functools import cache
 import torch
 from torch import Tensor
 
+from recsys.tensors.named import Names
+
+FOREVER = 1e9  # as a half-life
+
 
 def half_life_weights(ages: Tensor, half_lives: tuple[float, ...]) -> Tensor:
     """[..., half-lives]. The floor keeps clear of denormal numbers, which are slow."""
@@ -15,3 +19,9 @@ def half_life_weights(ages: Tensor, half_lives: tuple[float, ...]) -> Tensor:
 @torch.inference_mode(False)
 def _decay_rates(half_lives: tuple[float, ...], device: torch.device) -> Tensor:
     return -1 / torch.tensor(half_lives, device=device)
+
+
+@cache
+def at_each(stem: str, half_lives: tuple[float, ...]) -> Names:
+    """A name for each half-life. It holds the number, so a changed half-life cannot pass for the old one."""
+    return tuple(f"{stem}_{'ever' if half_life >= FOREVER else f'{half_life:g}'}" for half_life in half_lives)

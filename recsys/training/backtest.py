@@ -1,6 +1,7 @@
 """Going through the log's last windows as production would: catch the towers up, recommend, see what happened."""
 
 import math
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 
@@ -15,11 +16,13 @@ from recsys.evaluation.compare import Holdout
 from recsys.index.build import exact_index
 from recsys.model.model import Model
 from recsys.model.networks import IdRows, Networks
+from recsys.model.plan import SignalPlan
 from recsys.model.snapshot import Snapshot
 from recsys.pipeline.build import build_pipeline
 from recsys.pipeline.stages import Pipeline
 from recsys.progress import Progress
 from recsys.retrieval.blend import Blend
+from recsys.signals.group import TASKS, Task
 from recsys.tensors.hashing import scramble
 from recsys.tensors.ragged import lookup, offsets_of
 from recsys.training.budget import Deadline
@@ -76,7 +79,7 @@ class Backtest:
         self.cold_folds: list[Fold] = []  # in which only items with hidden events are ranked
         self.validation: Validation | None = None
         if previous:
-            grown = previous.with_tables(data)
+            self.plan, grown = previous.networks.plan, previous.with_tables(data)
             self.clock = clock_after(previous.clock, data)
             since, lengths = previous.record.learnt_until, grown.trained_lengths
             if data.schema.order_lines:  # an update overwrites their values, so no cut-off may lie before the last one
@@ -85,10 +88,11 @@ class Backtest:
             self.windows = self._with_answers(windows)
             self.blend, self.ranker_row = deepcopy(previous.networks.blend), grown.networks.id_rows.ranker
         else:
+            self.plan = SignalPlan.of_registered(data.schema)
             clock, windows = plan_windows(data.log, data.schema.timed)
             self.clock, windows = clock_after(clock, data), self._with_answers(windows)
             self.windows = windows if len(windows) >= 2 else []  # one to learn from and one to judge by
-            self.blend, self.ranker_row = Blend(data.schema.repeats), self._ranker_rows()
+            self.blend, self.ranker_row = Blend(self.plan.lists.blend), self._ranker_rows()
         self.blend.to(device)
         self.towers = TowerTrainer(data, config.tower, device, previous)
 
@@ -141,7 +145,7 @@ class Backtest:
         return self._fold(*self._system(sampler), sampler.for_training(self.limit))
 
     def _validation_fold(self, sampler: HoldoutSampler) -> Fold:
-        system, holdout = self._system(sampler), sampler.sample(self.limit).to(self.device)
+        system, holdout = self._system(sampler, tasks=TASKS), sampler.sample(self.limit).to(self.device)
         self.validation = Validation(*system, holdout)
         has_context = bool(self.data.schema.context.features)
         return self._fold(*system, sampler.sample(self.limit, in_context=True) if has_context else holdout)
@@ -154,14 +158,18 @@ class Backtest:
         holdout = sampler.for_training(self.limit // COLD_QUERY_SHARE + 1)
         return [self._fold(*self._system(sampler, hidden), holdout)] if holdout and known.log else []
 
-    def _system(self, sampler: HoldoutSampler, hidden: Tensor | None = None) -> tuple[Snapshot, Networks]:
+    def _system(
+        self, sampler: HoldoutSampler, hidden: Tensor | None = None, tasks: Sequence[Task] = ("lists",)
+    ) -> tuple[Snapshot, Networks]:
         """As it would have been at the cut-off. No network knows the ids of `hidden` items."""
         id_rows = IdRows(self.towers.learnt.cpu(), self.ranker_row, torch.zeros_like(self.ranker_row))
         if hidden is not None:
             id_rows = id_rows.map(lambda rows: rows * ~hidden)
         vectors = self.towers.item_vectors(sampler.known.items.features, id_rows.in_tower)
-        networks = Networks(deepcopy(self.towers.towers.user), exact_index(vectors), self.blend, id_rows)
-        return Snapshot.of(sampler.known, sampler.window.clock, self.config.seed, self.device), networks
+        networks = Networks(self.plan, deepcopy(self.towers.towers.user), exact_index(vectors), self.blend, id_rows)
+        return Snapshot.of(
+            sampler.known, sampler.window.clock, self.plan.tables(*tasks), self.config.seed, self.device
+        ), networks
 
     def _fold(self, snapshot: Snapshot, networks: Networks, holdout: Holdout) -> Fold:
         return Fold(build_pipeline(snapshot, networks, self.config.ranker, self.device), holdout.to(self.device))

@@ -11,7 +11,7 @@ from torch.nn import functional
 from recsys.evaluation.compare import Holdout
 from recsys.pipeline.stages import Pipeline
 from recsys.retrieval.blend import Blend
-from recsys.retrieval.retriever import Queries
+from recsys.signals.batch import Queries
 from recsys.tensors.containers import Rows
 from recsys.tensors.ragged import true_at
 from recsys.training.listwise import gains, listwise_loss
@@ -50,7 +50,7 @@ def fit_blend(blend: Blend, folds: Sequence[tuple[Pipeline, Holdout]]) -> None:
         solver.zero_grad()
         misfit = listwise_loss(blend(pools.signals, pools.lengths), pools.gain, pools.empty).sum()
         total = (misfit + PRIOR_STRENGTH * (blend.weights - prior).square().sum()) / (1 + pools.gain.sum())
-        if folds[0][0].retriever.clock.timed:
+        if folds[0][0].clock.timed:
             total = total + blend.shortfall_on_a_surge().square().sum()
         total.backward()
         return total
@@ -63,7 +63,7 @@ def _pools(pipeline: Pipeline, holdout: Holdout, limit: int) -> list[_Pools]:
     sample = torch.randperm(len(holdout), device=holdout.allowed.device)[:limit]
 
     def pools(rows: Tensor, queries: Queries) -> _Pools:
-        pool = pipeline.retriever.pool(queries, eligible, pipeline.n_candidates).candidates
+        pool = pipeline.retriever.pool(queries, pipeline.clock, eligible, pipeline.n_candidates).candidates
         gain = gains(holdout.truth.hits(pool.item, sample[rows]), holdout.truth.counts[sample[rows]])
         return _Pools(pool.signals, queries.history.lengths, gain, pool.item < 0).take(true_at(gain.any(dim=1)))
 

@@ -15,6 +15,7 @@ from recsys.data.log import Clock
 from recsys.data.splits import Cutoff, Window, progress
 from recsys.evaluation.clicks import judge_clicks
 from recsys.ingest.times import ALWAYS, NEVER
+from recsys.model.plan import SignalPlan
 from recsys.model.record import ClickResult
 from recsys.model.snapshot import Snapshot
 from recsys.pipeline.build import build_click_scorer
@@ -23,6 +24,7 @@ from recsys.progress import Progress
 from recsys.ranking.inputs import RankerInputs
 from recsys.ranking.ranker import Ranker
 from recsys.ranking.scorer import Scorer
+from recsys.signals.batch import Queries
 from recsys.signals.click_rates import ClickRates
 from recsys.tensors.chunks import in_cells
 from recsys.tensors.hashing import scramble
@@ -50,8 +52,8 @@ class ClickOutcome:
 class ClickBacktest:
     """The whole log is replayed in windows. Each row's signals come from the windows before its own."""
 
-    def __init__(self, data: Dataset, clock: Clock, config: Config, device: torch.device) -> None:
-        self.data, self.clock, self.config, self.device = data, clock, config, device
+    def __init__(self, data: Dataset, clock: Clock, plan: SignalPlan, config: Config, device: torch.device) -> None:
+        self.data, self.clock, self.plan, self.config, self.device = data, clock, plan, config, device
         self.shown = data.store.without_excess().shown(config.seed)
         self.progress = progress(self.shown.log, data.schema.timed)
         common = _often_shown(data)
@@ -95,8 +97,10 @@ class ClickBacktest:
     def _examples(self, cutoff: Cutoff, wanted: Tensor, hide_context: bool) -> tuple[ExampleSet, ClickRates, Tensor]:
         """For the wanted rows; and the rates as of the cut-off, and each query's user."""
         known, schema, seed, events = self.data.as_of(cutoff), self.data.schema, self.config.seed, true_at(wanted)
-        snapshot = Snapshot.of(known, self.clock, seed, self.device)
-        clicks = build_click_scorer(snapshot, None, self.id_row * _often_shown(known), self.config.ranker, self.device)
+        snapshot = Snapshot.of(known, self.clock, self.plan.tables("clicks"), seed, self.device)
+        clicks = build_click_scorer(
+            snapshot, self.plan, None, self.id_row * _often_shown(known), self.config.ranker, self.device
+        )
         events = events[scramble(events, seed).argsort(stable=True)[:MAX_ROWS_PER_WINDOW]].sort().values
         rows = self.shown.rows.take(events).to(self.device)
         row, slot, first = by_circumstances(rows.user, rows.details.context, rows.item, WIDEST_QUERY)
@@ -107,13 +111,18 @@ class ClickBacktest:
         if hide_context and schema.context.features:
             context = partly_unknown(schema.context.features, context)[0]
         features = schema.query(known.users.features.to(self.device).take(users), context)
-        before = known.store.without_excess().shown(seed).log.to(self.device)
+        history, shown = (log.to(self.device) for log in (known.log, known.store.shown(seed).log))
         parts = [
-            clicks.signals.requests(before.histories(users[part]), features.take(part), items[part], times[part])
+            clicks.inputs(
+                Queries(history.histories(users[part]), features.take(part), shown=shown.histories(users[part])),
+                self.clock,
+                items[part],
+                times[part],
+            )
             for part in torch.arange(len(users), device=users.device).split(QUERIES_AT_ONCE)
         ]
         examples = Examples(RankerInputs.join(parts), labels.clamp(min=0))
-        return ExampleSet(examples, clicks.items), clicks.signals.rates, users
+        return ExampleSet(examples, clicks.items), snapshot.statistics[ClickRates], users
 
 
 def _often_shown(data: Dataset) -> Tensor:

@@ -11,7 +11,7 @@ from recsys.data.features import Features
 from recsys.data.splits import Window
 from recsys.evaluation.compare import Holdout
 from recsys.evaluation.metrics import Truth
-from recsys.retrieval.retriever import Queries
+from recsys.signals.batch import Queries
 from recsys.tensors.hashing import scramble
 from recsys.tensors.keys import pair_key
 from recsys.tensors.ragged import lookup, spans, true_at

@@ -18,6 +18,7 @@ from recsys.pipeline.build import build_pipeline
 from recsys.progress import Progress
 from recsys.ranking.coactions import field_pairs
 from recsys.ranking.ranker import Ranker
+from recsys.signals.group import TASKS
 from recsys.training.backtest import Backtest, Fold
 from recsys.training.blend import fit_blend
 from recsys.training.budget import Deadline
@@ -47,7 +48,9 @@ def train_model(
         clicks = ClickOutcome(torch.zeros(len(data.items), dtype=torch.long))
         if data.schema.labelled and data.store.unclicked.log:
             window = backtest.windows[-1] if backtest.windows else None
-            clicks = ClickBacktest(data, backtest.clock, config, device).run(window, deadline.share(0.4), progress)
+            clicks = ClickBacktest(data, backtest.clock, backtest.plan, config, device).run(
+                window, deadline.share(0.4), progress
+            )
         record = TrainingRecord(backtest.clock.now, backtest.towers.fitted_steps, tuple(backtest.tower_curve))
         if previous:
             ranker, record = _continued(backtest, previous, clicks, deadline.share(0.7), progress)
@@ -58,8 +61,11 @@ def train_model(
     backtest.folds, backtest.cold_folds, backtest.validation = [], [], None  # each holds tables of the catalogue's size
     learnt = backtest.towers.learnt
     vectors, towers = backtest.towers.item_vectors(data.items.features, learnt).cpu(), backtest.towers.towers.cpu()
-    snapshot = Snapshot.of(replace(data, line_history=None), backtest.clock, config.seed, device).to(CPU)
+    snapshot = Snapshot.of(
+        replace(data, line_history=None), backtest.clock, backtest.plan.tables(*TASKS), config.seed, device
+    ).to(CPU)
     networks = Networks(
+        plan=backtest.plan,
         user_tower=towers.user,
         index=index_items(vectors, snapshot, towers.user, config),
         blend=backtest.blend.cpu().requires_grad_(False),

@@ -19,7 +19,7 @@ from recsys.pipeline.stages import Pipeline
 from recsys.progress import Progress
 from recsys.ranking.inputs import ItemInputs, RankerInputs, RankerShape
 from recsys.ranking.ranker import ItemParts, Ranker
-from recsys.retrieval.retriever import Queries
+from recsys.signals.batch import Queries
 from recsys.tensors.containers import Rows
 from recsys.tensors.ragged import true_at
 from recsys.training.budget import Deadline
@@ -61,7 +61,7 @@ def make_examples(pipeline: Pipeline, holdout: Holdout) -> Examples | None:
     def examples(rows: Tensor, queries: Queries) -> Examples:
         retrieved = pipeline.retrieve(queries, eligible, 0, pipeline.n_candidates)
         gain = gains(holdout.truth.hits(retrieved.candidates.item, rows), holdout.truth.counts[rows])
-        return Examples(pipeline.signals.requests(queries, retrieved), gain).take(true_at(gain.any(dim=1)))
+        return Examples(pipeline.inputs(retrieved), gain).take(true_at(gain.any(dim=1)))
 
     parts = pipeline.in_batches(examples, holdout.queries)
     return Examples.join(parts) if any(len(part.target) for part in parts) else None

@@ -1,0 +1,103 @@
+"""The sources of candidates."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from torch import Tensor
+
+from recsys.data.log import EventLog
+from recsys.data.schema import Schema
+from recsys.index.item_index import ItemIndex
+from recsys.index.scope import Scope
+from recsys.signals.batch import Batch
+from recsys.signals.covisitation import Covisitation
+from recsys.signals.own_items import favourites
+from recsys.signals.popularity import Popularity
+from recsys.signals.registry import register
+from recsys.signals.statistics import ItemTables, Statistics
+from recsys.tensors.ragged import lookup, true_at
+
+N_TRENDING = 48
+
+
+@dataclass(frozen=True)
+class Search:
+    """What a source is asked for."""
+
+    count: int  # about how many items per user; the cost of a list grows with every source's total
+    scope: Scope  # the items that the rules allow
+    forbidden: EventLog | None  # the items that each user must not get
+    index: ItemIndex
+    prepared: Tensor | None  # what its `prepare` gave for these rules
+
+
+@dataclass(frozen=True)
+class Source(ItemTables):
+    """A subclass has a `name`, which lists show as their source, and proposes items."""
+
+    section = "sources"
+    priority: ClassVar[int] = 100  # of two that propose an item, the higher is named
+    is_signal: ClassVar[bool] = True  # the blend learns what its proposing an item is worth
+
+    @classmethod
+    def applies(cls, schema: Schema) -> bool:
+        return True
+
+    def prepare(self, statistics: Statistics, allowed: Tensor) -> Tensor | None:
+        """Work that depends on the allowed items [N] alone. It is done once for a set of rules."""
+        return None
+
+    def propose(self, batch: Batch, search: Search) -> Tensor:
+        """[B, any number] item rows, filled with -1. Copies, and items that a user may not get, are dropped later."""
+        raise NotImplementedError
+
+
+@register
+@dataclass(frozen=True)
+class TrendingSource(Source):
+    name, priority, is_signal = "trending", 10, False
+
+    def prepare(self, statistics: Statistics, allowed: Tensor) -> Tensor:
+        trending = statistics[Popularity].trending
+        return trending[true_at(lookup(allowed, trending))[:N_TRENDING]]
+
+    def propose(self, batch: Batch, search: Search) -> Tensor:
+        assert search.prepared is not None
+        return search.prepared.expand(len(batch.queries), -1)
+
+
+@register
+@dataclass(frozen=True)
+class CovisitationSource(Source):
+    name, priority, is_signal = "covisitation", 20, False
+
+    def propose(self, batch: Batch, search: Search) -> Tensor:
+        return batch.statistics[Covisitation].neighbours_of_latest(batch.queries.liked)
+
+
+@register
+@dataclass(frozen=True)
+class TowerSource(Source):
+    """It alone is sure to find `count` items that a user may get, if there are that many."""
+
+    name, priority, is_signal = "tower", 30, False
+
+    def propose(self, batch: Batch, search: Search) -> Tensor:
+        return search.index.search(batch.user_vectors, search.count, search.scope, search.forbidden)
+
+
+@register
+@dataclass(frozen=True)
+class RepeatSource(Source):
+    name, priority, is_signal = "repeat", 40, False
+
+    @classmethod
+    def applies(cls, schema: Schema) -> bool:
+        return schema.repeats
+
+    def propose(self, batch: Batch, search: Search) -> Tensor:
+        return favourites(batch, search.scope.allowed, search.count)
+
+
+def signal_of(source: str) -> str:
+    return f"proposed_by.{source}"

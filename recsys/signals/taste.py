@@ -1,0 +1,43 @@
+"""A user's recent likes, weighed by how recent they are, and how close an item is to them."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from recsys.data.log import EventLog
+from recsys.signals.batch import Batch
+from recsys.tensors.decay import at_each, half_life_weights
+from recsys.tensors.named import NamedColumns
+from recsys.tensors.ragged import lookup, sum_by
+
+TASTE_EVENTS = 256
+TASTE_HALF_LIVES = (0.3, 4.0, 100.0)  # in events
+CLOSENESS = (*at_each("taste", TASTE_HALF_LIVES), "closest_latest", "further_of_last_two")
+
+
+@dataclass(frozen=True)
+class Taste:
+    # E events, T half-lives, H the ranker's history
+    recent: EventLog
+    weights: Tensor  # [E, T], which add up to 1 for each user
+    latest: Tensor  # [B, H] items, newest first, filled with -1
+
+    @classmethod
+    def of(cls, batch: Batch) -> Self:
+        recent = batch.queries.liked.recent(TASTE_EVENTS)
+        weights = half_life_weights(recent.steps_back, TASTE_HALF_LIVES) * recent.grade[:, None]
+        weights /= lookup(sum_by(recent.user, weights, recent.n_users), recent.user)
+        return cls(recent, weights, recent.latest(recent.item, batch.ranker_history, -1))
+
+    def closeness(self, vectors: Tensor, item: Tensor) -> NamedColumns:
+        """Each item's dot product with the user's mean vectors, and with those of their latest items."""
+        had = lookup(vectors, self.recent.item).float()
+        means = sum_by(self.recent.user, self.weights[:, :, None] * had[:, None, :], len(item))  # [B, T, D]
+        latest = lookup(vectors, self.latest.clamp(min=0)) * (self.latest >= 0)[:, :, None]
+        products = torch.cat([means, latest], dim=1) @ lookup(vectors, item).float().transpose(1, 2)  # [B, T + H, C]
+        to_means, to_latest = products.split_with_sizes([means.shape[1], latest.shape[1]], dim=1)
+        closest = [to_latest.amax(dim=1, keepdim=True), to_latest[:, :2].amin(dim=1, keepdim=True)]
+        return NamedColumns(CLOSENESS, functional.softsign(torch.cat([to_means, *closest], dim=1) / 2).transpose(1, 2))
