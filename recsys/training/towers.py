@@ -33,6 +33,9 @@ BLIND_EPOCHS = 10  # with nothing to validate on
 PROFILE_DROPOUT = 0.3
 EPOCHS_TO_RELEARN_IDS = 2.0
 WEIGHT_DECAY = {"item": 0.3, "user.fields": 1.0, "": 0.01}
+# Context starts this many times larger than a user's features. Else the history drowns it, and the towers may stop
+# early, before they have noticed it.
+CONTEXT_HEAD_START = 25
 AVERAGED_STEPS = 200
 BATCH_ROWS, LARGE_LOG = 32, 700_000  # a log of that many events gets twice the rows
 LEAST_STEPS_PER_EPOCH = 40  # so a small log gets smaller batches
@@ -43,6 +46,8 @@ class TowerTrainer:
         """Only the sizes of `data` are read here."""
         self.schema, self.config, self.device, self.dtype = data.schema, config, device, training_dtype(device)
         network = Towers(self.schema.item_features, self.schema.query_features, len(data.items), config)
+        with torch.no_grad():
+            network.user.fields.table.weight[self.schema.users.features.first_tokens[-1] :].mul_(CONTEXT_HEAD_START)
         self.trained_lengths, self.fitted_steps = torch.zeros_like(data.log.lengths), 0
         if previous:
             inherit(network.item, item_tower(previous))
