@@ -4,41 +4,39 @@ import os
 import re
 import tomllib
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields, is_dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from types import NoneType
-from typing import Any, Literal, TypeAlias, TypeVar, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, TypeAlias
+
+from pydantic import StrictBool, StrictFloat, StrictInt
 
 from recsys.encoding import decoded
 from recsys.errors import InputError, suggest
+from recsys.parsing import Text, parse, within
 
-Settings = TypeVar("Settings")
 FeatureType = Literal["number", "date", "category", "list", "text", "vector", "ignore"]
 DateOrder = Literal["day-first", "month-first", "year-first"]
 DecimalMark = Literal[".", ","]
 Independence = Literal["parameters", "combinations", "orders"]
+CanSize = Annotated[int, within(1, 64)]
 MAX_LAYERS = 16
 MAX_CAN_PAIRS = 32
 
 
-def _within(default: Any, low: float, high: float) -> Any:
-    return field(default=default, metadata={"range": (low, high)})
-
-
 @dataclass(frozen=True)
 class DataConfig:
-    columns: dict[str, str] = field(default_factory=dict)  # role -> column name
-    item_features: dict[str, FeatureType] = field(default_factory=dict)
-    user_features: dict[str, FeatureType] = field(default_factory=dict)
-    context_features: dict[str, FeatureType] = field(default_factory=dict)
-    event_grades: dict[str, float] = field(default_factory=dict)
-    headers: dict[str, tuple[str, ...]] = field(default_factory=dict)  # table -> names, for a file that has none
+    columns: dict[Text, Text] = field(default_factory=dict)  # role -> column name
+    item_features: dict[Text, FeatureType] = field(default_factory=dict)
+    user_features: dict[Text, FeatureType] = field(default_factory=dict)
+    context_features: dict[Text, FeatureType] = field(default_factory=dict)
+    event_grades: dict[Text, StrictFloat] = field(default_factory=dict)
+    headers: dict[Text, tuple[Text, ...]] = field(default_factory=dict)  # table -> names, for a file that has none
     date_order: DateOrder | None = None
     decimal_mark: DecimalMark | None = None
-    code_page: str | None = None
-    missing_ids: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by role; () says that every id is real
-    repeats: bool | None = None
-    text_model: str | None = None
+    code_page: Text | None = None
+    missing_ids: dict[Text, tuple[Text, ...]] = field(default_factory=dict)  # by role; () says that every id is real
+    repeats: StrictBool | None = None
+    text_model: Text | None = None
 
     def __post_init__(self) -> None:
         keys = {"headers": ("events", "items", "users", "pairs"), "missing_ids": ("user_id", "item_id")}
@@ -53,23 +51,23 @@ class DataConfig:
 class Rules:
     """Standing rules, which every list obeys."""
 
-    where: tuple[str, ...] = ()
-    max_per: dict[str, int] = field(default_factory=dict)
-    only_items: tuple[str, ...] | None = None
-    exclude_items: tuple[str, ...] = ()
+    where: tuple[Text, ...] = ()
+    max_per: dict[Text, StrictInt] = field(default_factory=dict)
+    only_items: tuple[Text, ...] | None = None
+    exclude_items: tuple[Text, ...] = ()
 
 
 @dataclass(frozen=True)
 class TowerConfig:
-    width: int = _within(64, 8, 1024)
-    layers: int = _within(2, 1, 12)
-    history: int = _within(48, 2, 1024)
-    dropout: float = _within(0.3, 0, 0.9)
-    id_dropout: float = _within(0.1, 0, 1)
-    negatives: int = _within(2048, 16, 65_536)
+    width: Annotated[int, within(8, 1024)] = 64
+    layers: Annotated[int, within(1, 12)] = 2
+    history: Annotated[int, within(2, 1024)] = 48
+    dropout: Annotated[float, within(0, 0.9)] = 0.3
+    id_dropout: Annotated[float, within(0, 1)] = 0.1
+    negatives: Annotated[int, within(16, 65_536)] = 2048
     loss: Literal["softmax", "binary"] = "softmax"
-    learning_rate: float = _within(0.003, 1e-6, 1)
-    max_epochs: int = _within(100, 1, 10_000)
+    learning_rate: Annotated[float, within(1e-6, 1)] = 0.003
+    max_epochs: Annotated[int, within(1, 10_000)] = 100
 
     def __post_init__(self) -> None:
         if self.width % 8:
@@ -78,30 +76,30 @@ class TowerConfig:
 
 @dataclass(frozen=True)
 class IndexConfig:
-    exact_up_to: int = _within(100_000, 0, 1e10)
-    recall: float = _within(0.95, 0.1, 1)
+    exact_up_to: Annotated[int, within(0, 10**10)] = 100_000
+    recall: Annotated[float, within(0.1, 1)] = 0.95
     engine: Literal["auto", "faiss"] = "auto"
 
 
 @dataclass(frozen=True)
 class RankerConfig:
-    candidates: int = _within(100, 10, 2000)
-    field_width: int = _within(8, 2, 128)
-    cin: tuple[int, ...] = _within((16, 16), 1, 1024)
-    dnn: tuple[int, ...] = _within((96, 48), 1, 4096)
-    linear: bool = True
-    history: int = _within(12, 1, 1024)
-    can: tuple[int, int, int] = _within((8, 4, 4), 1, 64)
-    can_orders: int = _within(2, 0, 5)
-    can_pairs: tuple[tuple[str, str], ...] = (("item_id", "item_id"), ("features", "features"))
-    can_biases: bool = False
+    candidates: Annotated[int, within(10, 2000)] = 100
+    field_width: Annotated[int, within(2, 128)] = 8
+    cin: tuple[Annotated[int, within(1, 1024)], ...] = (16, 16)
+    dnn: tuple[Annotated[int, within(1, 4096)], ...] = (96, 48)
+    linear: StrictBool = True
+    history: Annotated[int, within(1, 1024)] = 12
+    can: tuple[CanSize, CanSize, CanSize] = (8, 4, 4)
+    can_orders: Annotated[int, within(0, 5)] = 2
+    can_pairs: tuple[tuple[Text, Text], ...] = (("item_id", "item_id"), ("features", "features"))
+    can_biases: StrictBool = False
     can_independence: tuple[Independence, ...] = ("parameters", "combinations")
-    cartesian: bool = False
-    dien: int = _within(0, 0, 256)  # the width of its GRUs
-    fused_can: bool = False
+    cartesian: StrictBool = False
+    dien: Annotated[int, within(0, 256)] = 0  # the width of its GRUs
+    fused_can: StrictBool = False
     precision: Literal["float32", "bfloat16"] = "float32"
-    learning_rate: float = _within(0.003, 1e-6, 1)
-    max_epochs: int = _within(20, 1, 10_000)
+    learning_rate: Annotated[float, within(1e-6, 1)] = 0.003
+    max_epochs: Annotated[int, within(1, 10_000)] = 20
 
     def __post_init__(self) -> None:
         if max(len(self.cin), len(self.dnn)) > MAX_LAYERS or len(self.can_pairs) > MAX_CAN_PAIRS:
@@ -119,7 +117,7 @@ class Config:
     index: IndexConfig = field(default_factory=IndexConfig)
     ranker: RankerConfig = field(default_factory=RankerConfig)
     rules: Rules = field(default_factory=Rules)
-    seed: int = _within(0, 0, 2**31 - 1)
+    seed: Annotated[int, within(0, 2**31 - 1)] = 0
 
 
 ConfigSource: TypeAlias = "Config | Mapping[str, Any] | str | os.PathLike[str] | None"
@@ -152,52 +150,6 @@ def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
 def read_config(source: ConfigSource, base: Config | None = None) -> Config:
     """`base`, or else the defaults, with whatever `source` sets."""
     return parse(Config, merged(asdict(base or Config()), config_values(source)))
-
-
-def parse(kind: type[Settings], values: Any, key: str = "") -> Settings:
-    """Build nested dataclasses from TOML or JSON values, checking names, types and ranges."""
-    parsed: Settings = _parse(kind, values, key)
-    return parsed
-
-
-def _parse(kind: Any, value: Any, key: str) -> Any:
-    origin, arguments = get_origin(kind), get_args(kind)
-    if NoneType in arguments:
-        return None if value is None else _parse(arguments[0], value, key)
-    if origin is Literal:
-        if value not in arguments:
-            raise InputError(f"{key} cannot be {value!r}. {suggest(str(value), arguments)}")
-        return value
-    if is_dataclass(kind) and isinstance(value, Mapping):
-        return _parse_section(kind, value, key)
-    if origin is dict and isinstance(value, Mapping):
-        return {name: _parse(arguments[1], entry, f"{key}.{name}") for name, entry in value.items()}
-    if origin is tuple and isinstance(value, list | tuple):
-        if ... not in arguments and len(value) != len(arguments):
-            raise InputError(f"{key} needs {len(arguments)} values, not {len(value)}.")
-        if all(type(entry) is arguments[0] for entry in value):  # a vocabulary may be long
-            return tuple(value)
-        return tuple(_parse(arguments[0], entry, key) for entry in value)
-    if type(value) is kind or (kind in (float, str) and type(value) is int and abs(value) < 2**64):
-        return kind(value)
-    wanted = {int: "a whole number", float: "a number", bool: "true or false", str: "text", tuple: "a list"}
-    raise InputError(f"{key} must be {wanted.get(origin or kind, 'a table')}, not {value!r}.")
-
-
-def _parse_section(kind: Any, values: Mapping[str, Any], key: str) -> Any:
-    hints = get_type_hints(kind)
-    ranges = {entry.name: entry.metadata.get("range") for entry in fields(kind)}
-    parsed = {}
-    for name, value in values.items():
-        full_name = f"{key}.{name}".lstrip(".")
-        if name not in ranges:
-            raise InputError(f'There is no setting "{full_name}". {suggest(str(name), ranges)}')
-        parsed[name] = _parse(hints[name], value, full_name)
-        if bounds := ranges[name]:
-            numbers = value if isinstance(value, list | tuple) else [value]
-            if not all(bounds[0] <= number <= bounds[1] for number in numbers):
-                raise InputError(f"{full_name} must lie between {bounds[0]:g} and {bounds[1]:g}, not {value}.")
-    return kind(**parsed)
 
 
 def parse_duration(text: str | float) -> float:

@@ -15,7 +15,7 @@ from recsys.batch.output import open_output
 
 
 def test_help_does_not_import_torch():
-    script = "import sys, recsys.cli.main; assert not {'torch', 'pandas', 'faiss'} & set(sys.modules)"
+    script = "import sys, recsys.cli.main; assert not {'torch', 'pandas', 'faiss', 'pydantic'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)
 
 

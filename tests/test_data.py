@@ -8,11 +8,12 @@ import torch
 from conftest import train
 
 import recsys
-from recsys.config import Config, DataConfig, parse
+from recsys.config import Config, DataConfig
 from recsys.data.log import latest_time
 from recsys.data.prepare import read_dataset
 from recsys.data.splits import plan_windows
 from recsys.ingest.times import format_time, to_times
+from recsys.parsing import parse
 
 TRICKY = ["007", "7", "NA", str(2**53 + 1), "null", 'é,"x', "=1+1"]
 
@@ -198,10 +199,22 @@ def test_bad_tables_are_named(events, items, message):
     [
         ({"tower": {"widht": 8}}, 'Did you mean "width"'),
         ({"tower": {"width": "big"}}, "tower.width must be a whole number"),
-        ({"ranker": {"dnn": [0]}}, "must lie between"),
+        ({"ranker": {"dnn": [0]}}, "ranker.dnn must be at least 1, not 0"),
+        ({"ranker": {"dien": True}}, "ranker.dien must be a whole number"),
+        ({"ranker": {"can": [4, 4]}}, "ranker.can"),
+        ({"tower": {"dropout": float("nan")}}, "tower.dropout must be at"),
+        ({"tower": {"width": 12}}, "^tower.width must be a multiple of 8"),
+        ({"rules": {"where": "price>0"}}, "rules.where must be a list"),
+        ({"rules": {"exclude_items": [1.10]}}, "rules.exclude_items must be text"),
+        ({"data": {"repeats": "no"}}, "data.repeats must be true or false"),
         ({"data": {"item_features": {"year": "numbr"}}}, 'Did you mean "number"'),
     ],
 )
 def test_bad_settings_are_named(settings, message):
     with pytest.raises(recsys.InputError, match=message):
         parse(Config, settings)
+
+
+def test_ids_and_fractions_may_be_written_as_integers():
+    config = parse(Config, {"rules": {"only_items": [7, "007"]}, "index": {"recall": 1}})
+    assert config.rules.only_items == ("7", "007") and isinstance(config.index.recall, float)

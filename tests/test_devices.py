@@ -13,9 +13,10 @@ from test_lists import assert_same_lists
 import recsys
 from recsys.api import inputs
 from recsys.api.options import Options
-from recsys.config import Config, parse
+from recsys.config import Config
 from recsys.data.prepare import read_dataset
 from recsys.model.snapshot import Snapshot
+from recsys.parsing import parse
 from recsys.pipeline.build import build_pipeline
 from recsys.progress import SILENT
 from recsys.training.backtest import Backtest

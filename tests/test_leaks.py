@@ -12,7 +12,7 @@ from test_data import read
 from torch.testing import assert_close
 
 import recsys
-from recsys.config import Config, parse
+from recsys.config import Config
 from recsys.data import splits
 from recsys.data.features import Feature
 from recsys.data.log import Clock
@@ -21,6 +21,7 @@ from recsys.data.splits import Cutoff
 from recsys.device import CPU
 from recsys.evaluation.metrics import Truth
 from recsys.ingest.times import DAY
+from recsys.parsing import parse
 from recsys.pipeline.build import build_pipeline
 from recsys.progress import SILENT
 from recsys.signals.batch import Queries

@@ -13,8 +13,8 @@ from pyarrow import parquet
 
 from recsys.batch.output import OUR_FILE, SUCCESS, Output
 from recsys.batch.run import Run, ShardRecord
-from recsys.config import parse
 from recsys.ingest.times import format_time
+from recsys.parsing import parse
 
 
 @dataclass(frozen=True)

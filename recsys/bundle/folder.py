@@ -21,9 +21,9 @@ from typing import Any, TypeAlias
 from filelock import FileLock, Timeout
 
 from recsys.bundle.migration import migrated
-from recsys.config import parse
 from recsys.disk import publish
 from recsys.errors import InputError, RecsysError, RefusedError, RetryableError, UnsupportedModelError, note, suggest
+from recsys.parsing import parse
 
 FORMAT = 2
 POINTER, JOURNAL = "recsys-model.json", "journal.sqlite"

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from recsys.bundle.checks import check_model
 from recsys.bundle.folder import Content, Generation, ModelFolder, Version, reading
-from recsys.config import Config, parse
+from recsys.config import Config
 from recsys.data.dataset import Dataset, Findings
 from recsys.data.entities import Items, Users
 from recsys.data.features import Features
@@ -31,6 +31,7 @@ from recsys.model.networks import IdRows, Networks
 from recsys.model.plan import SignalPlan
 from recsys.model.record import TrainingRecord
 from recsys.model.snapshot import Snapshot
+from recsys.parsing import parse
 from recsys.ranking.inputs import RankerShape
 from recsys.ranking.ranker import Ranker
 from recsys.retrieval.blend import Blend

@@ -9,7 +9,6 @@ from typer import Argument, Option
 import recsys
 from recsys.cli import options
 from recsys.cli.options import DEFAULT_MODEL, Device, caps, pairs
-from recsys.config import parse_duration
 from recsys.errors import InputError
 from recsys.progress import Progress
 
@@ -55,6 +54,7 @@ def score(
     from recsys.api.options import Options
     from recsys.batch.job import Job
     from recsys.batch.score import score_users
+    from recsys.config import parse_duration
     from recsys.ingest.locations import shown
 
     if not (numbers := re.fullmatch(r"(\d{1,9})/(\d{1,9})", shard)):

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 import recsys
-from recsys.config import config_values, merged
 from recsys.errors import InputError
 
 if TYPE_CHECKING:
@@ -99,6 +98,8 @@ def settings(
     config: Path | None, column: Repeated, header: Repeated, date_order: str | None, missing_id: Repeated = None
 ) -> dict[str, Any]:
     """The file's settings, with the options laid over them."""
+    from recsys.config import config_values, merged
+
     headers = {table: listed(names) for table, names in pairs(header, "--header").items()}
     missing: dict[str, list[str]] = {}
     for entry in missing_id or []:
