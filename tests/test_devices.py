@@ -60,8 +60,8 @@ def test_serving_makes_no_tensor_on_the_default_device(recommender, habitual):
 def test_caps_context_and_clicks_make_no_tensor_on_the_default_device(shop):
     log = shop.events.head(3000).assign(label=lambda rows: rows.index % 4 > 0, device=["phone", "desk", "tv"] * 1000)
     model = train(log, shop.items, config={"ranker": {**TINY["ranker"], "dien": 4}}, columns={"context": "device"})
-    request = Options(40, max_per={"brand": 7}, context={"device": "tv"}).request(model.engine)
-    queries, pipeline = model.engine.queries(model.people([1, 2, 9999]), request), model.engine.pipeline
+    request = Options(k=40, max_per={"brand": 7}, context={"device": "tv"}).request(model.engine)
+    queries, pipeline = model.engine.queries(model.users.find([1, 2, 9999]), request), model.engine.pipeline
     with torch.device("meta"):
         lists = pipeline.lists(queries, request.eligible, 40, True, request.caps)
         logits = pipeline.clicks.logits(queries, pipeline.clock, lists.item, 0)

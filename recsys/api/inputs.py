@@ -72,6 +72,10 @@ def distinct_ids(table: Table, role: str, usual_type: str) -> tuple[pa.Array, pa
     return text, ids.cast(id_type(kind) if len(ids) else usual_type)
 
 
+def distinct_items(model: Model, items: Ids) -> pa.Array:
+    return distinct_ids(id_table(model, items, ITEM), ITEM, model.items.ids.type)[1]
+
+
 def people(model: Model, users: Ids) -> UserBatch:
     """Each user once. If `users` is a table with feature columns, they describe users that the model lacks."""
     table = id_table(model, users, USER)

@@ -7,9 +7,11 @@ from typing import Any
 import pyarrow as pa
 
 from recsys.api.inputs import named_values, stored_form
-from recsys.bundle.journal import as_table
+from recsys.bundle.journal import Journal, as_table
+from recsys.data.growth import checked_export
 from recsys.errors import InputError
 from recsys.ingest.events import Events, read_events
+from recsys.ingest.files import TableSource, read_table
 from recsys.ingest.roles import EVENT_ROLES, TIME, USER
 from recsys.ingest.tables import Table
 from recsys.ingest.times import one_time, wall_clock
@@ -59,3 +61,14 @@ def checked_events(model: Model, events: Sequence[Mapping[str, Any]]) -> list[di
 
 def _text(value: Any) -> str:
     return "|".join(map(str, value)) if isinstance(value, list) else str(value)
+
+
+def events_to_add(model: Model, journal: Journal | None, events: "TableSource | None") -> tuple[list[Events], int]:
+    """These events and the journal's unread ones, and the place in the journal up to which that is."""
+    exports = []
+    if events is not None and len(table := read_table(events, "events", model.schema.settings)):
+        exports.append(checked_export(model.data, table))
+    place = max(journal.last_place() if journal else 0, model.journal_place)
+    if journal and (live := journal_events(model, journal.read(model.journal_place, place))):
+        exports.append(live)
+    return exports, place

@@ -16,7 +16,7 @@ from recsys.pipeline.request import Filters, Request
 NOW = "now"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Options:
     k: int = 10
     only_items: "Ids | None" = None
@@ -29,11 +29,13 @@ class Options:
 
     def request(self, engine: Engine) -> Request:
         model = engine.model
+        exclude, exclude_for = inputs.exclusions(model, self.exclude_items)
         filters = Filters(
-            inputs.id_list(model, self.only_items, ITEM),
-            *inputs.exclusions(model, self.exclude_items),
-            [self.where] if isinstance(self.where, str) else self.where or (),
-            self.max_per or {},
+            only=inputs.id_list(model, self.only_items, ITEM),
+            exclude=exclude,
+            exclude_for=exclude_for,
+            where=[self.where] if isinstance(self.where, str) else self.where or (),
+            max_per=self.max_per or {},
         )
         context = inputs.named_values(model.schema.context, self.context or {}, "context")
         return engine.request(self.k, self.rerank, filters, request_time(model, self.at), context)

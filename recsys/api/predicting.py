@@ -1,6 +1,8 @@
 """A table of user-item rows to their scores."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +11,8 @@ import torch
 from torch import Tensor
 
 from recsys.api import inputs
+from recsys.api.options import request_time
+from recsys.api.users import UserLookup
 from recsys.data.context import encode_context
 from recsys.data.growth import with_items
 from recsys.evaluation.clicks import judge_clicks
@@ -17,11 +21,10 @@ from recsys.ingest.ids import canonical, id_type
 from recsys.ingest.keyed import KeyedTable
 from recsys.ingest.roles import ITEM, TIME, USER, find_column
 from recsys.ingest.tables import Table
-from recsys.ingest.times import to_times
+from recsys.ingest.times import Moment, to_times
 from recsys.model.record import ClickResult
 from recsys.pipeline.engine import Engine
 from recsys.pipeline.pairs import Pairs, predict
-from recsys.pipeline.request import UserBatch
 from recsys.signals.click_rates import ClickRates
 from recsys.updating.catalogue import with_unknown_items
 
@@ -30,10 +33,16 @@ UNKNOWN = (None, "user", "item", "user+item")
 
 
 def predictions(
-    engine: Engine, table: Table, people: UserBatch, given: dict[str, pa.Array], at: int | None
+    engine: Engine,
+    lookup: UserLookup,
+    table: Table,
+    circumstances: Mapping[str, Any] | None = None,
+    moment: Moment | None = None,
 ) -> pa.Table:
-    """`people` are the table's users. `given` is one row of context, for the columns that the table lacks."""
+    """The context in `circumstances`, and `moment`, serve where the table lacks such columns."""
     model = engine.model
+    given, at = inputs.named_values(model.schema.context, circumstances or {}, "context"), request_time(model, moment)
+    people = lookup.find(table)
     (users, _), (items, item_type) = inputs.ids_in(table, USER), inputs.ids_in(table, ITEM)
     person = torch.from_numpy(np.array(pc.index_in(users, people.text), np.int64))
     unknown_item, scores = model.items.ids.rows(items) < 0, torch.empty(0)
@@ -70,7 +79,7 @@ def judge_predictions(engine: Engine, events: Events) -> tuple[ClickResult, ...]
     for name, ids in zip(keys.values(), (events.user, events.item), strict=True):
         columns = columns.append_column(name, ids.dictionary_decode())
     table = replace(events.table, columns=columns, settings=replace(events.table.settings, columns=keys))
-    chances = torch.tensor(predictions(engine, table, inputs.people(model, table), {}, None)["score"].to_numpy())
+    chances = torch.tensor(predictions(engine, UserLookup(model, None), table)["score"].to_numpy())
     user, item = torch.tensor(events.user.indices.to_numpy()), model.items.ids.rows(events.item)
     return judge_clicks(chances, events.clicked, user, item, model.snapshot.statistics[ClickRates])
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,15 +16,17 @@ from torch import Tensor
 from recsys.api import inputs
 from recsys.api.frames import as_frame
 from recsys.api.inputs import Ids
-from recsys.api.open_model import OpenModel
+from recsys.api.live import events_to_add
 from recsys.api.options import Options
 from recsys.api.origin import Origin
-from recsys.api.predicting import judge_predictions
+from recsys.api.predicting import judge_predictions, predictions
 from recsys.api.summary import what_was_learnt, what_was_read
+from recsys.api.users import UserLookup
 from recsys.bundle.folder import Generation, ModelFolder
 from recsys.bundle.format import load_model
 from recsys.config import Config, ConfigSource, read_config
 from recsys.data import growth
+from recsys.device import pick_device
 from recsys.errors import InputError
 from recsys.evaluation import later
 from recsys.ingest import text_model
@@ -35,6 +38,8 @@ from recsys.ingest.times import SECOND, Moment, wall_clock
 from recsys.model.model import Model
 from recsys.model.record import Evaluation
 from recsys.pipeline.engine import Engine
+from recsys.pipeline.explain import explained
+from recsys.pipeline.similar import similar
 from recsys.tensors.ragged import true_at
 from recsys.updating import update as updating
 from recsys.updating.catalogue import CatalogueChange, compare_catalogues, reindex
@@ -43,11 +48,22 @@ from recsys.updating.update import Additions, Change
 Conditions = str | Sequence[str] | None
 
 
-class Recommender(OpenModel):
+class Recommender:
     """A trained model, ready to answer. Get one from `recsys.train` or `recsys.load`.
 
     Wherever ids are asked for, give one id, a list of them, or a table: a DataFrame or a `Path`.
     """
+
+    def __init__(self, model: Model, device: str = "auto", origin: Origin | None = None) -> None:
+        self.model, self.device, self.origin = model, pick_device(device), origin or Origin()
+
+    @cached_property
+    def engine(self) -> Engine:
+        return Engine(self.model, self.device)
+
+    @property
+    def users(self) -> UserLookup:
+        return UserLookup(self.model, self.origin.journal)
 
     def __repr__(self) -> str:
         items, users, events = int(self.model.items.in_catalogue.sum()), len(self.model.users.ids), len(self.model.log)
@@ -96,8 +112,19 @@ class Recommender(OpenModel):
         >>> recommender.recommend([7, 12], k=5, where="price<20", max_per={"brand": 2})
         >>> recommender.recommend(history=["P042", "P007"], features={"age": 30}, explain=True)
         """
-        request = Options(k, only_items, exclude_items, where, max_per, context, at, rerank).request(self.engine)
-        return as_frame(self.lists(self.people(users, history, features), request, titles, explain))
+        options = Options(
+            k=k,
+            only_items=only_items,
+            exclude_items=exclude_items,
+            where=where,
+            max_per=max_per,
+            context=context,
+            at=at,
+            rerank=rerank,
+        )
+        request = options.request(self.engine)
+        answer = explained if explain else Engine.recommend
+        return as_frame(answer(self.engine, self.users.find(users, history, features), request, titles))
 
     def similar(
         self,
@@ -114,8 +141,10 @@ class Recommender(OpenModel):
 
         >>> recommender.similar("P042", k=5, where="price<20")
         """
-        request = Options(k, only_items, exclude_items, where, max_per).request(self.engine)
-        return as_frame(self.neighbours(items, request, titles))
+        request = Options(
+            k=k, only_items=only_items, exclude_items=exclude_items, where=where, max_per=max_per
+        ).request(self.engine)
+        return as_frame(similar(self.engine, inputs.distinct_items(self.model, items), request, titles))
 
     def predict(
         self, pairs: TableSource, *, context: Mapping[str, Any] | None = None, at: Moment | None = None
@@ -126,7 +155,9 @@ class Recommender(OpenModel):
 
         >>> recommender.predict(pd.DataFrame({"user_id": [7, 7], "item_id": ["P042", "P007"]}))
         """
-        frame = as_frame(self.predictions(read_table(pairs, "pairs", self.model.schema.settings), context, at))
+        frame = as_frame(
+            predictions(self.engine, self.users, read_table(pairs, "pairs", self.model.schema.settings), context, at)
+        )
         return frame.set_axis(pairs.index) if isinstance(pairs, pd.DataFrame) else frame
 
     def evaluate(
@@ -145,7 +176,7 @@ class Recommender(OpenModel):
         """
         schema = self.model.schema
         supplied = None if recommendations is None else read_table(recommendations, "recommendations", schema.settings)
-        request = Options(k, only_items, exclude_items, where).request(self.engine)
+        request = Options(k=k, only_items=only_items, exclude_items=exclude_items, where=where).request(self.engine)
         if request.exclusions:
             raise InputError("An evaluation takes items to exclude for everybody, so the table cannot name users.")
         rows = growth.later_events(schema, read_table(events, "events", schema.settings))
@@ -178,7 +209,7 @@ class Recommender(OpenModel):
 
         >>> recommender.user_embeddings([7, 12])
         """
-        people = self.with_live(self.everybody()) if users is None else self.people(users)
+        people = self.users.with_live(self.users.everybody()) if users is None else self.users.find(users)
         return _embeddings(USER, people.ids, self.engine.user_vectors(people))
 
     def build_index(self, items: "TableSource | None" = None, *, force: bool = False) -> CatalogueChange:
@@ -211,12 +242,12 @@ class Recommender(OpenModel):
         """
         model, settings = self.model, self.model.schema.settings
         forgotten = inputs.id_list(model, forget_users, USER)
-        exports, place = self.exports(events)
+        exports, place = events_to_add(model, self.origin.journal, events)
         additions = Additions(
-            exports,
-            None if items is None else KeyedTable.read(items, ITEM, settings, may_be_empty=True),
-            None if users is None else KeyedTable.read(users, USER, settings, may_be_empty=True),
-            inputs.id_list(model, remove_items, ITEM),
+            events=exports,
+            items=None if items is None else KeyedTable.read(items, ITEM, settings, may_be_empty=True),
+            users=None if users is None else KeyedTable.read(users, USER, settings, may_be_empty=True),
+            removed_items=inputs.id_list(model, remove_items, ITEM),
         )
         model, change = updating.update(model, additions, self.device, force)
         if forgotten is not None:
@@ -247,7 +278,7 @@ class Recommender(OpenModel):
 
         A newly trained model that clearly loses to a baseline needs `force` to replace another.
         """
-        self.engine.request(1, True)  # a standing rule that cannot be applied must not be stored
+        self.engine.check_rules()  # a standing rule that cannot be applied must not be stored
         self.origin = self.origin.saved(self.model, ModelFolder(folder), force)
         assert self.id
         return self.id
@@ -255,7 +286,7 @@ class Recommender(OpenModel):
     def _become(self, model: Model, made_by: str, checked: bool = True) -> None:
         engine = Engine(model, self.device)
         if checked:
-            engine.request(1, True)
+            engine.check_rules()
         self.model, self.__dict__["engine"], self.origin = model, engine, self.origin.changed_by(made_by)
 
 

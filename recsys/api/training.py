@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pandas as pd
 
+from recsys.api.live import events_to_add
 from recsys.api.origin import TRAINING, Origin
 from recsys.api.recommender import Recommender, load
 from recsys.api.summary import aligned, file_forms, what_was_read
@@ -141,7 +142,7 @@ def _continued_data(
     data, settings = source.model.data, source.model.schema.settings
     item_table = None if items is None else KeyedTable.read(items, ITEM, settings)
     user_table = None if users is None else KeyedTable.read(users, USER, settings)
-    exports, place = source.exports(events)
+    exports, place = events_to_add(source.model, source.origin.journal, events)
     data = grown(data, Additions(exports), seed)
     data = growth.with_vocabularies(data, item_table, user_table)
     data = grown(growth.with_catalogue(data, item_table) if item_table else data, Additions(users=user_table), seed)

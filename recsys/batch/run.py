@@ -62,7 +62,7 @@ class Run:
         if until is None:
             until = last if journal and (last := journal.last_place()) > recommender.model.journal_place else 0
         self.until, self.request = until, options.request(recommender.engine)
-        self.people = recommender.everybody(until) if users is None else inputs.people(recommender.model, users)
+        self.people = recommender.users.everybody(until) if users is None else inputs.people(recommender.model, users)
 
     @cached_property
     def id(self) -> str:
@@ -124,7 +124,7 @@ class Run:
         def compute(places: Tensor) -> pa.Table:
             batches = []
             for batch in places.split(step):
-                people = self.recommender.with_live(self.people.take(batch), self.until)
+                people = self.recommender.users.with_live(self.people.take(batch), self.until)
                 batches.append(self.recommender.engine.recommend(people, self.request))
                 advance(len(batch))
             return pa.concat_tables(batches)
@@ -159,5 +159,13 @@ class Run:
         unknown = (people.rows < 0) & ~is_live
         fallback = unknown | ((model.log.lengths[people.rows] == 0) & ~is_live)
         bitmap = base64.b64encode(zlib.compress(np.packbits(shown).tobytes())).decode()
-        counts = (len(people), n_rows, int(unknown.sum()), int(fallback.sum()), n_scored)
-        return ShardRecord(tuple(path.name for path in paths), *counts, round(seconds, 3), bitmap)
+        return ShardRecord(
+            parts=tuple(path.name for path in paths),
+            users=len(people),
+            rows=n_rows,
+            unknown_users=int(unknown.sum()),
+            fallback_lists=int(fallback.sum()),
+            scored_users=n_scored,
+            seconds=round(seconds, 3),
+            shown_items=bitmap,
+        )

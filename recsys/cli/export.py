@@ -61,7 +61,12 @@ def score(
         raise InputError(f'--shard takes I/N, such as 1/4, but got "{shard}".')
     limit, n_shards = None if max_age is None else parse_duration(max_age), int(numbers[2])
     asked = Options(
-        k, None, None, where or None, caps(max_per) or None, pairs(context, "--context") or None, at, rerank
+        k=k,
+        where=where or None,
+        max_per=caps(max_per) or None,
+        context=pairs(context, "--context") or None,
+        at=at,
+        rerank=rerank,
     )
     paths = {"users": users, "only_items": only_items, "exclude_items": exclude_items}
     work = Job(model, output, asked, {name: path for name, path in paths.items() if path is not None}, str(device))
@@ -89,7 +94,7 @@ def predict(
     device: options.DeviceOption = Device.auto,
 ) -> None:
     """Score given user-item rows, in their order: as probabilities if the log had labels."""
-    from recsys.api.predicting import PREDICTION_COLUMNS
+    from recsys.api.predicting import PREDICTION_COLUMNS, predictions
     from recsys.batch.output import write_table
     from recsys.ingest.files import read_table
     from recsys.ingest.locations import shown
@@ -97,7 +102,10 @@ def predict(
     recommender = options.opened(model, device, options.settings(config, column, header, date_order))
     table, given = read_table(pairs_file, "pairs", recommender.model.schema.settings), pairs(context, "--context")
     n_rows = write_table(
-        output, [model, pairs_file], PREDICTION_COLUMNS, lambda: recommender.predictions(table, given, at)
+        output,
+        [model, pairs_file],
+        PREDICTION_COLUMNS,
+        lambda: predictions(recommender.engine, recommender.users, table, given, at),
     )
     kind = "probabilities" if recommender.model.clicks else "scores, which compare only within one user,"
     say(f"Wrote {n_rows:,} {kind} to {shown(output)}.")

@@ -34,18 +34,30 @@ def recommend(
     """Recommend items for one user or visitor."""
     from recsys.api.options import Options
     from recsys.cli.output import print_rows
+    from recsys.pipeline.engine import Engine
+    from recsys.pipeline.explain import explained
 
     recommender = recsys.load(model, device=device, verify=False)
     items = options.listed(history)
-    person = recommender.people(user, items or None, pairs(feature, "--feature"))
+    person = recommender.users.find(user, items or None, pairs(feature, "--feature"))
     if user is not None and recommender.engine.unknown_users(person)[0]:
         basis = "the history and features that you gave" if items or feature else "what is popular now"
         say(f'note: The model does not know user "{printable(user)}", so this list comes from {basis}.')
     elif person.rows[0] >= 0:
         person = replace(person, ids=recommender.model.users.ids.ids(person.rows))  # a command line has only text
     only, exclude = (options.table(recommender, path, "items") for path in (only_items, exclude_items))
-    asked = Options(k, only, exclude, where, caps(max_per), pairs(context, "--context"), at, rerank)
-    rows = recommender.lists(person, asked.request(recommender.engine), True, explain)
+    asked = Options(
+        k=k,
+        only_items=only,
+        exclude_items=exclude,
+        where=where,
+        max_per=caps(max_per),
+        context=pairs(context, "--context"),
+        at=at,
+        rerank=rerank,
+    )
+    answer = explained if explain else Engine.recommend
+    rows = answer(recommender.engine, person, asked.request(recommender.engine), True)
     if len(rows) < k:
         say(f"note: The rules and the user's history leave only {len(rows):,} items.")
     print_rows(rows, format)
@@ -65,18 +77,19 @@ def similar(
     """Show the items that are nearest to one item."""
     import pyarrow as pa
 
+    from recsys.api.inputs import distinct_items
     from recsys.api.options import Options
     from recsys.cli.output import print_rows
+    from recsys.pipeline.similar import similar as similar_items
 
     recommender = recsys.load(model, device=device, verify=False)
     only, exclude = (options.table(recommender, path, "items") for path in (only_items, exclude_items))
-    request, ids = (
-        Options(k, only, exclude, where, caps(max_per)).request(recommender.engine),
-        recommender.model.items.ids,
-    )
+    asked = Options(k=k, only_items=only, exclude_items=exclude, where=where, max_per=caps(max_per))
+    request, ids = asked.request(recommender.engine), recommender.model.items.ids
     rows = ids.rows(pa.array([item], pa.large_string()))
     is_listed = rows[0] >= 0 and recommender.model.items.in_catalogue[rows[0]]
-    print_rows(recommender.neighbours(ids.ids(rows).to_pylist() if is_listed else item, request, True), format)
+    wanted = ids.ids(rows) if is_listed else distinct_items(recommender.model, item)
+    print_rows(similar_items(recommender.engine, wanted, request, titles=True), format)
 
 
 def evaluate(

@@ -43,16 +43,25 @@ class Engine:
         self._prepared: dict[object, tuple[Request, list[str]]] = {}
 
     def request(
-        self, k: int, rerank: bool, filters: Filters = NO_FILTERS, at: int | None = None, context: Values | None = None
+        self,
+        k: int = 10,
+        rerank: bool = True,
+        filters: Filters = NO_FILTERS,
+        at: int | None = None,
+        context: Values | None = None,
     ) -> Request:
         """The standing rules, narrowed by `filters`."""
         k, schema = check_k(k), self.model.schema
         rules = self._rules(filters, at)
-        request = Request(k, rerank, rules.eligible, rules.caps, rules.exclusions, at)
+        request = replace(rules, k=k, rerank=rerank, at=at)
         if not schema.context.features or (not context and at is None):
             return request
         times = None if at is None else torch.tensor([at])
         return replace(request, context=encode_context(schema.context.features, context or {}, times, 1))
+
+    def check_rules(self) -> None:
+        """Raises if a standing rule cannot be applied."""
+        self._rules(NO_FILTERS, None)
 
     def _rules(self, filters: Filters, at: int | None) -> Request:
         """The latest few are kept, since preparing them reads the whole catalogue."""
@@ -72,7 +81,9 @@ class Engine:
         allowed = filters.narrow(standing.narrow(data.items.in_catalogue, data, now), data, now)
         caps = [Caps.of(data, *cap, allowed) for rules in (standing, filters) for cap in rules.max_per.items()]
         eligible = self.pipeline.retriever.eligible(allowed.to(self.device))
-        return Request(1, True, eligible, Caps.join(caps).to(self.device) if caps else None, filters.exclusions(data))
+        return Request(
+            eligible, caps=Caps.join(caps).to(self.device) if caps else None, exclusions=filters.exclusions(data)
+        )
 
     def queries(self, people: UserBatch, request: Request | None = None) -> Queries:
         model, schema = self.model, self.model.schema

@@ -23,7 +23,7 @@ LEAST_EFFECT = 1e-3
 REASON = pa.struct({"kind": pa.string(), "name": pa.string(), "title": pa.string(), "effect": pa.float32()})
 
 
-def explain(engine: Engine, people: UserBatch, request: Request, titles: bool) -> pa.Table:
+def explained(engine: Engine, people: UserBatch, request: Request, titles: bool) -> pa.Table:
     """The lists, with each item's `retrieval_rank` and `reasons`."""
     if len(people) > MAX_EXPLAINED_USERS or request.k > MAX_EXPLAINED_K:
         raise InputError(f"Explanations are for up to {MAX_EXPLAINED_USERS} users, and a k of up to {MAX_EXPLAINED_K}.")

@@ -39,7 +39,7 @@ def predict(engine: Engine, pairs: Pairs, at: int | None) -> Tensor:
     queries = engine.queries(pairs.people).take(pairs.person[first])
     own = queries.features.map(lambda values: values[:, : schema.users.features.first_slots[-1]])
     queries = replace(queries, features=schema.query(own, pairs.context.take(first))).to(device)
-    eligible = engine.request(1, True, at=at).eligible
+    eligible = engine.request(at=at).eligible
 
     def score(rows: Tensor, batch: Queries) -> Tensor:
         if pipeline.clicks:

@@ -108,9 +108,9 @@ class UserExclusions:
 
 @dataclass(frozen=True)
 class Request:
-    k: int
-    rerank: bool
     eligible: EligibleItems
+    k: int = 10
+    rerank: bool = True
     caps: Caps | None = None
     exclusions: UserExclusions | None = None
     at: int | None = None
@@ -141,4 +141,4 @@ def standing_rules(config: Config) -> Filters:
     rules = config.rules
     only = None if rules.only_items is None else pa.array(rules.only_items, pa.large_string())
     exclude = pa.array(rules.exclude_items, pa.large_string()) if rules.exclude_items else None
-    return Filters(only, exclude, None, rules.where, rules.max_per)
+    return Filters(only=only, exclude=exclude, where=rules.where, max_per=rules.max_per)

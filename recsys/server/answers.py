@@ -8,11 +8,15 @@ import pyarrow as pa
 
 from recsys.api import inputs
 from recsys.api.live import checked_events
+from recsys.api.predicting import predictions
 from recsys.api.recommender import Recommender
 from recsys.errors import collecting_notes
 from recsys.ingest.roles import ITEM, USER
 from recsys.ingest.tables import Table
+from recsys.pipeline.engine import Engine
+from recsys.pipeline.explain import explained
 from recsys.pipeline.request import Request, known
+from recsys.pipeline.similar import similar
 from recsys.server.bodies import Filtered, NewEvents, Predict, Recommend, Similar
 from recsys.server.current import CurrentModel
 
@@ -44,7 +48,9 @@ class Answerer:
         self.on_batch(len(bodies))
         names = [str(body.user_id).strip() for body in bodies]
         with collecting_notes() as notes:
-            table = self.recommender.lists(self.recommender.people(names), self._request(bodies[0]), titles=True)
+            table = self.recommender.engine.recommend(
+                self.recommender.users.find(names), self._request(bodies[0]), titles=True
+            )
         lists = {user: list(rows) for user, rows in groupby(self._rows(table), lambda row: row[USER])}
         return [
             self._answer([row | {USER: body.user_id} for row in lists.get(name, [])], notes)
@@ -56,17 +62,29 @@ class Answerer:
         with collecting_notes() as notes:
             if isinstance(question, Recommend):
                 users = question.user_id if question.user_ids is None else question.user_ids
-                people = recommender.people(users, question.history, question.features)
-                table = recommender.lists(people, self._request(question), True, question.explain)
+                people = recommender.users.find(users, question.history, question.features)
+                answer = explained if question.explain else Engine.recommend
+                table = answer(recommender.engine, people, self._request(question), True)
             elif isinstance(question, Similar):
                 items = (question.item_ids or []) if question.item_id is None else [question.item_id]
-                table = recommender.neighbours(items, self._request(question), titles=True)
+                table = similar(
+                    recommender.engine,
+                    inputs.distinct_items(recommender.model, items),
+                    self._request(question),
+                    titles=True,
+                )
             elif isinstance(question, Predict):
                 ids = {role: [getattr(pair, role) for pair in question.pairs] for role in (USER, ITEM)}
                 columns = {
                     role: inputs.id_table(recommender.model, given, role).column(role) for role, given in ids.items()
                 }
-                table = recommender.predictions(Table("the pairs", pa.table(columns)), question.context, question.at)
+                table = predictions(
+                    recommender.engine,
+                    recommender.users,
+                    Table("the pairs", pa.table(columns)),
+                    question.context,
+                    question.at,
+                )
             else:
                 return question(recommender)
         return self._answer(self._rows(table), notes)

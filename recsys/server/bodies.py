@@ -1,5 +1,6 @@
 """The JSON that the API takes and gives."""
 
+from dataclasses import fields
 from typing import Annotated, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StrictInt, model_validator
@@ -31,7 +32,9 @@ class Filtered(Body):
     max_per: Annotated[dict[Text, StrictInt], Field(max_length=8)] | None = None
 
     def options(self) -> Options:
-        return Options(self.k, self.only_items, self.exclude_items, self.where, self.max_per)
+        return Options(
+            **{entry.name: getattr(self, entry.name) for entry in fields(Options) if hasattr(self, entry.name)}
+        )
 
     def _check_batch(self, one: object, many: list[Id] | None, name: str) -> None:
         if one is not None and many is not None:
@@ -56,11 +59,6 @@ class Recommend(Filtered):
     def _fits(self) -> Self:
         self._check_batch(self.user_id, self.user_ids, "user_id")
         return self
-
-    def options(self) -> Options:
-        return Options(
-            self.k, self.only_items, self.exclude_items, self.where, self.max_per, self.context, self.at, self.rerank
-        )
 
 
 class Similar(Filtered):

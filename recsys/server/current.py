@@ -44,5 +44,5 @@ class CurrentModel:
     def _opened(self, generation: Generation) -> Recommender:
         recommender = load_version(self.folder, generation, self.device, verify=True, mapped=False)
         with collecting_notes():
-            recommender.lists(recommender.people(None), Options().request(recommender.engine))
+            recommender.engine.recommend(recommender.users.find(None), Options().request(recommender.engine))
         return recommender

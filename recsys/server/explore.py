@@ -41,7 +41,7 @@ def users(recommender: Recommender, prefix: str) -> dict[str, Any]:
 
 def history(recommender: Recommender, user: str) -> dict[str, Any]:
     """Newest first, live events included."""
-    model, person = recommender.model, recommender.people(user)
+    model, person = recommender.model, recommender.users.find(user)
     log = recommender.engine.queries(person).history
     latest = log.recent(HISTORY_SHOWN)
     events = zip(_cards(model, latest.item), latest.time.tolist(), latest.grade.tolist(), strict=True)
