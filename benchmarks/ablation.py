@@ -20,7 +20,7 @@ from recsys.ranking.scorer import Scorer
 from recsys.training.backtest import Backtest
 from recsys.training.blend import fit_blend
 from recsys.training.budget import Deadline
-from recsys.training.job import collect_examples
+from recsys.training.examples import collect_examples
 from recsys.training.objectives import LISTS
 from recsys.training.ranker import RankerTrainer
 
@@ -51,9 +51,9 @@ def run_backtest(task, config):
 
 
 def towers_alone(fold):
-    retriever, holdout = fold.pipeline.retriever, fold.holdout
+    pipeline, retriever, holdout = fold.pipeline, fold.pipeline.retriever, fold.holdout
     return holdout.truth.ndcg(
-        tower_lists(retriever.tower, retriever.index.vectors, holdout, retriever.clock, retriever.repeats, 10)
+        tower_lists(retriever.tower, retriever.index.vectors, holdout, pipeline.clock, pipeline.repeats, 10)
     )
 
 
@@ -63,7 +63,7 @@ def ablate(task):
     *earlier, latest = backtest.folds
     fit_blend(backtest.blend, [(fold.pipeline, fold.holdout) for fold in earlier])
     example_sets, held_out = collect_examples(earlier + backtest.cold_folds, SILENT), collect_examples([latest], SILENT)
-    holdout, n_ids, times = latest.holdout, int(backtest.ranker_row.max()) + 1, {}
+    holdout, n_ids, times = backtest.validation.holdout, int(backtest.ranker_row.max()) + 1, {}
 
     def ndcg_of(name, seed):
         torch.manual_seed(seed)

@@ -24,15 +24,16 @@ from recsys.ranking.scorer import Scorer
 from recsys.tensors.keys import pair_key
 from recsys.tensors.ragged import true_at
 from recsys.training.budget import Deadline
+from recsys.training.examples import Examples, ExampleSet
 from recsys.training.objectives import CLICKS
-from recsys.training.ranker import Examples, ExampleSet, RankerTrainer
+from recsys.training.ranker import RankerTrainer
 
 SEEDS, DECAYS = (0, 1, 2), (0.1, 0.5, 2.0)
 DIEN = RankerConfig(
     field_width=16, cin=(), linear=False, dnn=(200, 80), can=(16, 8, 4), can_orders=0, dien=32, history=8
 )
 VARIANTS = {"DIEN": DIEN, "DIEN + Cartesian": replace(DIEN, cartesian=True), "DIEN + CAN": replace(DIEN, can_orders=3)}
-OBJECTIVE = replace(CLICKS, steps_per_check=200, checks=(0, 9), patience=1)
+OBJECTIVE = replace(CLICKS, steps_per_check=200, signal_checks=0, field_checks=9, patience=1)
 
 
 def examples(data, user, place, item):

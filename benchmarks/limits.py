@@ -41,11 +41,11 @@ def measure(recommender):
     pipeline, retriever, eligible = engine.pipeline, engine.pipeline.retriever, engine.request(10, True).eligible
     queries = engine.queries(UserBatch(None, by_length[len(by_length) // 2 :][:N_USERS]))  # users of median activity
     retrieved = pipeline.retrieve(queries, eligible, 10, pipeline.n_candidates)
-    requests, seen = pipeline.inputs(retrieved), None if retriever.repeats else queries.history
-    vectors, count = retriever.index.vectors, pipeline.n_candidates
+    requests, seen = pipeline.inputs(retrieved), None if pipeline.repeats else queries.history
+    count = pipeline.n_candidates
     steps = {
-        "user tower": lambda: retriever.tower.embed(queries.history, queries.features, vectors, retriever.clock),
-        "search": lambda: retriever.index.search(retrieved.user_vectors, count, eligible.scope, seen),
+        "user tower": lambda: retriever.user_vectors(queries, pipeline.clock),
+        "search": lambda: retriever.index.search(retrieved.batch.user_vectors, count, eligible.scope, seen),
         "all of retrieval": lambda: pipeline.retrieve(queries, eligible, 10, count),
         "signals": lambda: pipeline.inputs(retrieved),
         "ranker": lambda: pipeline.scorer.ranker(pipeline.scorer.folded, requests, pipeline.scorer.parts),

@@ -27,8 +27,7 @@ from recsys.progress import SILENT
 from recsys.signals.batch import Queries
 from recsys.training.backtest import Backtest
 from recsys.training.budget import Deadline
-from recsys.training.job import collect_examples
-from recsys.training.ranker import make_examples
+from recsys.training.examples import collect_examples, make_examples
 
 START = pd.Timestamp("2025-01-01")
 CUTOFF_DAYS = (21, 24, 27)

@@ -14,6 +14,8 @@ from recsys.tensors.ragged import lookup, sum_by, true_at
 
 WINDOW_SHARE = 0.05  # of the events, in a log with timestamps
 MAX_WINDOWS = 6
+LEAST_KNOWN_SHARE = 0.25  # of the events, at the first cut-off before it is rounded
+LEAST_OF_UNIT = 0.7  # windows this near a week or a day are rounded to it
 ENOUGH_QUERIES = 60_000
 MAX_EVENTS_AHEAD = 5
 WINDOWS_PER_HISTORY = 12  # without timestamps, a window is about this part of a typical history
@@ -100,9 +102,11 @@ def _by_time(log: EventLog) -> tuple[Clock, list[Window]]:
     )
     # A cut-off is a time, so it never falls inside a basket.
     before = (torch.searchsorted(times, times[places]) - 1).tolist()
-    lags = [now - int(times[place]) for place in before if place >= len(times) // 4 and times[place] < now]
+    lags = [
+        now - int(times[place]) for place in before if place >= len(times) * LEAST_KNOWN_SHARE and times[place] < now
+    ]
     # Demand has a rhythm, so cut-offs fall on the weekday and hour at which the log ends, as the model's will.
-    unit = next((unit for unit in (7 * DAY, DAY) if max(lags, default=0) > 0.7 * unit * max(len(lags), 1)), 1)
+    unit = next((unit for unit in (7 * DAY, DAY) if max(lags, default=0) > LEAST_OF_UNIT * unit * max(len(lags), 1)), 1)
     cutoffs = sorted({now - max(round(lag / unit), 1) * unit for lag in lags}, reverse=True)
     cutoffs = [cutoff for cutoff in cutoffs if cutoff >= times[len(times) // 5]]
     clock = Clock(True, now, max((now - min(cutoffs, default=now)) // max(len(cutoffs), 1), 1))

@@ -23,6 +23,8 @@ from recsys.tensors.keys import pair_key, split_key
 from recsys.tensors.ragged import lookup, true_at
 from recsys.tensors.selection import best_first
 
+USERS_AT_ONCE = 256
+
 
 @dataclass(frozen=True)
 class Holdout(Tensors):
@@ -46,7 +48,7 @@ def holdout_lists(pipeline: Pipeline, holdout: Holdout, k: int, rerank: bool) ->
 def tower_lists(tower: UserTower, vectors: Tensor, holdout: Holdout, clock: Clock, repeats: bool, k: int) -> Tensor:
     """[B, k] items by the towers alone: no other source, and no ranker."""
     scope, order, lists = Scope(holdout.allowed, vectors), holdout.queries.history.lengths.argsort(stable=True), []
-    for rows in order.split(256):
+    for rows in order.split(USERS_AT_ONCE):
         batch = holdout.queries.take(rows)
         users = tower.embed(batch.history, batch.features, vectors, clock)
         found = exact_search(users, k, scope, None if repeats else batch.history)
@@ -109,5 +111,18 @@ def _result(
     shown = items[(items >= 0) & (items < len(allowed))]
     coverage = float(allowed[shown.unique()].sum() / allowed.sum().clamp(min=1))
     novelty = float(surprise[shown].sum() / max(len(shown), 1))
-    lead = paired_interval(ours - metrics.ndcg(hits, counts))
-    return Result(name, segment, len(users), ndcg, recall, hit_rate, precision, coverage, novelty, *lead)
+    lead, low, high = paired_interval(ours - metrics.ndcg(hits, counts))
+    return Result(
+        recommender=name,
+        segment=segment,
+        users=len(users),
+        ndcg=ndcg,
+        recall=recall,
+        hit_rate=hit_rate,
+        map=precision,
+        coverage=coverage,
+        novelty=novelty,
+        lead=lead,
+        lead_low=low,
+        lead_high=high,
+    )

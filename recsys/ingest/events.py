@@ -97,7 +97,20 @@ def read_events(table: Table, columns: Mapping[str, str], grading: Grading, is_e
     if not usable.any():
         reasons = ", ".join(f"{count:,} with {reason}" for reason, count in dropped.items())
         raise InputError(f"{table.name} has no usable rows: {reasons}.\nCheck the columns, or set them with --column.")
-    return Events(table, user, item, time, grade, labels > 0, types, ids, order, dropped, is_export).where(usable)
+    events = Events(
+        table=table,
+        user=user,
+        item=item,
+        time=time,
+        grade=grade,
+        clicked=labels > 0,
+        type=types,
+        id=ids,
+        date_order=order,
+        dropped=dropped,
+        is_export=is_export,
+    )
+    return events.where(usable)
 
 
 def _ids(table: Table, column: str, role: str = USER) -> pa.DictionaryArray:

@@ -18,6 +18,8 @@ from recsys.tensors.containers import Rows
 from recsys.tensors.ragged import lookup
 
 VECTOR_FIELDS = 2  # fields made from each tower's vector
+ITEM_SCALE, USER_SCALE, PROJECTION_SCALE = 0.3, 0.075, 0.2  # of the starting weights
+DROPOUT = 0.25
 SIGNAL_LIMIT = 6.0  # standard deviations; a value never seen in training must not decide a list
 
 
@@ -56,16 +58,16 @@ class Ranker(nn.Module):
         pairs, n_projected = field_pairs(items, users, config), VECTOR_FIELDS if shape.vector_width else 0
         self.tables = nn.ModuleDict(
             {
-                "ids": IdEmbedding(shape, self.width, 0.3),
-                "item": FieldEmbedding(items, self.width, 0.3),
-                "user": FieldEmbedding(users, self.width, 0.3 / 4),
+                "ids": IdEmbedding(shape, self.width, ITEM_SCALE),
+                "item": FieldEmbedding(items, self.width, ITEM_SCALE),
+                "user": FieldEmbedding(users, self.width, USER_SCALE),
             }
         )
         self.can = CoActions(pairs, shape, config) if config.can_orders and pairs else None
         self.cartesian = Cartesian(pairs, config.can[2]) if config.cartesian and pairs else None
         self.dien = InterestEvolution(2 * self.width, config.dien) if config.dien else None
-        self.item_project = nn.Parameter(torch.randn(shape.vector_width, n_projected * self.width) * 0.2)
-        self.user_project = nn.Parameter(torch.randn(shape.vector_width, n_projected * self.width) * 0.2)
+        self.item_project = nn.Parameter(torch.randn(shape.vector_width, n_projected * self.width) * PROJECTION_SCALE)
+        self.user_project = nn.Parameter(torch.randn(shape.vector_width, n_projected * self.width) * PROJECTION_SCALE)
         self.user_scaling, self.pair_scaling = (Standardise(shape.user_signals), Standardise(shape.pair_signals))
         sizes = Sizes(
             user_fields=len(users.field_starts) + n_projected + 2,
@@ -77,7 +79,7 @@ class Ranker(nn.Module):
         self.xdeepfm = XDeepFM(sizes, config.cin, config.dnn, config.linear)
         if shape.pair_signals:
             self.xdeepfm.mute_all_but_signals(shape.pair_signals)
-        self.dropout = Dropout(0.25)
+        self.dropout = Dropout(DROPOUT)
 
     def item_parts(self, folded: Sequence[Tensor], items: ItemInputs) -> ItemParts:
         return self._encode_items(folded, items)[1]

@@ -16,6 +16,9 @@ from recsys.tensors.containers import Rows
 from recsys.tensors.ragged import lookup
 
 HEADS = 2
+ID_SCALE, FEATURE_SCALE = 0.02, 0.05  # of the starting weights
+LEAST_ID_DROPOUT = 0.01  # without features, only so that the row of unknown items is learnt
+ITEMS_AT_ONCE = 65_536
 GAP_LEVELS, GRADE_LEVELS = 12, 4
 START = -1  # the item of the step that opens every history
 
@@ -40,9 +43,9 @@ class Steps(Rows):
 class ItemTower(nn.Module):
     def __init__(self, features: FeatureSet, n_ids: int, config: TowerConfig) -> None:
         super().__init__()
-        self.ids = id_table(n_ids + 1, config.width, 0.02)
-        self.fields = FieldEmbedding(features, config.width, 0.05)
-        self.id_dropout = config.id_dropout if len(features) else 0.01
+        self.ids = id_table(n_ids + 1, config.width, ID_SCALE)
+        self.fields = FieldEmbedding(features, config.width, FEATURE_SCALE)
+        self.id_dropout = config.id_dropout if len(features) else LEAST_ID_DROPOUT
 
     def forward(self, id_row: Tensor, features: Features) -> Tensor:
         """`id_row` is the item's row plus one, or 0 for an item that the tower has not learnt."""
@@ -54,7 +57,7 @@ class ItemTower(nn.Module):
     @torch.no_grad()
     def embed(self, features: Features, learnt: Tensor) -> Tensor:
         """[N, D] for all items. `learnt` marks those whose ids were trained."""
-        chunks = torch.arange(len(learnt), device=learnt.device).split(65_536)
+        chunks = torch.arange(len(learnt), device=learnt.device).split(ITEMS_AT_ONCE)
         return torch.cat([self((rows + 1) * learnt[rows], features.take(rows)) for rows in chunks])
 
 
@@ -94,8 +97,8 @@ class UserTower(nn.Module):
     def __init__(self, features: FeatureSet, config: TowerConfig) -> None:
         super().__init__()
         self.history = config.history
-        self.kinds = id_table(1 + GAP_LEVELS * GRADE_LEVELS, config.width, 0.02)
-        self.fields = FieldEmbedding(features, config.width, 0.02)
+        self.kinds = id_table(1 + GAP_LEVELS * GRADE_LEVELS, config.width, ID_SCALE)
+        self.fields = FieldEmbedding(features, config.width, ID_SCALE)
         self.input_norm, self.output_norm = nn.LayerNorm(config.width), nn.LayerNorm(config.width)
         self.blocks = nn.ModuleList(Block(config) for _ in range(config.layers))
         # Attention is biased by distance and knows no positions, so a history may start anywhere in a row.

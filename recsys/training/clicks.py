@@ -30,8 +30,9 @@ from recsys.tensors.chunks import in_cells
 from recsys.tensors.hashing import scramble
 from recsys.tensors.ragged import true_at
 from recsys.training.budget import Deadline
+from recsys.training.examples import Examples, ExampleSet
 from recsys.training.objectives import CLICKS
-from recsys.training.ranker import FIT_SHARE, Examples, ExampleSet, RankerTrainer
+from recsys.training.ranker import FIT_SHARE, RankerTrainer
 
 WINDOWS = 16
 WINDOW_GROWTH = 1.2  # the early ones are shorter, as the rates change fastest then

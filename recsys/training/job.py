@@ -19,15 +19,19 @@ from recsys.progress import Progress
 from recsys.ranking.coactions import field_pairs
 from recsys.ranking.ranker import Ranker
 from recsys.signals.group import TASKS
-from recsys.training.backtest import Backtest, Fold
+from recsys.training.backtest import Backtest
 from recsys.training.blend import fit_blend
 from recsys.training.budget import Deadline
 from recsys.training.clicks import ClickBacktest, ClickOutcome
+from recsys.training.examples import collect_examples
 from recsys.training.objectives import LISTS
-from recsys.training.ranker import FIT_SHARE, ExampleSet, RankerTrainer, make_examples
+from recsys.training.ranker import FIT_SHARE, RankerTrainer
 
 VERDICT_K = 10
 LEAST_RANKER_QUERIES = 100
+LEAST_LOSS_GAIN = 1e-4
+# Each step's share of the time that is left when it starts.
+TOWERS_SHARE, TOWERS_SHARE_WITH_CLICKS, CLICKS_SHARE, RANKER_SHARE, EARLIER_WINDOWS_SHARE = 0.6, 0.45, 0.4, 0.7, 0.5
 
 
 def train_model(
@@ -44,18 +48,18 @@ def train_model(
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []), torch.enable_grad():
         torch.manual_seed(config.seed)
         backtest = Backtest(data, config, device, deadline.seconds_left, previous)
-        backtest.run(deadline.share(0.45 if data.schema.labelled else 0.6), progress)
+        backtest.run(deadline.share(TOWERS_SHARE_WITH_CLICKS if data.schema.labelled else TOWERS_SHARE), progress)
         clicks = ClickOutcome(torch.zeros(len(data.items), dtype=torch.long))
         if data.schema.labelled and data.store.unclicked.log:
             window = backtest.windows[-1] if backtest.windows else None
             clicks = ClickBacktest(data, backtest.clock, backtest.plan, config, device).run(
-                window, deadline.share(0.4), progress
+                window, deadline.share(CLICKS_SHARE), progress
             )
         record = TrainingRecord(backtest.clock.now, backtest.towers.fitted_steps, tuple(backtest.tower_curve))
         if previous:
-            ranker, record = _continued(backtest, previous, clicks, deadline.share(0.7), progress)
+            ranker, record = _continued(backtest, previous, clicks, deadline.share(RANKER_SHARE), progress)
         else:
-            ranker, record = _second_stage(backtest, record, clicks, deadline.share(0.7), progress)
+            ranker, record = _second_stage(backtest, record, clicks, deadline.share(RANKER_SHARE), progress)
 
     progress.say("Indexing the catalogue")
     backtest.folds, backtest.cold_folds, backtest.validation = [], [], None  # each holds tables of the catalogue's size
@@ -95,7 +99,7 @@ def _second_stage(
     record = replace(record, ranker_curve=tuple(curve), fields_helped=trainer.with_fields, verdict=verdict)
     reranked, retrieval = verdict.overall[:2]
     # NDCG is noisy, so a small loss in it counts only if the far steadier held-out loss agrees.
-    if retrieval.lead_high < 0 or (retrieval.lead <= 0 and min(curve) > curve[0] - 1e-4):
+    if retrieval.lead_high < 0 or (retrieval.lead <= 0 and min(curve) > curve[0] - LEAST_LOSS_GAIN):
         alone = _verdict(backtest, None, clicks)
         return None, replace(record, verdict=_with_rejected_ranker(alone, reranked, retrieval))
     trainer.finish(example_sets + held_out, deadline)
@@ -112,20 +116,10 @@ def _continued(
     if not backtest.folds:
         return trainer.ranker, record
     example_sets = collect_examples(backtest.folds[:-1] + backtest.cold_folds, progress)
-    trainer.finish(example_sets, deadline.share(0.5))
+    trainer.finish(example_sets, deadline.share(EARLIER_WINDOWS_SHARE))
     verdict = _verdict(backtest, trainer.ranker, clicks)
     trainer.finish(example_sets + collect_examples(backtest.folds[-1:], progress), deadline)
     return trainer.ranker, replace(record, verdict=verdict)
-
-
-def collect_examples(folds: list[Fold], progress: Progress) -> list[ExampleSet]:
-    example_sets = []
-    with progress.task("Collecting the ranker's examples", len(folds)) as advance:
-        for fold in folds:
-            if examples := make_examples(fold.pipeline, fold.holdout):
-                example_sets.append(ExampleSet(examples, fold.pipeline.items))
-            advance(1)
-    return example_sets
 
 
 def _verdict(backtest: Backtest, ranker: Ranker | None, clicks: ClickOutcome) -> Evaluation:

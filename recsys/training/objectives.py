@@ -9,13 +9,14 @@ from torch.nn import functional
 from recsys.training.listwise import listwise_loss
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Objective:
     loss: Callable[[Tensor, Tensor, Tensor], Tensor]  # [B] from scores, targets and the mask of empty slots
     mass: Callable[[Tensor, Tensor], Tensor]  # what the loss is a mean over
     pairs_per_batch: int
     steps_per_check: int
-    checks: tuple[int, int]  # on the signals alone, and then at most with the fields
+    signal_checks: int  # on the signals alone
+    field_checks: int  # and then at most this many with the fields
     patience: int
     decay: Mapping[str, float]
 
@@ -29,6 +30,24 @@ def _decay(of_tables: float, of_layers: float) -> dict[str, float]:
     return {"tables": of_tables, "can": of_tables, "cartesian": of_tables, "xdeepfm.cin": 0.0, "": of_layers}
 
 
-# Embeddings see few lists each, and overfit within an epoch unless they are decayed this hard.
-LISTS = Objective(listwise_loss, lambda gain, _: gain.sum(), 9600, 100, (5, 8), 2, _decay(8.0, 0.5))
-CLICKS = Objective(click_loss, lambda _, empty: (~empty).sum(), 1024, 150, (2, 30), 3, _decay(0.5, 0.5))
+LISTS = Objective(
+    loss=listwise_loss,
+    mass=lambda gain, _: gain.sum(),
+    pairs_per_batch=9600,
+    steps_per_check=100,
+    signal_checks=5,
+    field_checks=8,
+    patience=2,
+    # Embeddings see few lists each, and overfit within an epoch unless they are decayed this hard.
+    decay=_decay(of_tables=8.0, of_layers=0.5),
+)
+CLICKS = Objective(
+    loss=click_loss,
+    mass=lambda _, empty: (~empty).sum(),
+    pairs_per_batch=1024,
+    steps_per_check=150,
+    signal_checks=2,
+    field_checks=30,
+    patience=3,
+    decay=_decay(of_tables=0.5, of_layers=0.5),
+)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
 from typing import Self
 
@@ -11,60 +11,25 @@ from torch import Tensor
 
 from recsys.config import RankerConfig
 from recsys.data.schema import Schema
-from recsys.evaluation.compare import Holdout
 from recsys.model.model import Model
 from recsys.nn.layers import inherit
 from recsys.nn.optimiser import Optimiser
-from recsys.pipeline.stages import Pipeline
 from recsys.progress import Progress
 from recsys.ranking.inputs import ItemInputs, RankerInputs, RankerShape
 from recsys.ranking.ranker import ItemParts, Ranker
-from recsys.signals.batch import Queries
-from recsys.tensors.containers import Rows
-from recsys.tensors.ragged import true_at
 from recsys.training.budget import Deadline
-from recsys.training.listwise import gains
+from recsys.training.examples import ExampleSet
 from recsys.training.objectives import LISTS, Objective
 
 CONTINUING_RATE = 1 / 3  # of the learning rate
 FINISHING_CHECKS = 3
+AVERAGED_STEPS = 150
+SCALING_SAMPLE = 500  # queries per window, from which the signals' means and spreads are taken
+LEAST_EPOCHS = 3
+USUAL_CHECKS = 13  # `max_epochs` is spread over at most this many
+LEAST_STEPS_PER_EPOCH, LEAST_BATCH = 60, 16
+QUERIES_PER_LOSS_BATCH = 256
 FIT_SHARE = 0.8  # of a ranker's time; the rest is for learning the held-out window
-
-
-@dataclass(frozen=True)
-class Examples(Rows):
-    requests: RankerInputs
-    target: Tensor  # [B, C]: gains, or labels
-
-
-@dataclass(frozen=True)
-class ExampleSet:
-    """One window's examples, and the items as they were then."""
-
-    examples: Examples
-    items: ItemInputs
-
-    def __len__(self) -> int:
-        return len(self.examples.target)
-
-    def take(self, rows: Tensor) -> Self:
-        return replace(self, examples=self.examples.take(rows))
-
-    def shuffled_rows(self) -> Tensor:
-        return torch.randperm(len(self), device=self.examples.target.device)
-
-
-def make_examples(pipeline: Pipeline, holdout: Holdout) -> Examples | None:
-    """The queries whose candidates hold a hit. Hits that retrieval missed are not added: serving never sees them."""
-    eligible = pipeline.retriever.eligible(holdout.allowed)
-
-    def examples(rows: Tensor, queries: Queries) -> Examples:
-        retrieved = pipeline.retrieve(queries, eligible, 0, pipeline.n_candidates)
-        gain = gains(holdout.truth.hits(retrieved.candidates.item, rows), holdout.truth.counts[rows])
-        return Examples(pipeline.inputs(retrieved), gain).take(true_at(gain.any(dim=1)))
-
-    parts = pipeline.in_batches(examples, holdout.queries)
-    return Examples.join(parts) if any(len(part.target) for part in parts) else None
 
 
 class RankerTrainer:
@@ -76,14 +41,14 @@ class RankerTrainer:
 
     def __init__(self, ranker: Ranker, config: RankerConfig, objective: Objective, with_fields: bool) -> None:
         self.config, self.objective, self.with_fields = config, objective, with_fields
-        self.optimiser = Optimiser(ranker, config.learning_rate, objective.decay, memory=150)
+        self.optimiser = Optimiser(ranker, config.learning_rate, objective.decay, memory=AVERAGED_STEPS)
 
     @classmethod
     def new(
         cls, schema: Schema, n_ids: int, example_sets: Sequence[ExampleSet], config: RankerConfig, objective: Objective
     ) -> Self:
         """The examples set the scale of the signals."""
-        samples = [part.examples.take(part.shuffled_rows()[:500]).requests for part in example_sets]
+        samples = [part.examples.take(part.shuffled_rows()[:SCALING_SAMPLE]).requests for part in example_sets]
         user = torch.cat([sample.user_signals for sample in samples])
         pair = torch.cat([sample.pair_signals[sample.candidates >= 0] for sample in samples])
         shape = RankerShape(n_ids, samples[0].vectors.shape[1], user.shape[1], pair.shape[1])
@@ -109,24 +74,24 @@ class RankerTrainer:
         self, example_sets: Sequence[ExampleSet], held_out: Sequence[ExampleSet], deadline: Deadline, progress: Progress
     ) -> list[float]:
         """Returns the held-out loss before training and at each check."""
-        checks, size = self.objective.checks, self._batch_size(example_sets)
+        n_checks, size = self.objective.signal_checks + self.objective.field_checks, self._batch_size(example_sets)
         n_batches = -(-sum(map(len, example_sets)) // size)
-        # A large log gets at least three epochs' worth of checks, and a small one no more than its limit.
-        steps = max(self.objective.steps_per_check, 3 * n_batches // sum(checks))
-        steps = min(steps, self.config.max_epochs * n_batches // min(sum(checks), 13) + 1)
+        # A large log gets a few epochs' worth of checks, and a small one no more than its limit.
+        steps = max(self.objective.steps_per_check, LEAST_EPOCHS * n_batches // n_checks)
+        steps = min(steps, self.config.max_epochs * n_batches // min(n_checks, USUAL_CHECKS) + 1)
         curve, batches = [self.loss(held_out)], _endless(example_sets, size)
-        with progress.task("Training the ranker (may stop early)", sum(checks)) as advance:
+        with progress.task("Training the ranker (may stop early)", n_checks) as advance:
 
             def check() -> None:
                 self._train(islice(batches, steps), size, deadline)
                 curve.append(self.loss(held_out))
                 advance(1)
 
-            for _ in range(0 if self.with_fields else checks[0]):
+            for _ in range(0 if self.with_fields else self.objective.signal_checks):
                 check()
             best, first, chosen = deepcopy(self.optimiser), len(curve) - 1, len(curve) - 1
             self.with_fields = True
-            while len(curve) <= sum(checks) and len(curve) - chosen <= self.objective.patience and not deadline.passed:
+            while len(curve) <= n_checks and len(curve) - chosen <= self.objective.patience and not deadline.passed:
                 check()
                 if curve[-1] < curve[chosen]:
                     best, chosen = deepcopy(self.optimiser), len(curve) - 1
@@ -143,15 +108,18 @@ class RankerTrainer:
 
     @torch.no_grad()
     def loss(self, example_sets: Sequence[ExampleSet]) -> float:
-        total = sum(float(self._loss(self.ranker, batch)) for batch in _batches(example_sets, 256))
+        total = sum(float(self._loss(self.ranker, batch)) for batch in _batches(example_sets, QUERIES_PER_LOSS_BATCH))
         examples = [part.examples for part in example_sets]
         mass = sum(float(self.objective.mass(part.target, part.requests.candidates < 0)) for part in examples)
         return total / max(mass, 1e-9)
 
     def _batch_size(self, example_sets: Sequence[ExampleSet]) -> int:
-        """In queries. A small log gets small batches, so that an epoch still has some sixty steps."""
+        """In queries. A small log gets small batches, so that an epoch still has many steps."""
         widest = max(part.examples.target.shape[1] for part in example_sets)
-        return max(min(sum(map(len, example_sets)) // 60, self.objective.pairs_per_batch // widest), 16)
+        return max(
+            min(sum(map(len, example_sets)) // LEAST_STEPS_PER_EPOCH, self.objective.pairs_per_batch // widest),
+            LEAST_BATCH,
+        )
 
     def _train(self, batches: Iterator[ExampleSet], size: int, deadline: Deadline) -> None:
         for batch in batches:

@@ -14,6 +14,7 @@ from recsys.retrieval.towers import START, Steps
 from recsys.tensors.ragged import lookup, spans, true_at
 
 LATER_TARGETS = 3
+NEXT_EVENT_SHARE = 0.4  # of a step's loss, at the least; twice that where a list need hold for one event only
 FRESH_ROW_ODDS = 8  # in less than an epoch, how much likelier a row with a fresh event is to be chosen
 
 
@@ -57,7 +58,7 @@ class Sequences:
         self.fresh = log.steps_back < lookup(n_fresh, log.user)
         self.worth = log.grade * (1 + self.fresh) / (1 + self.fresh.float().mean())
         # The further ahead a list must hold, the less the very next event matters.
-        next_share = 0.4 + 0.4 / (MAX_EVENTS_AHEAD if clock.timed else clock.horizon)
+        next_share = NEXT_EVENT_SHARE * (1 + 1 / (MAX_EVENTS_AHEAD if clock.timed else clock.horizon))
         self.shares = log.grade.new_tensor([next_share] + [(1 - next_share) / LATER_TARGETS] * LATER_TARGETS)
 
     def batches(self, count: int) -> Iterator[SequenceBatch]:

@@ -60,7 +60,14 @@ def update(model: Model, additions: Additions, device: torch.device, force: bool
             dropped[reason] = dropped.get(reason, 0) + count
     outside = sum(int((~data.items.in_catalogue[data.items.ids.rows(part.item)]).sum()) for part in additions.events)
     n_users = len(data.users.ids) - len(model.users.ids)
-    change = Change(n_events, sum(map(len, additions.events)) - n_events, outside, dropped, n_users, 0, items)
+    change = Change(
+        events=n_events,
+        events_held_already=sum(map(len, additions.events)) - n_events,
+        events_outside_catalogue=outside,
+        dropped_rows=dropped,
+        users=n_users,
+        items=items,
+    )
 
     before, model = model, model.with_tables(data)
     if n_events:

@@ -1,0 +1,63 @@
+"""What a ranker learns from: its inputs at a past cut-off, and what happened next."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from recsys.evaluation.compare import Holdout
+from recsys.pipeline.stages import Pipeline
+from recsys.progress import Progress
+from recsys.ranking.inputs import ItemInputs, RankerInputs
+from recsys.signals.batch import Queries
+from recsys.tensors.containers import Rows
+from recsys.tensors.ragged import true_at
+from recsys.training.backtest import Fold
+from recsys.training.listwise import gains
+
+
+@dataclass(frozen=True)
+class Examples(Rows):
+    requests: RankerInputs
+    target: Tensor  # [B, C]: gains, or labels
+
+
+@dataclass(frozen=True)
+class ExampleSet:
+    """One window's examples, and the items as they were then."""
+
+    examples: Examples
+    items: ItemInputs
+
+    def __len__(self) -> int:
+        return len(self.examples.target)
+
+    def take(self, rows: Tensor) -> Self:
+        return replace(self, examples=self.examples.take(rows))
+
+    def shuffled_rows(self) -> Tensor:
+        return torch.randperm(len(self), device=self.examples.target.device)
+
+
+def make_examples(pipeline: Pipeline, holdout: Holdout) -> Examples | None:
+    """The queries whose candidates hold a hit. Hits that retrieval missed are not added: serving never sees them."""
+    eligible = pipeline.retriever.eligible(holdout.allowed)
+
+    def examples(rows: Tensor, queries: Queries) -> Examples:
+        retrieved = pipeline.retrieve(queries, eligible, 0, pipeline.n_candidates)
+        gain = gains(holdout.truth.hits(retrieved.candidates.item, rows), holdout.truth.counts[rows])
+        return Examples(pipeline.inputs(retrieved), gain).take(true_at(gain.any(dim=1)))
+
+    parts = pipeline.in_batches(examples, holdout.queries)
+    return Examples.join(parts) if any(len(part.target) for part in parts) else None
+
+
+def collect_examples(folds: list[Fold], progress: Progress) -> list[ExampleSet]:
+    example_sets = []
+    with progress.task("Collecting the ranker's examples", len(folds)) as advance:
+        for fold in folds:
+            if examples := make_examples(fold.pipeline, fold.holdout):
+                example_sets.append(ExampleSet(examples, fold.pipeline.items))
+            advance(1)
+    return example_sets
