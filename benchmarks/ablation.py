@@ -53,7 +53,7 @@ def run_backtest(task, config):
 def towers_alone(fold):
     pipeline, retriever, holdout = fold.pipeline, fold.pipeline.retriever, fold.holdout
     return holdout.truth.ndcg(
-        tower_lists(retriever.tower, retriever.index.vectors, holdout, pipeline.clock, pipeline.repeats, 10)
+        tower_lists(retriever.tower, retriever.index.vectors, holdout, pipeline.clock, pipeline.schema.repeats, 10)
     )
 
 

@@ -41,7 +41,7 @@ def measure(recommender):
     pipeline, retriever, eligible = engine.pipeline, engine.pipeline.retriever, engine.request(10, True).eligible
     queries = engine.queries(UserBatch(None, by_length[len(by_length) // 2 :][:N_USERS]))  # users of median activity
     retrieved = pipeline.retrieve(queries, eligible, 10, pipeline.n_candidates)
-    requests, seen = pipeline.inputs(retrieved), None if pipeline.repeats else queries.history
+    requests, seen = pipeline.inputs(retrieved), None if pipeline.schema.repeats else queries.history
     count = pipeline.n_candidates
     steps = {
         "user tower": lambda: retriever.user_vectors(queries, pipeline.clock),

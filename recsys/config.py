@@ -17,6 +17,8 @@ from recsys.parsing import Text, parse, within
 FeatureType = Literal["number", "date", "category", "list", "text", "vector", "ignore"]
 DateOrder = Literal["day-first", "month-first", "year-first"]
 DecimalMark = Literal[".", ","]
+Kind = Literal["shown", "view", "intent", "conversion", "rejection", "undo", "other"]
+Seen = Literal["show", "auto", "hide"]  # each hides all that the one before does
 Independence = Literal["parameters", "combinations", "orders"]
 CanSize = Annotated[int, within(1, 64)]
 MAX_LAYERS = 16
@@ -29,6 +31,8 @@ class DataConfig:
     item_features: dict[Text, FeatureType] = field(default_factory=dict)
     user_features: dict[Text, FeatureType] = field(default_factory=dict)
     context_features: dict[Text, FeatureType] = field(default_factory=dict)
+    event_kinds: dict[Text, Kind] = field(default_factory=dict)
+    goal: tuple[Text, ...] = ()
     event_grades: dict[Text, StrictFloat] = field(default_factory=dict)
     headers: dict[Text, tuple[Text, ...]] = field(default_factory=dict)  # table -> names, for a file that has none
     date_order: DateOrder | None = None
@@ -55,6 +59,7 @@ class Rules:
     max_per: dict[Text, StrictInt] = field(default_factory=dict)
     only_items: tuple[Text, ...] | None = None
     exclude_items: tuple[Text, ...] = ()
+    seen: Seen | None = None
 
 
 @dataclass(frozen=True)

@@ -148,8 +148,8 @@ def test_one_far_future_event_does_not_move_the_clock():
     ],
 )
 def test_returns_and_low_ratings_are_not_likes(column, values):
-    grade = read(tiny(**{column: values})).log.grade.tolist()
-    assert grade[0] == grade[1] == 0 < grade[2] <= grade[3] == 1
+    log = read(tiny(**{column: values})).log
+    assert log.item[log.grade > 0].tolist() == [2, 3] and log.grade[-2] <= log.grade[-1] == 1
 
 
 def test_row_order_is_the_history_without_timestamps():

@@ -10,6 +10,7 @@ from recsys.data.store import EventDetails, EventRows, StoredEvents
 from recsys.index.build import build_index
 from recsys.index.exact import exact_search, top_columns
 from recsys.index.scope import Scope
+from recsys.ingest.kinds import PLAIN_CODE
 from recsys.nn.layers import Dropout
 from recsys.retrieval.softmax import NegativeSampler, log_partition, plain_log_partition
 from recsys.signals.covisitation import Covisitation
@@ -27,7 +28,11 @@ def seeded():
 def log_of(*events):
     user, item, time = torch.tensor(events).T
     marks = EventDetails(torch.zeros_like(user).short(), torch.zeros_like(user), FeatureSet().blank(len(user)))
-    return StoredEvents.of(EventRows(user, item, time, torch.ones(len(user)), marks), int(user.max()) + 1, seed=0).log
+    return StoredEvents.of(
+        EventRows(user, item, time, torch.ones(len(user)), torch.full_like(user, PLAIN_CODE).byte(), marks),
+        int(user.max()) + 1,
+        seed=0,
+    ).log
 
 
 def test_the_fused_softmax_equals_the_plain_one():

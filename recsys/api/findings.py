@@ -5,6 +5,7 @@ from typing import Any
 
 from recsys.data.dataset import Dataset
 from recsys.data.layout import Layout
+from recsys.ingest.kinds import kind_of
 from recsys.ingest.tables import plain
 
 INTRODUCTION = "# What `recsys inspect` understood. Edit it, and pass it with --config.\n"
@@ -17,12 +18,12 @@ def findings_toml(data: Dataset, given: dict[str, Any]) -> str:
     schema, settings = data.schema, data.schema.settings
     section = {
         "date_order": settings.date_order,
-        "repeats": schema.repeats,
+        "repeats": settings.repeats,
         "columns": settings.columns | schema.columns | schema.display,
         "item_features": _types(schema.items, settings.item_features),
         "user_features": _types(schema.users, settings.user_features),
         "context_features": _types(schema.context, settings.context_features),
-        "event_grades": schema.grading.event_types,
+        "event_kinds": {name: kind_of(entry.action) for name, entry in schema.grading.event_types.items()},
     }
     found = {name: value for name, value in section.items() if value not in (None, {})}
     return INTRODUCTION + tomli_w.dumps(given | {"data": given.get("data", {}) | found})

@@ -22,11 +22,8 @@ def journal_events(model: Model, rows: pa.Table | None, name: str = "the journal
     if rows is None:
         return None
     schema = model.schema
-    blanks = [role for role in (USER, "label") if role not in rows.column_names]
-    for role in blanks:
-        rows = rows.append_column(role, pa.nulls(len(rows), pa.large_string()))
-    # An event that was sent without a label happened, so it is a click.
-    rows = rows.set_column(rows.column_names.index("label"), "label", rows["label"].fill_null("1"))
+    if USER not in rows.column_names:
+        rows = rows.append_column(USER, pa.nulls(len(rows), pa.large_string()))
     roles = {role: role for role in EVENT_ROLES if role in rows.column_names and (role != TIME or schema.timed)}
     table = Table(name, rows, replace(schema.settings, decimal_mark="."))
     return read_events(table, roles, schema.grading, is_export=False)

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast, get_args
 
 from recsys.api import inputs
 from recsys.api.inputs import Ids
-from recsys.errors import InputError
+from recsys.config import Seen
+from recsys.errors import InputError, suggest
 from recsys.ingest.roles import ITEM
 from recsys.ingest.times import Moment, one_time, wall_clock
 from recsys.model.model import Model
@@ -26,6 +27,7 @@ class Options:
     context: Mapping[str, Any] | None = None
     at: Moment | None = None
     rerank: bool = True
+    seen: str | None = None
 
     def request(self, engine: Engine) -> Request:
         model = engine.model
@@ -36,6 +38,7 @@ class Options:
             exclude_for=exclude_for,
             where=[self.where] if isinstance(self.where, str) else self.where or (),
             max_per=self.max_per or {},
+            seen=checked_seen(self.seen),
         )
         context = inputs.named_values(model.schema.context, self.context or {}, "context")
         return engine.request(self.k, self.rerank, filters, request_time(model, self.at), context)
@@ -47,3 +50,14 @@ def request_time(model: Model, at: Moment | None) -> int | None:
     if isinstance(at, bool):
         raise InputError('The time of a request is "now", or a time such as 2024-05-31 14:05:00.')
     return wall_clock() if at == NOW else one_time(at, "the time of the request", model.schema.settings.date_order)
+
+
+def goal_names(goal: str | Sequence[str] | None) -> list[str] | None:
+    """Text may hold several, with commas between them."""
+    return None if goal is None else goal.split(",") if isinstance(goal, str) else list(goal)
+
+
+def checked_seen(seen: str | None) -> Seen | None:
+    if seen is not None and seen not in get_args(Seen):
+        raise InputError(f"seen cannot be {seen!r:.100}. {suggest(str(seen), get_args(Seen))}")
+    return cast(Seen | None, seen)

@@ -101,6 +101,7 @@ class Recommender:
         context: Mapping[str, Any] | None = None,
         at: Moment | None = None,
         rerank: bool = True,
+        seen: str | None = None,
         titles: bool = False,
         explain: bool = False,
     ) -> pd.DataFrame:
@@ -108,6 +109,7 @@ class Recommender:
 
         `history` (oldest first) and `features` add to what is known of one user, or of a visitor if
         `users` is None. Nothing is stored. `explain` adds retrieval_rank and reasons.
+        `seen` is "auto", "hide" (only items that are new to the user) or "show" (all but those they rejected).
 
         >>> recommender.recommend([7, 12], k=5, where="price<20", max_per={"brand": 2})
         >>> recommender.recommend(history=["P042", "P007"], features={"age": 30}, explain=True)
@@ -121,6 +123,7 @@ class Recommender:
             context=context,
             at=at,
             rerank=rerank,
+            seen=seen,
         )
         request = options.request(self.engine)
         answer = explained if explain else Engine.recommend

@@ -33,13 +33,16 @@ def what_was_read(data: Dataset) -> Iterator[Line]:
         span = f"from {format_time(int(log.time.min()))} to {format_time(int(log.time.max()))}{order}"
     yield "events", f"{len(log):,}, {span}"
     if passed := len(data.store.unclicked.log):
-        yield "not clicked", f"{passed:,} more rows were shown; {len(log) / (len(log) + passed):.1%} were clicked"
+        clicked = f"; {len(log) / (len(log) + passed):.1%} were clicked" * schema.labelled
+        yield "not clicked", f"{passed:,} more rows were shown{clicked}"
     if anonymous := len(data.store.anonymous.log):
         yield "no user", f"{anonymous:,} more events count toward popularity alone"
     roles = schema.columns | schema.display
     yield "columns", ", ".join(role if role == name else f"{role} = {name}" for role, name in roles.items())
     for line in schema.grading.describe():
-        yield "grading", line
+        yield "kinds", line
+    if schema.grading.event_types:
+        yield "goal", f"{schema.grading.goal} ({len(log.goal_events()):,} events)"
     if schema.grading.describe() and (disliked := int((log.grade == 0).sum())):
         yield "not likes", f"{disliked:,} events"
     if findings.dropped_rows:
@@ -65,8 +68,11 @@ def what_was_read(data: Dataset) -> Iterator[Line]:
         yield "odd values", "; ".join(f"{name}: {words}" for name, words in findings.odd_values.items())
     if findings.unused_columns:
         yield "unused", ", ".join(f"{name} ({reason})" for name, reason in findings.unused_columns.items())
-    rule = "seen items may be recommended again" if schema.repeats else "seen items are left out"
-    yield "repeats", f"{findings.repeat_share:.1%} of events come back to an item; {rule}"
+    rule = {"hide": "seen items are left out", "show": "seen items may be recommended again"}.get(schema.seen)
+    if rule is None and schema.offers_own_items:
+        rule = "a converted item is left out, unless people come back to it"
+    rule = rule or "converted items are left out"
+    yield "repeats", f"{findings.repeat_share:.1%} of the goal's events come back to an item; {rule}"
 
 
 def counted_rows(dropped: Mapping[str, int]) -> str:
@@ -96,6 +102,7 @@ def what_was_learnt(model: Model) -> Iterator[Line]:
     )
     rules = model.config.rules
     standing = [*rules.where, *(f"at most {limit} per {name}" for name, limit in rules.max_per.items())]
+    standing += [f"seen = {rules.seen}"] if rules.seen else []
     standing += [] if rules.only_items is None else [f"only {len(rules.only_items):,} listed items"]
     if standing := standing + [f"never {len(rules.exclude_items):,} listed items"] * bool(rules.exclude_items):
         yield "rules", "; ".join(standing)

@@ -1,12 +1,13 @@
 """`train`, and `inspect`, which shows what it would understand."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import pandas as pd
 
 from recsys.api.live import events_to_add
+from recsys.api.options import goal_names
 from recsys.api.origin import TRAINING, Origin
 from recsys.api.recommender import Recommender, load
 from recsys.api.summary import aligned, file_forms, what_was_read
@@ -34,6 +35,8 @@ def train(
     *,
     config: ConfigSource = None,
     columns: Mapping[str, str] | None = None,
+    event_kinds: Mapping[str, str] | None = None,
+    goal: str | Sequence[str] | None = None,
     repeats: bool | None = None,
     seed: int | None = None,
     time_limit: str | float | None = None,
@@ -44,7 +47,8 @@ def train(
 ) -> Recommender:
     """Train a recommender from DataFrames or files.
 
-    `config` is a `recsys.toml` or a dict of the same shape; `columns`, `repeats` and `seed` override it.
+    `config` is a `recsys.toml` or a dict of the same shape; the other arguments override it.
+    `goal` names the types of event that lists are for; `event_kinds` says what a type is, as in {"pv": "view"}.
     `time_limit` is seconds, or text such as "10m". `start_from` is a model whose weights, events and journal
     the new one starts with; an item table that loses over a fifth of its items then needs `force`.
 
@@ -56,7 +60,8 @@ def train(
 
     deadline = Deadline.after(None if time_limit is None else parse_duration(time_limit))
     progress, target = Progress(verbose), pick_device(device)
-    given = merged(config_values(config), {"data": {"columns": columns, "repeats": repeats}, "seed": seed})
+    reading = {"columns": columns, "event_kinds": event_kinds, "goal": goal_names(goal), "repeats": repeats}
+    given = merged(config_values(config), {"data": reading, "seed": seed})
     previous, origin, place = None, Origin(), 0
     if start_from is not None:
         source = start_from if isinstance(start_from, Recommender) else load(start_from, device="cpu")
@@ -90,12 +95,15 @@ def inspect(
     *,
     config: ConfigSource = None,
     columns: Mapping[str, str] | None = None,
+    event_kinds: Mapping[str, str] | None = None,
+    goal: str | Sequence[str] | None = None,
 ) -> pd.DataFrame:
     """What `train` would understand of these tables, as rows of topic and value.
 
     >>> recsys.inspect(events, items=items)
     """
-    sources, data = read_all(events, items, users, merged(config_values(config), {"data": {"columns": columns}}))
+    reading = {"columns": columns, "event_kinds": event_kinds, "goal": goal_names(goal)}
+    sources, data = read_all(events, items, users, merged(config_values(config), {"data": reading}))
     return pd.DataFrame([*file_forms(sources), *what_was_read(data)], columns=["topic", "value"])
 
 
@@ -118,12 +126,12 @@ def _check_rules(data: Dataset, config: Config) -> None:
 
 def _continued_settings(source: Recommender, settings: Config) -> Config:
     before = source.model.config
-    kept = ("item_features", "user_features", "context_features", "event_grades", "text_model")
+    kept = ("item_features", "user_features", "context_features", "event_kinds", "event_grades", "goal", "text_model")
     if (settings.tower, settings.ranker) != (before.tower, before.ranker) or any(
         getattr(settings.data, name) != getattr(before.data, name) for name in kept
     ):
         raise InputError(
-            "With --from, the models' settings, types and grades stay as they were. To change them, leave it out."
+            "With --from, the models' settings, types, kinds and goal stay as they were. To change them, leave it out."
         )
     if settings.data.repeats not in (None, source.model.schema.repeats):
         raise InputError("With --from, whether seen items are recommended stays as it was. To change it, leave it out.")

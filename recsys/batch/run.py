@@ -68,7 +68,15 @@ class Run:
     def id(self) -> str:
         """Of the model, the options and the inputs' contents. The journal is left out: it may grow between shards."""
         request, people, digest = self.request, self.people, hashlib.sha256()
-        facts = (version("recsys"), self.recommender.id, self.n_shards, request.k, request.rerank, request.at)
+        facts = (
+            version("recsys"),
+            self.recommender.id,
+            self.n_shards,
+            request.k,
+            request.rerank,
+            request.at,
+            request.eligible.seen,
+        )
         arrays: list[Tensor] = [request.eligible.scope.allowed]
         for group in (request.caps, request.context, request.exclusions.items if request.exclusions else None):
             arrays += group.leaves() if group else []

@@ -17,6 +17,7 @@ HORIZONS = (1, 2**60)
 # Each array's type and number of axes, by the name of its field. Any other is a column of int64.
 _KINDS = {
     "grade": (torch.float32, 1),
+    "code": (torch.uint8, 1),
     "type": (torch.int16, 1),
     "in_tower": (torch.bool, 1),
     "tokens": (torch.int32, 2),
@@ -54,7 +55,12 @@ def check_model(model: Model, thorough: bool) -> None:
     features(items.features, schema.item_features, n_items, "item features")
     for stored, n_rows in zip(model.data.store.all, (n_users, n_users, 1), strict=True):
         log = stored.log
-        require(log.n_users == n_rows and log.offsets[-1] == len(log) == len(log.time) == len(log.grade), "events")
+        require(
+            log.n_users == n_rows
+            and log.offsets[-1] == len(log)
+            and all(len(column) == len(log) for column in log.columns),
+            "events",
+        )
         within(log.offsets, 0, len(log) + 1, "events")
         within(log.item, 0, n_items, "events")
         features(stored.details.context, schema.context.features, len(log), "events")

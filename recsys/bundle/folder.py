@@ -20,7 +20,6 @@ from typing import Any, TypeAlias
 
 from filelock import FileLock, Timeout
 
-from recsys.bundle.migration import migrated
 from recsys.disk import publish
 from recsys.errors import InputError, RecsysError, RefusedError, RetryableError, UnsupportedModelError, note, suggest
 from recsys.parsing import parse
@@ -85,8 +84,8 @@ class ModelFolder:
         return self.path / "generations" / f"{generation.id}.json"
 
     def open(self, generation: Generation, verify: bool) -> tuple[Any, dict[str, Path]]:
-        """The manifest's facts, and the path of each of its files."""
-        facts, files = self._manifest(generation)
+        """The manifest, and the path of each of its files."""
+        manifest, files = self._manifest(generation)
         paths = {}
         for part, file in files.items():
             path = paths[part] = self.path / "files" / file.name
@@ -97,7 +96,7 @@ class ModelFolder:
                     raise ValueError("its size is not the saved one")
                 if (verify or file.size <= QUICK_CHECK_BYTES) and _digest(path) != path.stem:
                     raise ValueError("its checksum is not the saved one")
-        return facts, paths
+        return manifest, paths
 
     def _manifest(self, generation: Generation) -> tuple[Any, dict[str, StoredFile]]:
         path = self.manifest_path(generation)
@@ -111,7 +110,7 @@ class ModelFolder:
             files = {part: parse(StoredFile, entry) for part, entry in manifest["files"].items()}
             if not all(_STORED_NAME.fullmatch(file.name) for file in files.values()):
                 raise ValueError("it names a file outside the model")
-            return migrated(manifest["format"], manifest["facts"], files)
+            return manifest, files
 
     def check_writable(self) -> None:
         """Refuse now, rather than after the training."""

@@ -1,19 +1,19 @@
 """A model as files. Nothing is pickled, and arrays are mapped rather than read."""
 
 import io
-from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any, TypeVar, get_type_hints
 
 import numpy as np
 import pyarrow as pa
 import torch
-from safetensors.torch import load, load_file, save
+from safetensors.torch import save
 from torch import Tensor, nn
 
 from recsys.bundle.checks import check_model
 from recsys.bundle.folder import Content, Generation, ModelFolder, Version, reading
+from recsys.bundle.migration import migrated
+from recsys.bundle.parts import Parts
 from recsys.config import Config
 from recsys.data.dataset import Dataset, Findings
 from recsys.data.entities import Items, Users
@@ -61,23 +61,6 @@ class _Facts:
     journal_place: int
 
 
-@dataclass(frozen=True)
-class _Files:
-    paths: Mapping[str, Path]
-    mapped: bool
-
-    def array(self, name: str) -> Any:
-        # Copy-on-write: torch wants a writable array, and the file must never change.
-        return np.asarray(np.load(self.paths[f"{name}.npy"], "c" if self.mapped else None, allow_pickle=False))
-
-    def content(self, name: str) -> Any:
-        return np.memmap(self.paths[name], mode="r") if self.mapped else np.fromfile(self.paths[name], np.uint8)
-
-    def weights(self, name: str) -> dict[str, Tensor]:
-        path = self.paths[f"{name}.safetensors"]
-        return load_file(path) if self.mapped else load(path.read_bytes())
-
-
 def version_of(model: Model) -> Version:
     data, index = model.data, model.index
     rankers = {name: ranker for name in ("ranker", "click_ranker") if (ranker := getattr(model.networks, name))}
@@ -117,15 +100,16 @@ def version_of(model: Model) -> Version:
 
 def load_model(folder: ModelFolder, generation: Generation, verify: bool, mapped: bool = True) -> Model:
     """Unless `mapped`, it is read whole, so that nothing that happens to its files can reach it."""
-    document, paths = folder.open(generation, verify)
+    manifest, paths = folder.open(generation, verify)
     # Checksums show that the files are whole, but not that recsys wrote them.
     with reading(folder.manifest_path(generation)):
-        model = _assemble(parse(_Facts, document), _Files(paths, mapped))
+        facts, parts = migrated(manifest["format"], manifest["facts"], Parts(paths, mapped))
+        model = _assemble(parse(_Facts, facts), parts)
         check_model(model, verify)
     return model
 
 
-def _assemble(facts: _Facts, files: _Files) -> Model:
+def _assemble(facts: _Facts, files: Parts) -> Model:
     config, schema = facts.config, facts.schema
 
     def ids(name: str) -> IdMap:
@@ -184,7 +168,7 @@ def _flatten(prefix: str, group: Tensors) -> dict[str, Tensor]:
     return flat
 
 
-def _gather(kind: type[Group], files: _Files, prefix: str) -> Group:
+def _gather(kind: type[Group], files: Parts, prefix: str) -> Group:
     hints = get_type_hints(kind)
     parts = (
         torch.from_numpy(files.array(f"{prefix}.{name}"))

@@ -1,12 +1,20 @@
-"""Reading the manifests of earlier formats. Nothing else knows that there were any.
+"""Reading the folders of earlier formats. Nothing else knows that there were any.
 
-Each step turns one format's manifest into the next one's, in memory. The folder changes only when it is next saved to.
+Each step turns one format into the next, in memory. The folder changes only when it is next saved to.
 """
 
-from collections.abc import Mapping
-from typing import Any, TypeVar
+from dataclasses import asdict, replace
+from typing import Any
 
-File = TypeVar("File")
+import pyarrow as pa
+import torch
+
+from recsys.bundle.parts import Parts
+from recsys.config import DataConfig
+from recsys.ingest.grading import EventType, Goal, Grading
+from recsys.ingest.ids import fingerprints
+from recsys.ingest.kinds import GRADES, Action, is_kind
+from recsys.parsing import parse
 
 _RENAMED_IN_2 = {
     "events.taken.": "events.interactions.",
@@ -23,18 +31,53 @@ _RENAMED_IN_2 = {
 }
 
 
-def migrated(format: int, facts: Any, files: Mapping[str, File]) -> tuple[Any, dict[str, File]]:
-    """A manifest's facts and files, as today's format has them."""
-    files = dict(files)
+def migrated(format: int, facts: Any, parts: Parts) -> tuple[Any, Parts]:
+    """A generation's facts and parts, as today's format has them."""
     for step in (_to_format_2,)[format - 1 :]:
-        facts, files = step(facts, files)
-    return facts, files
+        facts, parts = step(facts, parts)
+    return facts, parts
 
 
-def _to_format_2(facts: Any, files: dict[str, File]) -> tuple[Any, dict[str, File]]:
-    """Format 1 knew its signals by their places. The names are spelt out, so that no later change can move them."""
+def _to_format_2(facts: Any, parts: Parts) -> tuple[Any, Parts]:
     for old, new in _RENAMED_IN_2.items():
-        files = {part.replace(old, new): file for part, file in files.items()}
+        parts = replace(parts, paths={part.replace(old, new): path for part, path in parts.paths.items()})
+    return _with_kinds(_with_signal_names(facts), parts)
+
+
+def _with_kinds(facts: Any, parts: Parts) -> tuple[Any, Parts]:
+    """Format 1 had grades and types, but no kinds. Every like stays its goal, and it hides what it hid."""
+    schema, derived = facts["schema"], {}
+    settings, types = parse(DataConfig, schema["settings"]), {}
+    for name, grade in schema["grading"]["event_types"].items():
+        found = EventType.named(name, settings)
+        types[name] = replace(found, grade=grade if found.grade else 0.0)
+    grading = Grading(event_types=types, goal=Goal(tuple(GRADES)))
+    by_hash = torch.full((2**16,), Action.CONVERSION, dtype=torch.uint8)
+    hashes = fingerprints(pa.array(list(types), pa.large_string())).short().long()
+    by_hash[hashes] = torch.tensor([entry.action for entry in types.values()], dtype=torch.uint8)
+    for stored in ("events.interactions", "events.unclicked", "events.anonymous"):
+        grade, type_hash = (torch.from_numpy(parts.array(f"{stored}.{name}")) for name in ("log.grade", "details.type"))
+        action = by_hash[type_hash.long()]
+        counts = is_kind(action, *GRADES)
+        if "rating" in schema["columns"]:
+            is_rating = (type_hash == 0) & ("weight" not in schema["columns"])
+            action[counts & is_rating] = Action.GOOD_RATING
+            action[counts & (grade == 0)] = Action.REJECTION
+            action[counts & (grade == 0) & is_rating] = Action.BAD_RATING
+        elif "weight" in schema["columns"]:
+            action[is_kind(action, "conversion") & (grade == 0)] = Action.UNDO_CONVERSION
+        derived[f"{stored}.log.grade"] = (grade := grade * counts).numpy()
+        derived[f"{stored}.log.code"] = grading.marked(action, grade, torch.zeros_like(counts)).numpy()
+    schema = schema | {
+        "grading": schema["grading"] | {name: asdict(grading)[name] for name in ("event_types", "goal")},
+        "seen": "show" if schema["repeats"] else "hide",
+        "has_funnel": False,
+    }
+    return facts | {"schema": schema}, replace(parts, derived=derived)
+
+
+def _with_signal_names(facts: Any) -> Any:
+    """Format 1 knew its signals by their places. The names are spelt out, so that no later change can move them."""
     schema = facts["schema"]
     repeats, labelled, features = (
         schema["repeats"],
@@ -103,4 +146,4 @@ def _to_format_2(facts: Any, files: dict[str, File]) -> tuple[Any, dict[str, Fil
         "signals.factors": ["vectors"],
         "signals.click_rates": rates.split(),
     }
-    return facts | {"plan": plan, "layouts": layouts}, files
+    return facts | {"plan": plan, "layouts": layouts}

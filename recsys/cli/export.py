@@ -39,6 +39,7 @@ def score(
     context: options.ContextOption = None,
     at: options.AtOption = None,
     rerank: options.RerankOption = True,
+    seen: options.SeenOption = None,
     max_age: Annotated[str | None, Option(metavar="36h", help="Refuse if the model's latest event is older.")] = None,
     force: Annotated[bool, Option("--force", help="Score even if the data is older than --max-age.")] = False,
     shard: Annotated[str, Option(metavar="I/N", help="Score only the I-th of N disjoint parts, from 1.")] = "1/1",
@@ -67,6 +68,7 @@ def score(
         context=pairs(context, "--context") or None,
         at=at,
         rerank=rerank,
+        seen=seen and str(seen),
     )
     paths = {"users": users, "only_items": only_items, "exclude_items": exclude_items}
     work = Job(model, output, asked, {name: path for name, path in paths.items() if path is not None}, str(device))

@@ -27,6 +27,12 @@ class Format(StrEnum):
     csv = "csv"
 
 
+class SeenChoice(StrEnum):
+    auto = "auto"
+    hide = "hide"
+    show = "show"
+
+
 DEFAULT_MODEL = Path("model")
 Repeated = list[str] | None
 
@@ -53,6 +59,25 @@ MissingIdOption = Annotated[
     Repeated, Option("--missing-id", metavar="ROLE=ID", help='An id that means "missing": user_id=guest. Repeatable.')
 ]
 
+KindOption = Annotated[
+    Repeated,
+    Option(
+        "--event-kind",
+        metavar="NAME=KIND",
+        help="shown, view, intent, conversion, rejection, undo or other. Repeatable.",
+    ),
+]
+GoalOption = Annotated[
+    str | None,
+    Option("--goal", metavar="TYPE[,TYPE]", help="The events that lists are for. Default: the strongest kind."),
+]
+
+SeenOption = Annotated[
+    SeenChoice | None,
+    Option(
+        "--seen", help="auto hides what a user has finished with; hide, all that they have seen; show, only rejections."
+    ),
+]
 KOption = Annotated[int, Option("-k", help="Items per list.")]
 OnlyOption = Annotated[str | None, Option("--only-items", metavar="FILE", help="A table of the only items to show.")]
 ExcludeOption = Annotated[
@@ -95,7 +120,13 @@ def listed(text: str | None) -> list[str]:
 
 
 def settings(
-    config: Path | None, column: Repeated, header: Repeated, date_order: str | None, missing_id: Repeated = None
+    config: Path | None,
+    column: Repeated,
+    header: Repeated,
+    date_order: str | None,
+    missing_id: Repeated = None,
+    event_kind: Repeated = None,
+    goal: str | None = None,
 ) -> dict[str, Any]:
     """The file's settings, with the options laid over them."""
     from recsys.config import config_values, merged
@@ -105,7 +136,13 @@ def settings(
     for entry in missing_id or []:
         for role, id in pairs([entry], "--missing-id").items():
             missing.setdefault(role, []).append(id)
-    data = {"columns": pairs(column, "--column"), "headers": headers, "missing_ids": missing, "date_order": date_order}
+    data: dict[str, Any] = {
+        "columns": pairs(column, "--column"),
+        "headers": headers,
+        "missing_ids": missing,
+        "date_order": date_order,
+    }
+    data |= {"event_kinds": pairs(event_kind, "--event-kind"), "goal": listed(goal)}
     return merged(config_values(config), {"data": {name: value for name, value in data.items() if value}})
 
 

@@ -26,6 +26,7 @@ def recommend(
     context: options.ContextOption = None,
     at: options.AtOption = None,
     rerank: options.RerankOption = True,
+    seen: options.SeenOption = None,
     explain: Annotated[bool, Option("--explain", help="Say what put each item on the list.")] = False,
     format: options.FormatOption = Format.table,
     model: options.ModelOption = DEFAULT_MODEL,
@@ -55,6 +56,7 @@ def recommend(
         context=pairs(context, "--context"),
         at=at,
         rerank=rerank,
+        seen=seen and str(seen),
     )
     answer = explained if explain else Engine.recommend
     rows = answer(recommender.engine, person, asked.request(recommender.engine), True)

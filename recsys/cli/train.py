@@ -33,8 +33,10 @@ def train(
     header: options.HeaderOption = None,
     date_order: options.DateOrderOption = None,
     missing_id: options.MissingIdOption = None,
+    event_kind: options.KindOption = None,
+    goal: options.GoalOption = None,
     repeats: Annotated[
-        bool | None, Option("--repeats/--no-repeats", help="Recommend seen items again. Default: read from the log.")
+        bool | None, Option("--repeats/--no-repeats", help="Make --seen show, or hide, the model's default.")
     ] = None,
     seed: Annotated[int | None, Option(help="The same data, seed and CPU give the same model.")] = None,
     time_limit: Annotated[
@@ -54,7 +56,7 @@ def train(
     ModelFolder(model).check_writable()
     if report:
         check_report_path(report)
-    given = options.settings(config, column, header, date_order, missing_id)
+    given = options.settings(config, column, header, date_order, missing_id, event_kind, goal)
     recommender = recsys.train(
         events,
         items,
@@ -86,6 +88,8 @@ def inspect(
     header: options.HeaderOption = None,
     date_order: options.DateOrderOption = None,
     missing_id: options.MissingIdOption = None,
+    event_kind: options.KindOption = None,
+    goal: options.GoalOption = None,
     write_config: Annotated[
         Path | None, Option(metavar="recsys.toml", help="Write the findings as settings to edit.")
     ] = None,
@@ -100,7 +104,7 @@ def inspect(
 
     if write_config and write_config.exists():
         raise RefusedError(f"{write_config} exists. Move it, or choose another name.")
-    given = options.settings(config, column, header, date_order, missing_id)
+    given = options.settings(config, column, header, date_order, missing_id, event_kind, goal)
     sources, data = read_all(events, items, users, given)
     print_lines([*file_forms(sources), *what_was_read(data)], format)
     if write_config:

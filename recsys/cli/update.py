@@ -49,6 +49,7 @@ def update(
     header: options.HeaderOption = None,
     date_order: options.DateOrderOption = None,
     missing_id: options.MissingIdOption = None,
+    event_kind: options.KindOption = None,
     format: options.FormatOption = Format.table,
     model: options.ModelOption = DEFAULT_MODEL,
     device: options.DeviceOption = Device.auto,
@@ -57,7 +58,7 @@ def update(
     from recsys.api.summary import counted_rows
     from recsys.ingest.times import format_time
 
-    given = options.settings(config, column, header, date_order, missing_id)
+    given = options.settings(config, column, header, date_order, missing_id, event_kind)
     recommender = options.opened(model, device, given)
     if "rules" in given:
         recommender.configure({"rules": given["rules"]})

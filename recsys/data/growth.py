@@ -16,6 +16,7 @@ from recsys.data.schema import Schema
 from recsys.data.store import EventRows
 from recsys.errors import InputError, note
 from recsys.ingest.events import Events, read_events
+from recsys.ingest.grading import note_unrecognised
 from recsys.ingest.keyed import KeyedTable
 from recsys.ingest.placeholders import refuse_placeholders
 from recsys.ingest.roles import ITEM, TIME, USER, later_event_columns
@@ -54,6 +55,9 @@ def with_events(data: Dataset, events: Events, seed: int) -> Dataset:
         if (digest := events.digest()) in exports:
             return data
         exports += (digest,)
+    grading = replace(schema.grading, event_types=schema.grading.event_types | events.grading.event_types)
+    note_unrecognised(grading, schema.grading, schema.settings)
+    data = replace(data, schema=replace(schema, grading=grading))
     users = data.users.grown(data.users.ids.extended(events.user), schema.users.features)
     items = data.items.grown(data.items.ids.extended(events.item), schema.item_features, not schema.has_catalogue)
     entries = EventRows.of(

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from recsys.ingest.kinds import FINAL, GOAL, PLAIN_CODE, has_bit
 from recsys.ingest.times import HOUR, wall_clock
 from recsys.tensors.containers import Tensors
 from recsys.tensors.keys import pair_key, split_key
@@ -21,13 +22,20 @@ class EventLog(Tensors):
     offsets: Tensor  # [users + 1]
     item: Tensor  # [events]
     time: Tensor  # [events] microseconds; without timestamps, its place among all that its user was shown
-    grade: Tensor  # [events] from 0 (seen, but not liked) to 1
+    grade: Tensor  # [events] from 0 (not a like) to 1
+    code: Tensor  # [events] uint8: its action and bits
 
     @classmethod
     def of_items(cls, user: Tensor, item: Tensor, n_users: int) -> Self:
         """A set of items for each user, in the form of a log."""
         offsets = offsets_of(torch.bincount(user, minlength=n_users))
-        return cls(offsets, item[user.argsort(stable=True)], torch.zeros_like(item), torch.ones_like(item).float())
+        return cls(
+            offsets,
+            item[user.argsort(stable=True)],
+            torch.zeros_like(item),
+            torch.ones_like(item).float(),
+            torch.full_like(item, PLAIN_CODE, dtype=torch.uint8),
+        )
 
     def __len__(self) -> int:
         return self.item.shape[0]
@@ -35,6 +43,10 @@ class EventLog(Tensors):
     @property
     def n_users(self) -> int:
         return self.offsets.shape[0] - 1
+
+    @property
+    def columns(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        return self.item, self.time, self.grade, self.code
 
     @cached_property
     def lengths(self) -> Tensor:
@@ -71,7 +83,7 @@ class EventLog(Tensors):
         """One row per given user, cut to places `start:stop`. User -1 has no events."""
         if stop is None and isinstance(start, int) and users.shape[0] == 1 and (user := int(users)) >= 0:
             begin, end = self.offsets[user : user + 2].tolist()  # one user's events need no copy
-            columns = (column[begin + start : end] for column in (self.item, self.time, self.grade))
+            columns = (column[begin + start : end] for column in self.columns)
             return type(self)(users.new_tensor([0, end - begin - start]), *columns)
         first = lookup(self.offsets, users.clamp(min=0))
         if stop is None:
@@ -87,7 +99,7 @@ class EventLog(Tensors):
     def followed_by(self, later: Self) -> Self:
         """Each user's events, and then their events in `later`."""
         user = torch.cat([self.user, later.user])
-        both = type(self)(self.offsets, *map(torch.cat, list(zip(self.leaves(), later.leaves(), strict=True))[1:]))
+        both = type(self)(self.offsets, *map(torch.cat, zip(self.columns, later.columns, strict=True)))
         return both._take(self.offsets + later.offsets, user.argsort(stable=True))
 
     def with_anonymous(self, events: Self) -> Self:
@@ -101,7 +113,7 @@ class EventLog(Tensors):
         return self if self.longest <= count else self.keep(self.steps_back < count)
 
     def _take(self, offsets: Tensor, events: Tensor) -> Self:
-        return type(self)(offsets, *(lookup(column, events) for column in (self.item, self.time, self.grade)))
+        return type(self)(offsets, *(lookup(column, events) for column in self.columns))
 
     def latest(self, values: Tensor, count: int, fill: int) -> Tensor:
         """[users, count]: the values of each user's last events, newest first."""
@@ -115,6 +127,12 @@ class EventLog(Tensors):
         """The keys of the distinct (user, item) pairs with a liked event, sorted."""
         keys: Tensor = pair_key(self.user, self.item)[self.grade > 0].unique()
         return keys
+
+    def goal_events(self) -> Self:
+        return self.keep(has_bit(self.code, GOAL))
+
+    def final_events(self) -> Self:
+        return self.keep(has_bit(self.code, FINAL))
 
     def users_per_item(self, n_items: int) -> Tensor:
         """[N]: how many users liked each item."""

@@ -18,14 +18,16 @@ from recsys.data.layout import Layout, Remarks, Values
 from recsys.data.log import latest_time
 from recsys.data.order_lines import LineHistory, OrderLines
 from recsys.data.schema import Schema
+from recsys.data.standing import standing_events
 from recsys.data.store import EventRows, EventStore
 from recsys.errors import InputError
 from recsys.ingest import text_model
 from recsys.ingest.events import Events, read_events
 from recsys.ingest.files import TableSource, read_table
-from recsys.ingest.grading import Grading
+from recsys.ingest.grading import Grading, note_unrecognised
 from recsys.ingest.ids import id_type
 from recsys.ingest.keyed import KeyedTable
+from recsys.ingest.kinds import FINAL, GOAL, has_bit
 from recsys.ingest.order_lines import column_owners
 from recsys.ingest.placeholders import refuse_placeholders
 from recsys.ingest.roles import (
@@ -42,7 +44,6 @@ from recsys.ingest.roles import (
 from recsys.ingest.tables import Table, as_text, is_list, plain, share_matching
 
 REPEAT_SHARE = 0.05  # above this, users come back to items
-STRONGEST_GRADES = 0.7  # of the highest
 MIN_CATALOGUE_MATCH = 0.05
 
 
@@ -77,7 +78,7 @@ def read_dataset(
 def prepare(sources: Sources, seed: int) -> Dataset:
     table, config = sources.events, sources.events.settings
     columns, named_context = event_columns(table), context_columns(table)
-    grading = Grading.fit(table, columns, config.event_grades)
+    grading = Grading.fit(table, columns)
     events = read_events(table, columns, grading)
     _check_events(events, columns, grading, sources)
     user_ids = IdMap.of(events.user, id_type(table.columns[columns.get(USER) or columns["session_id"]].type))
@@ -105,15 +106,17 @@ def prepare(sources: Sources, seed: int) -> Dataset:
         first, span = first_times(item, events.time, len(items)), (int(events.time.min()), latest_time(events.time))
         launch_column = find_launch_column(item_layout, items, first, span)
 
-    # Viewing an item and then buying it is one decision, so only the strongest events show a habit.
-    log = store.interactions.log
-    strongest = log.keep(log.grade > STRONGEST_GRADES * log.grade.max()) if grading.event_types else log
-    repeat_share = strongest.repeat_share()
+    log = standing_events(store.interactions.log)
+    repeat_share = log.goal_events().final_events().repeat_share()
+    is_weaker = (log.grade > 0) & ~(has_bit(log.code, GOAL) & has_bit(log.code, FINAL))
+    note_unrecognised(grading, Grading(), config)
     schema = Schema(
         settings=settings,
         columns=columns,
         grading=grading,
         repeats=repeat_share > REPEAT_SHARE if config.repeats is None else config.repeats,
+        seen="auto" if config.repeats is None else "show" if config.repeats else "hide",
+        has_funnel=bool(is_weaker.any()) or (len(store.unclicked.log) > 0 and "label" not in columns),
         items=item_layout,
         users=user_layout,
         context=context_layout,
@@ -145,10 +148,12 @@ def _check_events(events: Events, columns: dict[str, str], grading: Grading, sou
     name = events.table.name
     if events.user.null_count == len(events):
         raise InputError(f"No event in {name} has a {USER}. Name the column of users with --column {USER}=NAME.")
-    if not events.clicked.any():
+    if "label" in columns and not events.clicked.any():
         raise InputError(f"No event in {name} has a label above 0, so there are no clicks to learn from.")
     if not events.grade[events.clicked & events.by_someone].any():
         raise InputError(f"No event in {name} counts as a like: {'; '.join(grading.describe())}.")
+    if not has_bit(events.code, GOAL)[events.clicked & events.by_someone].any():
+        raise InputError(f"No user's event in {name} is of the goal: {grading.goal}. Choose another with --goal.")
     # A user table often has a row for "guest", so only the catalogue vouches for an id.
     listed = sources.items
     refuse_placeholders(

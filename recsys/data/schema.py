@@ -5,7 +5,7 @@ from functools import cached_property
 
 import torch
 
-from recsys.config import DataConfig
+from recsys.config import DataConfig, Seen
 from recsys.data.features import Features, FeatureSet
 from recsys.data.layout import Layout
 from recsys.ingest.grading import Grading
@@ -17,7 +17,9 @@ class Schema:
     settings: DataConfig  # for reading later files: the user's, with what the first ones settled
     columns: dict[str, str]  # of the events, by role
     grading: Grading
-    repeats: bool
+    repeats: bool  # users come back to items that they have converted on
+    seen: Seen  # unless a rule or a request says otherwise
+    has_funnel: bool  # besides the goal's events, the log has weaker ones or impressions
     items: Layout
     users: Layout
     context: Layout
@@ -29,6 +31,10 @@ class Schema:
     @property
     def timed(self) -> bool:
         return TIME in self.columns
+
+    @property
+    def offers_own_items(self) -> bool:
+        return self.repeats or (self.has_funnel and self.seen != "hide")
 
     @property
     def labelled(self) -> bool:

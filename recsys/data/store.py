@@ -9,6 +9,7 @@ from torch import Tensor
 from recsys.data.features import Features
 from recsys.data.log import EventLog
 from recsys.data.splits import Cutoff
+from recsys.data.standing import still_stands
 from recsys.ingest.events import Events
 from recsys.tensors.containers import Rows, Tensors
 from recsys.tensors.hashing import mixed, scramble
@@ -33,13 +34,14 @@ class EventRows(Rows):
     item: Tensor
     time: Tensor
     grade: Tensor
+    code: Tensor
     details: EventDetails
 
     @classmethod
     def of(cls, events: Events, user: Tensor, item: Tensor, context: Features) -> Self:
         """`user` and `item` are the rows of the events' ids. Without timestamps, each user's events are in order."""
         time = occurrences(user) if events.time is None else events.time
-        return cls(user, item, time, events.grade, EventDetails(events.type, events.id, context))
+        return cls(user, item, time, events.grade, events.code, EventDetails(events.type, events.id, context))
 
     def __len__(self) -> int:
         return len(self.user)
@@ -56,12 +58,12 @@ class StoredEvents(Tensors):
     @classmethod
     def of(cls, rows: EventRows, n_users: int, seed: int) -> Self:
         offsets, order = offsets_of(torch.bincount(rows.user, minlength=n_users)), _in_order(rows, seed)
-        log = EventLog(offsets, *(lookup(column, order) for column in (rows.item, rows.time, rows.grade)))
+        log = EventLog(offsets, *(lookup(column, order) for column in (rows.item, rows.time, rows.grade, rows.code)))
         return cls(log, rows.details.take(order))
 
     @property
     def rows(self) -> EventRows:
-        return EventRows(self.log.user, self.log.item, self.log.time, self.log.grade, self.details)
+        return EventRows(self.log.user, *self.log.columns, self.details)
 
     def histories(self, users: Tensor) -> Self:
         log = self.log.histories(users)
@@ -70,6 +72,10 @@ class StoredEvents(Tensors):
     def keep(self, wanted: Tensor) -> Self:
         log = self.log.keep(wanted)
         return self if log is self.log else type(self)(log, self.details.take(true_at(wanted)))
+
+    def standing(self) -> Self:
+        stands = still_stands(self.log)
+        return self if stands is None else self.keep(stands)
 
     def plus(self, rows: EventRows, n_users: int, timed: bool, seed: int) -> Self:
         if len(fresh := rows.where(~self._holds(rows, timed))):
@@ -133,7 +139,7 @@ def _in_order(rows: EventRows, seed: int) -> Tensor:
 @dataclass(frozen=True)
 class EventStore(Tensors):
     interactions: StoredEvents  # users' histories
-    unclicked: StoredEvents  # shown to a user, and not clicked
+    unclicked: StoredEvents  # shown to a user, and nothing more
     anonymous: StoredEvents  # by nobody known, as one user's; these count toward popularity alone
 
     @classmethod
@@ -178,10 +184,10 @@ class EventStore(Tensors):
     def without_items(self, unwanted: Tensor) -> Self:
         return type(self)(*(stored.keep(~lookup(unwanted, stored.log.item)) for stored in self.all))
 
-    def without_excess(self) -> Self:
-        """To learn and count from, so that no bot decides the model."""
+    def to_learn_from(self) -> Self:
+        """The events that stand, and only the latest of a bot's, so that it cannot decide the model."""
         interactions, unclicked = (stored.keep(~stored.log.is_excess) for stored in (self.interactions, self.unclicked))
-        return type(self)(interactions, unclicked, self.anonymous)
+        return type(self)(interactions.standing(), unclicked, self.anonymous.keep(self.anonymous.log.grade > 0))
 
     def padded(self, n_users: int) -> Self:
         return type(self)(self.interactions.padded(n_users), self.unclicked.padded(n_users), self.anonymous)

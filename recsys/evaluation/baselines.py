@@ -26,16 +26,17 @@ def baseline_lists(pipeline: Pipeline, queries: Queries, allowed: Tensor, k: int
     lists: dict[str, list[Tensor]] = {}
     for rows in torch.arange(len(queries), device=allowed.device).split(USERS_AT_ONCE):
         batch = queries.take(rows)
+        forbidden = batch.forbidden(pipeline.schema.seen, pipeline.retriever.comes_back)
         scored = {
             "recent popularity" if pipeline.clock.timed else "popularity": [],
             "item kNN": [_neighbours(statistics[Covisitation], batch.liked)],
         }
-        if pipeline.repeats:
+        if pipeline.schema.repeats:
             own = UserItems.of(batch.history, pipeline.clock)
             scored["item kNN"].append((pair_key(own.user, own.item), own.visits.log1p()))  # its own neighbour
             scored["own habits"] = [(pair_key(own.user, own.item), own.visits)]
         for name, parts in scored.items():
-            lists.setdefault(name, []).append(_best(parts, popular, batch.history, allowed, pipeline.repeats, k))
+            lists.setdefault(name, []).append(_best(parts, popular, batch.history, allowed, forbidden, k))
     return {name: torch.cat(parts) for name, parts in lists.items()}
 
 
@@ -48,7 +49,9 @@ def _neighbours(table: Covisitation, liked: EventLog) -> Scored:
     ].double()
 
 
-def _best(parts: list[Scored], popular: Tensor, history: EventLog, allowed: Tensor, repeats: bool, k: int) -> Tensor:
+def _best(
+    parts: list[Scored], popular: Tensor, history: EventLog, allowed: Tensor, forbidden: EventLog | None, k: int
+) -> Tensor:
     # Popular items get a small score that also breaks ties. Enough are listed to outlast the seen ones.
     needed = (k + history.lengths).clamp(max=len(popular))
     user, place = spans(torch.zeros_like(needed), needed)
@@ -56,8 +59,8 @@ def _best(parts: list[Scored], popular: Tensor, history: EventLog, allowed: Tens
     keys, pair = torch.cat([keys for keys, _ in parts]).unique(return_inverse=True)
     scores = sum_by(pair, torch.cat([scores.double() for _, scores in parts]), len(keys))
     usable = lookup(allowed, split_key(keys)[1])
-    if not repeats:
-        usable &= ~torch.isin(keys, pair_key(history.user, history.item))
+    if forbidden is not None:
+        usable &= ~torch.isin(keys, pair_key(forbidden.user, forbidden.item))
     user, item = split_key(keys[usable])
     kept, rank = best_in_groups(user, scores[true_at(usable)], k)
     lists = item.new_full((history.n_users, k), -1)

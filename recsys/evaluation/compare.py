@@ -68,7 +68,7 @@ def compare(
     lists |= {**baseline_lists(pipeline, holdout.queries, holdout.allowed, k), **others}
     surprise = -((item_users + 1) / (item_users.sum() + len(item_users))).log2()
     results = []
-    for segment, truth in _segments(holdout, item_users, pipeline.repeats):
+    for segment, truth in _segments(holdout, item_users, pipeline.schema.repeats):
         if len(users := true_at(truth.counts > 0)):
             ours = metrics.ndcg(truth.hits(lists[OURS][users], users), truth.counts[users])
             for name, items in lists.items():

@@ -9,12 +9,14 @@ from recsys.data.features import FeatureSet
 from recsys.data.ids import IdMap
 from recsys.data.log import EventLog, latest_time
 from recsys.data.splits import Cutoff
+from recsys.data.standing import standing_events
 from recsys.data.store import EventRows, EventStore
 from recsys.errors import InputError, RefusedError
 from recsys.evaluation.compare import Holdout, compare
 from recsys.evaluation.metrics import Truth
 from recsys.ingest.events import Events
 from recsys.ingest.ids import id_text
+from recsys.ingest.kinds import GOAL, has_bit
 from recsys.ingest.numbers import strict_numbers
 from recsys.ingest.roles import ITEM, TIME, USER, id_column
 from recsys.ingest.tables import Table
@@ -34,9 +36,10 @@ LEAST_SHARED_EVENTS = 3  # a user who repeats may match a shorter history by cha
 def evaluate(engine: Engine, events: Events, request: Request, supplied: Table | None) -> Evaluation:
     model, schema = engine.model, engine.model.schema
     table, events = events.table, events.where(events.clicked & events.by_someone)
-    if not events.grade.any():
+    if not has_bit(events.code, GOAL).any():
         raise InputError(
-            f"No event in {table.name} counts as a like by a user: {'; '.join(schema.grading.describe())}."
+            f"No event in {table.name} counts as a like by a user, of the goal ({events.grading.goal}): "
+            f"{'; '.join(events.grading.describe())}."
         )
     # Liked items that the model never heard of get rows too: they count as missed.
     users, items = IdMap.of(events.user, "string"), model.items.ids.extended(events.item, "string")
@@ -47,6 +50,7 @@ def evaluate(engine: Engine, events: Events, request: Request, supplied: Table |
     rows = model.users.ids.rows(ids)
     _refuse_training_events(model, table, later, model.log.histories(rows), timed=time is not None)
 
+    later = standing_events(later)
     active = true_at(Truth.of(later).counts > 0)
     if time is not None:
         known = model.data.as_of(Cutoff.at_time(model.log, int(time.min()) - 1))

@@ -14,14 +14,14 @@ from recsys.tensors.ragged import lookup
 
 @dataclass(frozen=True)
 class Truth(Tensors):
-    """The distinct items that each user went on to like."""
+    """The distinct items of each user's later goal events."""
 
     keys: Tensor  # sorted (user, item) pairs
     counts: Tensor  # [users]
 
     @classmethod
     def of(cls, later: EventLog) -> Self:
-        keys = later.liked_pairs()
+        keys = later.goal_events().liked_pairs()
         return cls(keys, torch.bincount(split_key(keys)[0], minlength=later.n_users))
 
     def where(self, wanted: Tensor) -> Self:

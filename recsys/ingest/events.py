@@ -16,6 +16,7 @@ from recsys.config import DateOrder
 from recsys.errors import InputError
 from recsys.ingest.grading import Grading, event_types
 from recsys.ingest.ids import canonical, coded_ids, fingerprints, id_text, recoded
+from recsys.ingest.kinds import PLAIN_CODE, is_kind
 from recsys.ingest.numbers import strict_numbers
 from recsys.ingest.roles import ITEM, TIME, USER
 from recsys.ingest.tables import Table, matching
@@ -35,11 +36,13 @@ class Events:
     item: pa.DictionaryArray
     time: Tensor | None
     grade: Tensor
-    clicked: Tensor  # true, unless a label says otherwise
+    code: Tensor  # its action and bits
+    clicked: Tensor  # else it was only shown
     type: Tensor
     id: Tensor
     date_order: DateOrder | None
     dropped: dict[str, int]  # rows, by reason
+    grading: Grading  # with these events' types
     is_export: bool  # else they arrived live
 
     def __len__(self) -> int:
@@ -53,7 +56,9 @@ class Events:
         if wanted.all():
             return self
         mask, time = pa.array(wanted.numpy()), None if self.time is None else self.time[wanted]
-        changes: dict[str, Any] = {name: getattr(self, name)[wanted] for name in ("grade", "clicked", "type", "id")}
+        changes: dict[str, Any] = {
+            name: getattr(self, name)[wanted] for name in ("grade", "code", "clicked", "type", "id")
+        }
         table = replace(self.table, columns=self.table.columns.filter(mask))
         return replace(
             self, table=table, user=self.user.filter(mask), item=self.item.filter(mask), time=time, **changes
@@ -75,8 +80,12 @@ def read_events(table: Table, columns: Mapping[str, str], grading: Grading, is_e
     else:
         with ThreadPoolExecutor(len(steps)) as pool:
             user, item, (time, order) = pool.map(lambda step: step(table, columns), steps)
-    grade = torch.from_numpy(grading.grades(table, columns))
-    labels = _labels(table, columns)
+    grading = grading.with_types_of(table, columns)
+    grade, code = grading.read(table, columns)
+    is_shown = is_kind(code, "shown")
+    labels = _labels(table, columns, ~is_shown, is_export)
+    was_clicked = is_shown & (labels > 0)  # an impression whose label says so
+    grade, code = grade.masked_fill(was_clicked, 1), code.masked_fill(was_clicked, PLAIN_CODE)
     types, ids = torch.zeros(len(table), dtype=torch.int16), torch.zeros(len(table), dtype=torch.long)
     if "event_type" in columns:
         types = fingerprints(event_types(table, columns)).short()
@@ -103,6 +112,8 @@ def read_events(table: Table, columns: Mapping[str, str], grading: Grading, is_e
         item=item,
         time=time,
         grade=grade,
+        code=code,
+        grading=grading,
         clicked=labels > 0,
         type=types,
         id=ids,
@@ -140,11 +151,12 @@ def _times(table: Table, columns: Mapping[str, str]) -> tuple[pa.Array | None, D
     return to_times(table.column(columns[TIME]), table.where(columns[TIME]), table.settings.date_order)
 
 
-def _labels(table: Table, columns: Mapping[str, str]) -> Tensor:
-    if "label" not in columns:
-        return torch.ones(len(table))
-    column = columns["label"]
-    return torch.from_numpy(strict_numbers(table.column(column), table.where(column), table.settings.decimal_mark))
+def _labels(table: Table, columns: Mapping[str, str], by_kind: Tensor, is_export: bool) -> Tensor:
+    """A live event that was sent without a label is what its kind says."""
+    if not (column := columns.get("label")):
+        return by_kind.float()
+    labels = torch.from_numpy(strict_numbers(table.column(column), table.where(column), table.settings.decimal_mark))
+    return labels if is_export else torch.where(labels.isnan(), by_kind, labels)
 
 
 def _blank(values: pa.Array) -> Tensor:

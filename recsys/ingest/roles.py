@@ -24,9 +24,14 @@ SPELLINGS: dict[str, Sequence[Sequence[str]]] = {
     ],
     "rating": [["rating"], ["stars"]],
     "weight": [["quantity", "qty"], ["weight"]],
-    "event_type": [["eventtype"], ["event", "action", "behavior", "behaviour"], ["orderstatus", "status"]],
+    "event_type": [
+        ["eventtype"],
+        ["event", "action", "behavior", "behaviour"],
+        ["eventname"],
+        ["orderstatus", "status"],
+    ],
     "label": [["label"], ["clicked", "isclick"]],
-    "session_id": [["sessionid"], ["session"]],
+    "session_id": [["sessionid"], ["session"], ["anonymousid", "userpseudoid"]],
     "event_id": [["eventid"]],
     "title": [["title"], ["name", *(word + end for word in _ITEMS for end in ("title", "name"))], ["description"]],
     "image": [
@@ -104,7 +109,11 @@ def event_columns(table: Table) -> dict[str, str]:
 def later_event_columns(table: Table, trained: Mapping[str, str]) -> dict[str, str]:
     """The roles that a model was trained with, under the names that they had then or else their usual ones."""
     named = table.settings.columns
-    roles = [role for role in EVENT_ROLES if role in trained or named.get(role, role in (USER, "event_id"))]
+    roles = [
+        role
+        for role in EVENT_ROLES
+        if role in trained or named.get(role, role in (USER, "event_id", "event_type", "session_id"))
+    ]
     roles = [role for role in roles if named.get(role) != ""]
     found = {role: find_column(table, role, table.find(named.get(role)) or trained.get(role)) for role in roles}
     return _complete(table, {role: name for role, name in found.items() if name})

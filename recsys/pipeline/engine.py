@@ -1,6 +1,7 @@
 """Ids in, ids out. The command line, Python, HTTP and nightly scoring all ask for lists here."""
 
 from dataclasses import replace
+from typing import get_args
 
 import numpy as np
 import pyarrow as pa
@@ -8,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from recsys.config import Seen
 from recsys.data.context import encode_context
 from recsys.data.growth import event_context
 from recsys.data.ids import IdMap
@@ -15,6 +17,7 @@ from recsys.data.layout import Values
 from recsys.data.store import EventDetails, EventRows, EventStore
 from recsys.device import CPU
 from recsys.errors import collecting_notes, note
+from recsys.ingest.kinds import PLAIN_CODE
 from recsys.ingest.times import wall_clock
 from recsys.model.model import Model
 from recsys.pipeline.build import build_pipeline
@@ -80,28 +83,26 @@ class Engine:
         data, standing = self.model.data, self._standing
         allowed = filters.narrow(standing.narrow(data.items.in_catalogue, data, now), data, now)
         caps = [Caps.of(data, *cap, allowed) for rules in (standing, filters) for cap in rules.max_per.items()]
-        eligible = self.pipeline.retriever.eligible(allowed.to(self.device))
+        seen = max(filter(None, (standing.seen, filters.seen)), key=get_args(Seen).index, default=None)
+        if filters.seen and filters.seen != seen:
+            note(f'The standing rule seen = "{seen}" holds, since a request can only narrow it.')
+        eligible = self.pipeline.retriever.eligible(allowed.to(self.device), seen)
         return Request(
             eligible, caps=Caps.join(caps).to(self.device) if caps else None, exclusions=filters.exclusions(data)
         )
 
     def queries(self, people: UserBatch, request: Request | None = None) -> Queries:
         model, schema = self.model, self.model.schema
-        history, shown = None, None
-        if people.live is not None or people.history is not None or model.clicks:
-            store = self._events_of(people)
-            history, shown = store.interactions.log, store.shown(model.config.seed).log if model.clicks else None
         features = model.users.features_of(people.rows, schema.users.features)
         if people.described is not None and len(people.described):
             features = schema.users.features.overlay(features, people.described, people.features)
         context = request.context.take(torch.zeros_like(people.rows)) if request and request.context else None
-        banned = (
-            request.exclusions.items.histories(request.exclusions.users.rows(people.text))
-            if request and request.exclusions
-            else None
-        )
-        history = model.log.histories(people.rows) if history is None else history
-        return Queries(history, schema.query(features, context), banned, shown)
+        exclusions, features = request.exclusions if request else None, schema.query(features, context)
+        banned = exclusions.items.histories(exclusions.users.rows(people.text)) if exclusions else None
+        if people.live is None and people.history is None:
+            return Queries.of(model.data.store, people.rows, features, schema, model.config.seed, banned)
+        store = self._events_of(people)
+        return Queries.of(store, torch.arange(len(people)), features, schema, model.config.seed, banned)
 
     def _events_of(self, people: UserBatch) -> EventStore:
         model, timed, seed = self.model, self.model.schema.timed, self.model.config.seed
@@ -119,7 +120,14 @@ class Engine:
                 torch.zeros_like(item),
             )
             details = EventDetails(zeros.short(), zeros, model.schema.context.features.blank(len(item)))
-            entries = EventRows(zeros, item, start + torch.arange(len(item)), torch.ones(len(item)), details)
+            entries = EventRows(
+                zeros,
+                item,
+                start + torch.arange(len(item)),
+                torch.ones(len(item)),
+                torch.full_like(item, PLAIN_CODE).byte(),
+                details,
+            )
             store = store.plus(entries, zeros == 0, 1, timed, seed)
         return store
 

@@ -74,10 +74,9 @@ def _effects(
     def without(log: EventLog) -> EventLog:
         return log.keep(log.item != lookup(left_out, log.user))
 
-    shown = None if variants.shown is None else without(variants.shown)
     # A seen item must not become a rival by being left out.
-    banned = variants.forbidden(pipeline.repeats)
-    variants = Queries(without(variants.history), features.hiding(variants.features, hidden), banned, shown)
+    banned = pipeline.retriever.forbidden(variants, request.eligible)
+    variants = replace(variants.with_logs(without), features=features.hiding(variants.features, hidden), banned=banned)
     scores = pipeline.by_query(
         lambda rows, batch: pipeline.scores(batch, request.eligible, items.expand(len(rows), -1), request.rerank, k),
         variants,

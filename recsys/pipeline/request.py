@@ -9,7 +9,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from recsys.config import Config
+from recsys.config import Config, Seen
 from recsys.data.dataset import Dataset
 from recsys.data.features import Features
 from recsys.data.ids import IdMap
@@ -63,6 +63,7 @@ class Filters:
     exclude_for: pa.Array | None = None  # beside each of `exclude`, the one user whom it applies to, or null
     where: Sequence[str] = ()
     max_per: Mapping[str, int] = field(default_factory=dict)
+    seen: Seen | None = None
 
     @property
     def mention_now(self) -> bool:
@@ -72,7 +73,7 @@ class Filters:
         """Equal for equal filters."""
         lists = (self.only, self.exclude, self.exclude_for)
         digests = (None if ids is None else hashlib.sha256(fingerprints(ids).numpy().data).digest() for ids in lists)
-        return *digests, tuple(self.where), repr(dict(self.max_per))
+        return *digests, tuple(self.where), repr(dict(self.max_per)), self.seen
 
     def narrow(self, allowed: Tensor, data: Dataset, now: int) -> Tensor:
         if len(self.where) > MAX_CONDITIONS:
@@ -141,4 +142,4 @@ def standing_rules(config: Config) -> Filters:
     rules = config.rules
     only = None if rules.only_items is None else pa.array(rules.only_items, pa.large_string())
     exclude = pa.array(rules.exclude_items, pa.large_string()) if rules.exclude_items else None
-    return Filters(only=only, exclude=exclude, where=rules.where, max_per=rules.max_per)
+    return Filters(only=only, exclude=exclude, where=rules.where, max_per=rules.max_per, seen=rules.seen)

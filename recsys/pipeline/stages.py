@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from recsys.data.log import Clock, EventLog
+from recsys.data.schema import Schema
 from recsys.device import Done, in_threads, keep_freed_memory
 from recsys.index.exact import Veto, exact_search
 from recsys.pipeline.lists import Lists, within_caps
@@ -46,8 +47,8 @@ class Pipeline:
     clicks: ClickScorer | None
 
     @property
-    def repeats(self) -> bool:
-        return self.retriever.view.schema.repeats
+    def schema(self) -> Schema:
+        return self.retriever.view.schema
 
     def at(self, time: int | None) -> Self:
         """With the ages of histories and of items taken at that time."""
@@ -96,7 +97,7 @@ class Pipeline:
 
         def more(rows: Tensor, listed: EventLog, veto: Veto) -> Lists:
             short = queries.take(rows)
-            retrieved, forbidden = self.retrieve(short, eligible, k, breadth), short.forbidden(self.repeats)
+            retrieved, forbidden = self.retrieve(short, eligible, k, breadth), self.retriever.forbidden(short, eligible)
             listed = listed if forbidden is None else listed.followed_by(forbidden)
             items = exact_search(retrieved.batch.user_vectors, breadth, eligible.scope, listed, veto)
             return self._scored(retrieved, rerank, self.retriever.assess(retrieved, items))

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recsys.data.log import Clock
+from recsys.config import Seen
+from recsys.data.log import Clock, EventLog
 from recsys.index.item_index import ItemIndex
 from recsys.index.scope import Scope
 from recsys.retrieval.blend import Blend
@@ -16,6 +17,7 @@ from recsys.retrieval.towers import UserTower
 from recsys.signals.batch import Batch, CandidateItems, ItemView, Queries
 from recsys.signals.reader import SignalReader
 from recsys.signals.registry import find_registered
+from recsys.signals.return_rates import ReturnRates
 from recsys.tensors.containers import Rows
 from recsys.tensors.named import Names
 from recsys.tensors.ragged import lookup, true_at
@@ -51,19 +53,28 @@ class EligibleItems:
 
     scope: Scope
     prepared: dict[str, Tensor | None]  # by source
+    seen: Seen
 
 
 class Retriever:
     def __init__(self, view: ItemView, tower: UserTower, index: ItemIndex, blend: Blend, sources: Names) -> None:
         self.view, self.tower, self.index, self.blend, self.source_names = view, tower, index, blend, sources
         self.sources = [view.statistics[find_registered(Source, name)] for name in sources]
+        self.comes_back: Tensor | None = None
+        if ReturnRates in view.statistics:
+            self.comes_back = view.statistics[ReturnRates].comes_back
+        elif view.schema.repeats:  # a model that has no rates
+            self.comes_back = index.vectors.new_ones(len(index.vectors), dtype=torch.bool)
         self.signalling = [name for name in sources if signal_of(name) in blend.names]
         given = [(signal_of(name),) for name in self.signalling]
         self.signals = SignalReader("blend", blend.names, view.statistics, view.schema, given)
 
-    def eligible(self, allowed: Tensor) -> EligibleItems:
+    def eligible(self, allowed: Tensor, seen: Seen | None = None) -> EligibleItems:
         prepared = {source.name: source.prepare(self.view.statistics, allowed) for source in self.sources}
-        return EligibleItems(Scope(allowed, self.index.vectors), prepared)
+        return EligibleItems(Scope(allowed, self.index.vectors), prepared, seen or self.view.schema.seen)
+
+    def forbidden(self, queries: Queries, eligible: EligibleItems) -> EventLog | None:
+        return queries.forbidden(eligible.seen, self.comes_back)
 
     def user_vectors(self, queries: Queries, clock: Clock) -> Tensor:
         return self.tower.embed(queries.history, queries.features, self.index.vectors, clock)
@@ -71,7 +82,7 @@ class Retriever:
     def pool(self, queries: Queries, clock: Clock, eligible: EligibleItems, breadth: int) -> Retrieved:
         """Every source's proposals, scored. The tower proposes `breadth`, so at least that many are there."""
         batch = self.view.batch(queries, clock, self.user_vectors(queries, clock))
-        forbidden, allowed = queries.forbidden(batch.schema.repeats), eligible.scope.allowed
+        forbidden, allowed = self.forbidden(queries, eligible), eligible.scope.allowed
         proposals = {
             source.name: source.propose(
                 batch, Search(breadth, eligible.scope, forbidden, self.index, eligible.prepared[source.name])

@@ -6,6 +6,7 @@ from typing import Annotated, Self
 from pydantic import BaseModel, ConfigDict, Field, StrictInt, model_validator
 
 from recsys.api.options import Options
+from recsys.config import Seen
 from recsys.ingest.ids import MAX_ID_BYTES
 from recsys.rules.conditions import MAX_CONDITIONS
 
@@ -53,6 +54,7 @@ class Recommend(Filtered):
     context: Values | None = None
     at: Time | None = Field(None, description='A time, or "now". Default: the model\'s latest event.')
     rerank: bool = True
+    seen: Seen | None = Field(None, description="Which of the user's own items to leave out.")
     explain: bool = False
 
     @model_validator(mode="after")

@@ -1,17 +1,22 @@
 """What signals and sources are computed from: a batch of queries, and the statistics of one moment."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
 from typing import Any, Self, TypeVar, cast
 
 from torch import Tensor
 
+from recsys.config import Seen
 from recsys.data.features import Features
 from recsys.data.log import Clock, EventLog
 from recsys.data.schema import Schema
+from recsys.data.standing import still_stands
+from recsys.data.store import EventStore
+from recsys.ingest.kinds import FINAL, has_bit, is_kind
 from recsys.signals.statistics import Statistics
 from recsys.tensors.containers import Tensors
+from recsys.tensors.ragged import lookup
 from recsys.tensors.slots import Slots
 
 Shared = TypeVar("Shared")
@@ -19,26 +24,58 @@ Shared = TypeVar("Shared")
 
 @dataclass(frozen=True)
 class Queries(Tensors):
-    history: EventLog
+    history: EventLog  # the events that stand
     features: Features  # the user's and the context's
     banned: EventLog | None = None  # items that a rule keeps from one user
     shown: EventLog | None = None  # in a click log, all that the user was shown, with labels for grades
+    impressions: EventLog | None = None  # in a funnel, what they were shown and no more
+    undone: EventLog | None = None  # events that were taken back
+
+    @classmethod
+    def of(
+        cls,
+        store: EventStore,
+        users: Tensor,
+        features: Features,
+        schema: Schema,
+        seed: int,
+        banned: EventLog | None = None,
+    ) -> Self:
+        """For these rows of the store. User -1 has no events."""
+        history, undone = store.interactions.log.histories(users), None
+        if (stands := still_stands(history)) is not None:
+            history, undone = history.keep(stands), history.keep(~stands & ~is_kind(history.code, "shown"))
+        shown = store.of_users(users).shown(seed).log if schema.labelled else None
+        impressions = store.unclicked.log.histories(users) if schema.has_funnel else None
+        return cls(history, features, banned, shown, impressions, undone)
 
     def __len__(self) -> int:
         return self.history.n_users
 
     def take(self, rows: Tensor) -> Self:
-        banned, shown = (None if log is None else log.histories(rows) for log in (self.banned, self.shown))
-        return type(self)(self.history.histories(rows), self.features.take(rows), banned, shown)
+        return replace(self.with_logs(lambda log: log.histories(rows)), features=self.features.take(rows))
+
+    def with_logs(self, change: Callable[[EventLog], EventLog]) -> Self:
+        parts: list[Any] = [change(part) if isinstance(part, EventLog) else part for part in self.parts()]
+        return type(self)(*parts)
 
     @cached_property
     def liked(self) -> EventLog:
         return self.history.keep(self.history.grade > 0)
 
-    def forbidden(self, repeats: bool) -> EventLog | None:
-        if repeats or self.banned is None:
-            return self.banned if repeats else self.history
-        return self.history.followed_by(self.banned)
+    def forbidden(self, seen: Seen, comes_back: Tensor | None) -> EventLog | None:
+        """The items that each user must not get. `comes_back` [N] marks those that people convert on again."""
+        history = self.history
+        if seen == "hide":
+            logs = [history, self.undone]
+        else:
+            hides = is_kind(history.code, "rejection")
+            if seen == "auto":
+                is_final = has_bit(history.code, FINAL)
+                hides |= is_final if comes_back is None else is_final & ~lookup(comes_back, history.item)
+            logs = [history.keep(hides) if hides.any() else None]
+        present = [log for log in (*logs, self.banned) if log is not None]
+        return reduce(EventLog.followed_by, present) if present else None
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from recsys.data.store import EventStore
 from recsys.tensors.containers import Tensors, field_names
 from recsys.tensors.named import Names
 
-Kind = TypeVar("Kind", bound="ItemTables")
+Wanted = TypeVar("Wanted", bound="ItemTables")
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Observations:
 
     @cached_property
     def store(self) -> EventStore:
-        return self.data.store.without_excess()
+        return self.data.store.to_learn_from()
 
     @cached_property
     def log(self) -> EventLog:
@@ -79,8 +79,8 @@ class Statistics:
     def __init__(self, tables: Iterable[ItemTables]) -> None:
         self._tables = {type(entry): entry for entry in tables}
 
-    def __getitem__(self, kind: type[Kind]) -> Kind:
-        return cast(Kind, self._tables[kind])
+    def __getitem__(self, kind: type[Wanted]) -> Wanted:
+        return cast(Wanted, self._tables[kind])
 
     def __contains__(self, kind: type[ItemTables]) -> bool:
         return kind in self._tables

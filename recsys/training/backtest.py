@@ -14,6 +14,7 @@ from recsys.data.growth import clock_after
 from recsys.data.splits import MAX_WINDOWS, Window, plan_fresh_windows, plan_windows
 from recsys.evaluation.compare import Holdout
 from recsys.index.build import exact_index
+from recsys.ingest.kinds import GOAL, has_bit
 from recsys.model.model import Model
 from recsys.model.networks import IdRows, Networks
 from recsys.model.plan import SignalPlan
@@ -98,7 +99,7 @@ class Backtest:
 
     def _with_answers(self, windows: list[Window]) -> list[Window]:
         log = self.data.log
-        answers = offsets_of((log.grade > 0) & lookup(self.data.items.in_catalogue, log.item))
+        answers = offsets_of(has_bit(log.code, GOAL) & lookup(self.data.items.in_catalogue, log.item))
         first = log.offsets[:-1]
         return [
             window
@@ -109,7 +110,7 @@ class Backtest:
     def _ranker_rows(self) -> Tensor:
         # Counted before the first window: an id's having a row must not hint at the labels.
         store = self.data.store.as_of(self.windows[0].cutoff) if self.windows else self.data.store
-        counts = torch.bincount(store.without_excess().interactions.log.item, minlength=len(self.data.items))
+        counts = torch.bincount(store.to_learn_from().interactions.log.item, minlength=len(self.data.items))
         return (counts >= LEAST_EVENTS_FOR_AN_ID).cumsum(0) * (counts >= LEAST_EVENTS_FOR_AN_ID)
 
     def run(self, deadline: Deadline, progress: Progress) -> None:

@@ -55,7 +55,7 @@ class ClickBacktest:
 
     def __init__(self, data: Dataset, clock: Clock, plan: SignalPlan, config: Config, device: torch.device) -> None:
         self.data, self.clock, self.plan, self.config, self.device = data, clock, plan, config, device
-        self.shown = data.store.without_excess().shown(config.seed)
+        self.shown = data.store.to_learn_from().shown(config.seed)
         self.progress = progress(self.shown.log, data.schema.timed)
         common = _often_shown(data)
         self.id_row = common.cumsum(0) * common
@@ -127,7 +127,7 @@ class ClickBacktest:
 
 
 def _often_shown(data: Dataset) -> Tensor:
-    store = data.store.without_excess()
+    store = data.store.to_learn_from()
     shown = torch.cat([store.interactions.log.item, store.unclicked.log.item])
     return torch.bincount(shown, minlength=len(data.items)) >= LEAST_ROWS_FOR_AN_ID
 

@@ -9,8 +9,10 @@ from recsys.data.context import partly_unknown
 from recsys.data.dataset import Dataset
 from recsys.data.features import Features
 from recsys.data.splits import Window
+from recsys.data.standing import still_stands
 from recsys.evaluation.compare import Holdout
 from recsys.evaluation.metrics import Truth
+from recsys.ingest.kinds import GOAL, has_bit
 from recsys.signals.batch import Queries
 from recsys.tensors.hashing import scramble
 from recsys.tensors.keys import pair_key
@@ -44,7 +46,9 @@ class HoldoutSampler:
     def _holdout(self, users: Tensor, with_history: Tensor, limit: int, in_context: bool) -> Holdout:
         schema, log, start = self.known.schema, self.whole.log, self.window.cutoff.lengths[users]
         later = log.histories(users, start, self.window.stop[users])
-        wanted, context = (later.grade > 0) & lookup(self.targets, later.item), None
+        wanted, context = has_bit(later.code, GOAL) & lookup(self.targets, later.item), None
+        if (stands := still_stands(later)) is not None:
+            wanted &= stands
         if in_context and (features := schema.context.features):
             # A request has the context of the user's next event, and is answered by the events that share it.
             first, of_events = log.offsets[users] + start, self.whole.store.interactions.details.context
@@ -58,9 +62,10 @@ class HoldoutSampler:
         return Holdout(queries, Truth.of(later.histories(chosen)), self.known.items.in_catalogue)
 
     def _queries(self, users: Tensor, with_history: Tensor, context: Features | None) -> Queries:
-        schema, store = self.known.schema, self.known.store.of_users(users.masked_fill(~with_history, -1))
+        schema, store = self.known.schema, self.known.store
         # A user table is today's, so nothing was known of a user who had not come yet.
-        had_come = (self.known.log.lengths + self.known.store.unclicked.log.lengths)[users] > 0
+        had_come = (store.interactions.log.lengths + store.unclicked.log.lengths)[users] > 0
         features = self.known.users.features_of(users.masked_fill(~had_come, -1), schema.users.features)
-        shown = store.shown(self.seed).log if schema.labelled else None
-        return Queries(store.interactions.log, schema.query(features, context), shown=shown)
+        return Queries.of(
+            store, users.masked_fill(~with_history, -1), schema.query(features, context), schema, self.seed
+        )

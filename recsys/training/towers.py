@@ -108,7 +108,7 @@ class TowerTrainer:
 
     def _read(self, data: Dataset, clock: Clock) -> Sequences:
         """The steps that follow learn from this data."""
-        events = data.store.without_excess().interactions.to(self.device)
+        events = data.store.to_learn_from().interactions.to(self.device)
         self.item_features, self.user_features = (
             data.items.features.to(self.device),
             data.users.features.to(self.device),
