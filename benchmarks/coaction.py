@@ -51,7 +51,7 @@ def examples(data, user, place, item):
         torch.zeros(len(user), 2),
         torch.zeros(len(user), 2, 0),
     )
-    return Examples(requests, torch.tensor([1.0, 0.0]).expand(len(user), 2))
+    return Examples(requests, torch.tensor([1.0, 0.0]).expand(len(user), 2), nothing)
 
 
 def combinations(requests):

@@ -82,7 +82,12 @@ def counted_rows(dropped: Mapping[str, int]) -> str:
 def what_was_learnt(model: Model) -> Iterator[Line]:
     tower, ranker = model.config.tower, model.config.ranker
     popular = "trending" if model.clock.timed else "popular"
-    words = {"trending": f"{popular} items", "covisitation": "co-visitation", "repeat": "own items"}
+    words = {
+        "trending": f"{popular} items",
+        "covisitation": "co-visitation",
+        "repeat": "own items",
+        "reminder": "reminders",
+    }
     sources = ", ".join(words.get(name, name) for name in model.networks.plan.sources if name != TowerSource.name)
     yield "retrieval", f"two towers ({tower.width} wide, over the last {tower.history} events), {sources}"
     yield "index", describe_index(model.index.facts)

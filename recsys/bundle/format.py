@@ -138,7 +138,7 @@ def _assemble(facts: _Facts, files: Parts) -> Model:
     with torch.random.fork_rng(devices=[]):  # building a network must not move the caller's random numbers
         networks = Networks(
             plan=facts.plan,
-            user_tower=trained("user_tower", UserTower(schema.query_features, config.tower)),
+            user_tower=trained("user_tower", UserTower(schema, config.tower)),
             index=ItemIndex(vectors, facts.index, config.index, files.content("index.faiss")),
             blend=trained("blend", Blend(facts.plan.lists.blend)),
             id_rows=_gather(IdRows, files, "id_rows"),

@@ -12,7 +12,7 @@ from recsys.ingest.kinds import FINAL, GOAL, PLAIN_CODE, has_bit
 from recsys.ingest.times import HOUR, wall_clock
 from recsys.tensors.containers import Tensors
 from recsys.tensors.keys import pair_key, split_key
-from recsys.tensors.ragged import lookup, offsets_of, spans, true_at
+from recsys.tensors.ragged import lookup, offsets_of, spans, sum_by, true_at
 
 EXCESS, LEAST_EXCESSIVE = 20, 1000  # times a long history, and events
 
@@ -127,6 +127,20 @@ class EventLog(Tensors):
         """The keys of the distinct (user, item) pairs with a liked event, sorted."""
         keys: Tensor = pair_key(self.user, self.item)[self.grade > 0].unique()
         return keys
+
+    def by_pair(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The events' order by user, item and time; in that order, each one's pair; and each pair's last event."""
+        keys, order = pair_key(self.user, self.item).sort(stable=True)
+        _, pair, counts = keys.unique_consecutive(return_inverse=True, return_counts=True)
+        return order, pair, lookup(order, counts.cumsum(0) - 1)
+
+    def first_touches(self) -> tuple[Tensor, Tensor]:
+        """For each event: whether it is its user's first on that item, and whether any of those is a goal event."""
+        order, pair, _ = self.by_pair()
+        is_first = pair.diff(prepend=pair.new_full((1,), -1)) > 0
+        reaches_goal = lookup(sum_by(pair, lookup(has_bit(self.code, GOAL), order), len(pair)), pair)
+        first, reaches = (torch.empty_like(mask).index_copy_(0, order, mask) for mask in (is_first, reaches_goal))
+        return first, reaches
 
     def goal_events(self) -> Self:
         return self.keep(has_bit(self.code, GOAL))

@@ -8,7 +8,7 @@ from torch import Tensor
 from recsys.data.log import EventLog
 from recsys.ingest.kinds import ACTION_BITS, ACTIONS, Action, is_action, is_kind, kind_of
 from recsys.tensors.keys import pair_key
-from recsys.tensors.ragged import lookup
+from recsys.tensors.ragged import is_followed, lookup
 
 _SETTLING = (*ACTIONS["undo"], *ACTIONS["rejection"], Action.GOOD_RATING, Action.SHOWN)
 _RATINGS = (Action.GOOD_RATING, Action.BAD_RATING)
@@ -36,22 +36,16 @@ def still_stands(log: EventLog) -> Tensor | None:
     code, moment, pair = lookup(log.code, order), lookup(moment, order), (keys != keys.roll(1)).cumsum(0)
 
     is_rating, converts = is_action(code, *_RATINGS), is_kind(code, "conversion")
-    gone = is_kind(code, "undo", "shown") | (is_rating & _is_followed(is_rating, pair))
+    gone = is_kind(code, "undo", "shown") | (is_rating & is_followed(is_rating, pair))
     if is_kind(code, "undo").any():
         same_line = ((pair != pair.roll(1)) | (moment != moment.roll(1))).cumsum(0)
-        cancelled = converts & _is_followed(is_action(code, Action.CANCELLED_LINE), same_line)
+        cancelled = converts & is_followed(is_action(code, Action.CANCELLED_LINE), same_line)
         undone = cancelled | _is_undone(converts & ~gone & ~cancelled, is_action(code, Action.UNDO_CONVERSION), pair)
         # What led up to a returned purchase is no open interest either.
-        gone |= undone | (is_kind(code, "view", "intent", "other") & _is_followed(undone, pair))
-        gone |= is_kind(code, "intent") & _is_followed(is_action(code, Action.UNDO_INTENT), pair)
-    gone |= is_kind(code, "rejection") & _is_followed(converts & ~gone, pair)
+        gone |= undone | (is_kind(code, "view", "intent", "other") & is_followed(undone, pair))
+        gone |= is_kind(code, "intent") & is_followed(is_action(code, Action.UNDO_INTENT), pair)
+    gone |= is_kind(code, "rejection") & is_followed(converts & ~gone, pair)
     return torch.empty_like(gone).index_copy_(0, order, ~gone)
-
-
-def _is_followed(marked: Tensor, group: Tensor) -> Tensor:
-    """Whether a marked event comes later in the same group. Groups lie side by side, in rising order."""
-    count = marked.cumsum(0)
-    return lookup(count, torch.searchsorted(group, group, right=True) - 1) > count
 
 
 def _is_undone(converts: Tensor, undoes: Tensor, pair: Tensor) -> Tensor:

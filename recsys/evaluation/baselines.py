@@ -11,7 +11,7 @@ from recsys.signals.own_items import UserItems
 from recsys.signals.popularity import Popularity
 from recsys.tensors.keys import pair_key, split_key
 from recsys.tensors.ragged import lookup, spans, sum_by, true_at
-from recsys.tensors.selection import best_in_groups
+from recsys.tensors.selection import best_items
 
 KNN_EVENTS = 256
 USERS_AT_ONCE = 512  # item kNN holds [users * KNN_EVENTS, neighbours]
@@ -62,7 +62,4 @@ def _best(
     if forbidden is not None:
         usable &= ~torch.isin(keys, pair_key(forbidden.user, forbidden.item))
     user, item = split_key(keys[usable])
-    kept, rank = best_in_groups(user, scores[true_at(usable)], k)
-    lists = item.new_full((history.n_users, k), -1)
-    lists[user[kept], rank] = item[kept]
-    return lists
+    return best_items(user, item, scores[true_at(usable)], history.n_users, k)

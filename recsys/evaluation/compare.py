@@ -33,6 +33,7 @@ class Holdout(Tensors):
     queries: Queries
     truth: Truth
     allowed: Tensor  # [N]
+    interest: Truth | None = None  # in a funnel, the items new to a user that they had any event on
 
     def __len__(self) -> int:
         return len(self.queries)

@@ -26,8 +26,8 @@ from recsys.model.record import Evaluation
 from recsys.pipeline.engine import Engine
 from recsys.pipeline.request import Request, UserBatch
 from recsys.tensors.keys import pair_key
-from recsys.tensors.ragged import lookup, true_at
-from recsys.tensors.selection import best_in_groups
+from recsys.tensors.ragged import true_at
+from recsys.tensors.selection import best_items
 
 SUPPLIED = "supplied lists"
 LEAST_SHARED_EVENTS = 3  # a user who repeats may match a shorter history by chance
@@ -121,7 +121,4 @@ def _read_lists(table: Table, users: pa.Array, items: IdMap, k: int) -> Tensor:
     user, item = user[order], item[order]
     first = np.sort(np.unique(pair_key(user, item), return_index=True)[1])  # an item counts once per list
     user, item = user[first][user[first] >= 0], item[first][user[first] >= 0]
-    kept, rank = best_in_groups(user, torch.zeros(len(user)), k)
-    lists = torch.full((len(users), k), -1)
-    lists[lookup(user, kept), rank] = lookup(item, kept)
-    return lists
+    return best_items(user, item, torch.zeros(len(user)), len(users), k)

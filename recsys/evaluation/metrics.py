@@ -21,12 +21,14 @@ class Truth(Tensors):
 
     @classmethod
     def of(cls, later: EventLog) -> Self:
-        keys = later.goal_events().liked_pairs()
-        return cls(keys, torch.bincount(split_key(keys)[0], minlength=later.n_users))
+        return cls.of_pairs(later.goal_events().liked_pairs(), later.n_users)
+
+    @classmethod
+    def of_pairs(cls, keys: Tensor, n_users: int) -> Self:
+        return cls(keys, torch.bincount(split_key(keys)[0], minlength=n_users))
 
     def where(self, wanted: Tensor) -> Self:
-        keys = self.keys[wanted]
-        return type(self)(keys, torch.bincount(split_key(keys)[0], minlength=len(self.counts)))
+        return self.of_pairs(self.keys[wanted], len(self.counts))
 
     def hits(self, items: Tensor, users: Tensor | None = None) -> Tensor:
         """[B, k]: which listed items were liked. The lists are those of `users`, or else of everybody."""

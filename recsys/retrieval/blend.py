@@ -13,6 +13,8 @@ TRENDING_SIGNAL = f"{Popularity.name}.{TRENDING}"
 SURGE = dict(zip(full_names(Popularity, USERS), (1.0, 1.3, 0.6, 0.2), strict=True))
 LEAST_LIFTS = (0.05, 1.0)
 STARTING_TREND_WEIGHT = 0.3
+# A log too small to fit the blend keeps these, and a little of what is trending.
+STARTING_WEIGHTS = {TOWER_SCORE: 1.0, "funnel.has_intent": 3.0, "funnel.intent_2": 2.0, "funnel.view_0.25": 2.0}
 
 
 class Blend(nn.Module):
@@ -21,9 +23,8 @@ class Blend(nn.Module):
     def __init__(self, names: Names) -> None:
         super().__init__()
         self.names = names
-        # A log too small to fit the blend keeps these: the tower's score, and a little of what is trending.
-        weights = torch.zeros(2, len(names))
-        weights[0, names.index(TOWER_SCORE)], weights[:, names.index(TRENDING_SIGNAL)] = 1, STARTING_TREND_WEIGHT
+        weights = torch.tensor([[STARTING_WEIGHTS.get(name, 0.0) for name in names], [0.0] * len(names)])
+        weights[:, names.index(TRENDING_SIGNAL)] = STARTING_TREND_WEIGHT
         self.weights = nn.Parameter(weights)
 
     def shortfall_on_a_surge(self) -> Tensor:

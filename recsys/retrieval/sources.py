@@ -11,13 +11,14 @@ from recsys.index.item_index import ItemIndex
 from recsys.index.scope import Scope
 from recsys.signals.batch import Batch
 from recsys.signals.covisitation import Covisitation
+from recsys.signals.funnel import OwnFunnel
 from recsys.signals.own_items import favourites
 from recsys.signals.popularity import Popularity
 from recsys.signals.registry import register
 from recsys.signals.statistics import ItemTables, Statistics
 from recsys.tensors.ragged import lookup, true_at
 
-N_TRENDING = 48
+N_TRENDING = N_REMINDERS = 48
 
 
 @dataclass(frozen=True)
@@ -93,10 +94,25 @@ class RepeatSource(Source):
 
     @classmethod
     def applies(cls, schema: Schema) -> bool:
-        return schema.repeats
+        return schema.offers_own_items
 
     def propose(self, batch: Batch, search: Search) -> Tensor:
-        return favourites(batch, search.scope.allowed, search.count)
+        return favourites(batch, search.scope.allowed, N_REMINDERS if batch.schema.has_funnel else search.count)
+
+
+@register
+@dataclass(frozen=True)
+class ReminderSource(Source):
+    """What the user viewed or carted, and has not converted on."""
+
+    name, priority, is_signal = "reminder", 50, False
+
+    @classmethod
+    def applies(cls, schema: Schema) -> bool:
+        return schema.has_funnel
+
+    def propose(self, batch: Batch, search: Search) -> Tensor:
+        return batch.once(OwnFunnel.of).open_items(search.scope.allowed, len(batch.queries), N_REMINDERS)
 
 
 def signal_of(source: str) -> str:

@@ -11,6 +11,8 @@ from torch.nn import functional
 from recsys.config import TowerConfig
 from recsys.data.features import Features, FeatureSet
 from recsys.data.log import Clock, EventLog
+from recsys.data.schema import Schema
+from recsys.ingest.kinds import ACTION_BITS
 from recsys.nn.layers import Dropout, FieldEmbedding, id_table
 from recsys.tensors.containers import Rows
 from recsys.tensors.ragged import lookup
@@ -29,6 +31,7 @@ class Steps(Rows):
 
     item: Tensor
     kind: Tensor  # the gap since the event before, and the grade; 0 for START
+    action: Tensor
 
     @classmethod
     def of(cls, log: EventLog, clock: Clock) -> Self:
@@ -37,7 +40,7 @@ class Steps(Rows):
             gap = (log.time - log.time.roll(1)).clamp_(min=0) / clock.horizon
             level = (gap.log2_() / 2 + (GAP_LEVELS - 3)).clamp_(1, GAP_LEVELS - 1).long()
             kind += level * (log.starts_basket & ~log.starts_history) * GRADE_LEVELS
-        return cls(log.item, kind)
+        return cls(log.item, kind, log.code & ACTION_BITS)
 
 
 class ItemTower(nn.Module):
@@ -94,9 +97,10 @@ class Block(nn.Module):
 class UserTower(nn.Module):
     """A causal transformer over the item vectors of a history, joined by the user's features."""
 
-    def __init__(self, features: FeatureSet, config: TowerConfig) -> None:
+    def __init__(self, schema: Schema, config: TowerConfig) -> None:
         super().__init__()
-        self.history = config.history
+        self.history, features = config.history, schema.query_features
+        self.actions = id_table(ACTION_BITS + 1, config.width, ID_SCALE) if schema.has_funnel else None
         self.kinds = id_table(1 + GAP_LEVELS * GRADE_LEVELS, config.width, ID_SCALE)
         self.fields = FieldEmbedding(features, config.width, ID_SCALE)
         self.input_norm, self.output_norm = nn.LayerNorm(config.width), nn.LayerNorm(config.width)
@@ -109,6 +113,8 @@ class UserTower(nn.Module):
     def forward(self, vectors: Tensor, steps: Steps, profile: Tensor, visible: Tensor) -> Tensor:
         """[B, Q, D] from item vectors [B, L, D]. `visible` is [B, L, L]; `profile` sets Q, the steps wanted."""
         vectors = self.input_norm(vectors) * (steps.item != START)[..., None]
+        if self.actions is not None:
+            vectors = vectors + self.actions(steps.action.long()) * (steps.item != START)[..., None]
         states = self.dropout(vectors + self.kinds(steps.kind))
         place = torch.arange(visible.shape[2], device=visible.device)
         by_distance = lookup(self.distance_bias, (place[:, None] - place).clamp_(min=0)).permute(2, 0, 1)
@@ -124,8 +130,12 @@ class UserTower(nn.Module):
         """[B, D]: one vector per user, as of the end of their history."""
         length = min(history.longest + 1, self.history)
         events = Steps.of(history, clock)
-        steps = Steps(history.latest(events.item, length, START), history.latest(events.kind, length, 0))
-        steps = steps.map(lambda newest_first: newest_first.flip(1))
+
+        def oldest_first(values: Tensor, fill: int) -> Tensor:
+            return history.latest(values, length, fill).flip(1)
+
+        item, kind = oldest_first(events.item, START), oldest_first(events.kind, 0)
+        steps = Steps(item, kind, kind if self.actions is None else oldest_first(events.action, 0))
         back = torch.arange(length - 1, -1, -1, device=item_vectors.device)
         visible = (back <= history.lengths[:, None])[:, None, :] & (back >= back[:, None])
         profile = self.fields(features).sum(dim=1, keepdim=True)
@@ -134,7 +144,7 @@ class UserTower(nn.Module):
 
 
 class Towers(nn.Module):
-    def __init__(self, items: FeatureSet, users: FeatureSet, n_ids: int, config: TowerConfig) -> None:
+    def __init__(self, schema: Schema, n_ids: int, config: TowerConfig) -> None:
         super().__init__()
-        self.item = ItemTower(items, n_ids, config)
-        self.user = UserTower(users, config)
+        self.item = ItemTower(schema.item_features, n_ids, config)
+        self.user = UserTower(schema, config)

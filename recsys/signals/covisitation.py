@@ -17,6 +17,7 @@ from recsys.tensors.keys import pair_key, split_key
 from recsys.tensors.named import NamedColumns
 from recsys.tensors.ragged import lookup, sum_by
 from recsys.tensors.selection import best_in_groups
+from recsys.tensors.slots import Slots
 
 PAIR_BUDGET, NEIGHBOUR_BUDGET = 5_000_000, 4_000_000
 RECENT_EVENTS = 24
@@ -46,13 +47,13 @@ class Covisitation(SignalGroup):
 
     @classmethod
     def count(cls, observed: Observations) -> Self:
-        return cls.of(observed.log, observed.n_items)
+        return cls.of(_each_item_once(observed)[0], observed.n_items)
 
     @classmethod
-    def of(cls, log: EventLog, n_items: int) -> Self:
-        log = log.keep(log.grade > 0)
+    def of(cls, log: EventLog, n_items: int, is_target: Tensor | None = None) -> Self:
+        """`is_target` marks the events whose items may be neighbours."""
         reach = min(max(PAIR_BUDGET // max(len(log), 1), REACH[0]), REACH[1])
-        source, target, weights = _pairs(log, reach)
+        source, target, weights = _pairs(log, reach, is_target)
         counts = torch.bincount(log.item, minlength=n_items) + RARE_ITEM_SHRINKAGE
         weights /= (lookup(counts, source) * lookup(counts, target)).sqrt()[:, None]
         width = min(max(NEIGHBOUR_BUDGET // n_items, NEIGHBOURS[0]), NEIGHBOURS[1])
@@ -73,7 +74,10 @@ class Covisitation(SignalGroup):
 
     def blend_signals(self, batch: Batch, candidates: CandidateItems) -> NamedColumns:
         """Each candidate's ties to the user's recent items."""
-        recent, slots = batch.queries.liked.recent(RECENT_EVENTS), candidates.slots
+        return self._ties(batch.queries.liked, candidates.slots)
+
+    def _ties(self, liked: EventLog, slots: Slots) -> NamedColumns:
+        recent = liked.recent(RECENT_EVENTS)
         found, cells = slots.find(recent.user, lookup(self.neighbours, recent.item))
         strengths = lookup(lookup(self.strengths, recent.item).view(-1, 2), found).float()
         recency = lookup(half_life_weights(recent.steps_back, HALF_LIVES), found // self.neighbours.shape[1])
@@ -81,15 +85,70 @@ class Covisitation(SignalGroup):
         return NamedColumns(TIES, slots.totals(cells, values).mul_(TIE_SCALE).log1p_())
 
 
-def _pairs(log: EventLog, reach: int) -> tuple[Tensor, Tensor, Tensor]:
+@register
+@dataclass(frozen=True)
+class ToGoal(Covisitation):
+    """From any item that a user showed interest in, to those that they converted on."""
+
+    name = "covisitation_to_goal"
+
+    @classmethod
+    def names(cls, schema: Schema) -> SignalNames:
+        return SignalNames(pair=TIES if schema.has_funnel else ())
+
+    @classmethod
+    def count(cls, observed: Observations) -> Self:
+        log, reaches_goal = _each_item_once(observed)
+        return cls.of(log, observed.n_items, reaches_goal)
+
+    def pair_signals(self, batch: Batch, candidates: CandidateItems) -> NamedColumns:
+        return self._ties(batch.queries.liked, candidates.slots)
+
+
+@register
+@dataclass(frozen=True)
+class AmongGoals(Covisitation):
+    """From one item that a user converted on to another."""
+
+    name = "covisitation_of_goals"
+
+    @classmethod
+    def names(cls, schema: Schema) -> SignalNames:
+        return SignalNames(pair=TIES if schema.has_funnel else ())
+
+    @classmethod
+    def count(cls, observed: Observations) -> Self:
+        return cls.of(observed.log.goal_events(), observed.n_items)
+
+    def pair_signals(self, batch: Batch, candidates: CandidateItems) -> NamedColumns:
+        return self._ties(batch.queries.liked.goal_events(), candidates.slots)
+
+
+def _each_item_once(observed: Observations) -> tuple[EventLog, Tensor | None]:
+    """The liked events. In a funnel, the steps on one item would crowd out the others, so its first stands for all."""
+    log = observed.log.keep(observed.log.grade > 0)
+    if not observed.data.schema.has_funnel:
+        return log, None
+    is_first, reaches_goal = log.first_touches()
+    return log.keep(is_first), reaches_goal[is_first]
+
+
+def _pairs(log: EventLog, reach: int, is_target: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
     """Each ordered pair of different items within `reach` events of each other, with its two weights."""
-    keys, weights = [], []
-    for distance in range(1, reach + 1):
-        first, second = log.item[:-distance], log.item[distance:]
-        near = (log.steps_back[:-distance] >= distance) & (first != second)
-        keys.append(pair_key(first, second)[near])
-        weights.append(log.grade.new_tensor([1 / distance, distance**-0.3 / 2]).expand(len(keys[-1]), 2))
-    forward, pair = torch.cat(keys).unique(return_inverse=True)
-    sums = sum_by(pair, torch.cat(weights), len(forward))
-    both, pair = torch.cat([forward, pair_key(*split_key(forward)[::-1])]).unique(return_inverse=True)
-    return *split_key(both), sum_by(pair, torch.cat([sums, sums * sums.new_tensor([0, 1])]), len(both))
+
+    def summed(reverse: bool, targets: Tensor | None) -> tuple[Tensor, Tensor]:
+        keys, weights = [], []
+        for distance in range(1, reach + 1):
+            first, second = log.item[:-distance], log.item[distance:]
+            near = (log.steps_back[:-distance] >= distance) & (first != second)
+            if targets is not None:
+                near &= targets[:-distance] if reverse else targets[distance:]
+            keys.append(pair_key(first, second)[near])
+            weights.append(log.grade.new_tensor([1 / distance, distance**-0.3 / 2]).expand(len(keys[-1]), 2))
+        distinct, pair = torch.cat(keys).unique(return_inverse=True)
+        return distinct, sum_by(pair, torch.cat(weights), len(distinct))
+
+    forward, sums = summed(False, is_target)
+    backward, backward_sums = (forward, sums) if is_target is None else summed(True, is_target)
+    both, pair = torch.cat([forward, pair_key(*split_key(backward)[::-1])]).unique(return_inverse=True)
+    return *split_key(both), sum_by(pair, torch.cat([sums, backward_sums * sums.new_tensor([0, 1])]), len(both))

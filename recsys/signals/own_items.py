@@ -15,7 +15,7 @@ from recsys.tensors.decay import at_each, half_life_weights
 from recsys.tensors.keys import pair_key
 from recsys.tensors.named import NamedColumns, Names
 from recsys.tensors.ragged import lookup, offsets_of, sum_by
-from recsys.tensors.selection import best_in_groups
+from recsys.tensors.selection import best_items
 
 TIME_HALF_LIVES = (1.0, 4.0, 16.0)  # in horizons
 BASKET_HALF_LIVES = (1.0, 4.0, 16.0)
@@ -90,7 +90,8 @@ class UserItems:
 
 
 def own_items(batch: Batch) -> tuple[UserItems, NamedColumns]:
-    own = UserItems.of(batch.queries.history, batch.clock)
+    history = batch.queries.history
+    own = UserItems.of(history.final_events() if batch.schema.has_funnel else history, batch.clock)
     return own, own.signals()
 
 
@@ -98,10 +99,7 @@ def favourites(batch: Batch, allowed: Tensor, count: int) -> Tensor:
     """[B, count]: the allowed items that each user takes most, filled with -1."""
     own, signals = batch.once(own_items)
     strength = (signals["count_4"] + signals["count_16"]) * lookup(allowed, own.item)
-    kept, rank = best_in_groups(own.user, strength, count)
-    items = own.item.new_full((len(batch.queries), count), -1)
-    items[lookup(own.user, kept), rank] = lookup(own.item, kept)
-    return items
+    return best_items(own.user, own.item, strength, len(batch.queries), count)
 
 
 @register
@@ -111,7 +109,7 @@ class OwnItems(SignalGroup):
 
     @classmethod
     def names(cls, schema: Schema) -> SignalNames:
-        return SignalNames(BLENDED, OTHERS, ("repeat_share",)) if schema.repeats else SignalNames()
+        return SignalNames(BLENDED, OTHERS, ("repeat_share",)) if schema.offers_own_items else SignalNames()
 
     def blend_signals(self, batch: Batch, candidates: CandidateItems) -> NamedColumns:
         return self._spread(BLENDED, batch, candidates)

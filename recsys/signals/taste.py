@@ -27,10 +27,14 @@ class Taste:
 
     @classmethod
     def of(cls, batch: Batch) -> Self:
-        recent = batch.queries.liked.recent(TASTE_EVENTS)
+        return cls.of_events(batch.queries.liked, batch.ranker_history)
+
+    @classmethod
+    def of_events(cls, liked: EventLog, n_latest: int) -> Self:
+        recent = liked.recent(TASTE_EVENTS)
         weights = half_life_weights(recent.steps_back, TASTE_HALF_LIVES) * recent.grade[:, None]
         weights /= lookup(sum_by(recent.user, weights, recent.n_users), recent.user)
-        return cls(recent, weights, recent.latest(recent.item, batch.ranker_history, -1))
+        return cls(recent, weights, recent.latest(recent.item, n_latest, -1))
 
     def closeness(self, vectors: Tensor, item: Tensor) -> NamedColumns:
         """Each item's dot product with the user's mean vectors, and with those of their latest items."""

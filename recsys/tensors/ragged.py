@@ -38,3 +38,9 @@ def sparse_rows(offsets: Tensor, columns: Tensor, values: Tensor, width: int) ->
 
 def sum_by(group: Tensor, values: Tensor, n_groups: int) -> Tensor:
     return values.new_zeros(n_groups, *values.shape[1:]).index_add_(0, group, values)
+
+
+def is_followed(marked: Tensor, group: Tensor) -> Tensor:
+    """Whether a marked event comes later in the same group. Groups lie side by side, in rising order."""
+    count = marked.cumsum(0)
+    return lookup(count, torch.searchsorted(group, group, right=True) - 1) > count

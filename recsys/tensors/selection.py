@@ -21,3 +21,11 @@ def best_first(scores: Tensor, items: Tensor, count: int) -> Tensor:
     bits = (scores + 0.0).view(torch.int32)  # adding zero turns -0.0 into 0.0
     sortable = bits ^ ((bits >> 31) & 0x7FFFFFFF)
     return ((sortable.long() << 32) - items).topk(min(count, scores.shape[1]), dim=1).indices
+
+
+def best_items(user: Tensor, item: Tensor, score: Tensor, n_users: int, count: int) -> Tensor:
+    """[n_users, count]: each user's items with the highest scores, which may not be negative, filled with -1."""
+    kept, rank = best_in_groups(user, score, count)
+    items = item.new_full((n_users, count), -1)
+    items[lookup(user, kept), rank] = lookup(item, kept)
+    return items

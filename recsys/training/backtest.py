@@ -59,7 +59,8 @@ class Validation:
 
     snapshot: Snapshot
     networks: Networks
-    holdout: Holdout  # as a nightly run would ask
+    holdout: Holdout  # as a nightly run would ask, unless:
+    within_visits: bool
 
 
 class Backtest:
@@ -138,7 +139,7 @@ class Backtest:
 
     def _fit_towers(self, deadline: Deadline, progress: Progress) -> None:
         sampler = self._sampler(self.windows[0])
-        holdout = sampler.sample(self.limit // TOWER_VALIDATION_SHARE + 1, in_context=True).to(self.device)
+        holdout = sampler.for_towers(self.limit // TOWER_VALIDATION_SHARE + 1).to(self.device)
         judge = holdout if len(holdout) >= LEAST_VALIDATION_USERS else None
         self.tower_curve = self.towers.fit(sampler.known, sampler.window.clock, judge, deadline, progress)
 
@@ -147,7 +148,9 @@ class Backtest:
 
     def _validation_fold(self, sampler: HoldoutSampler) -> Fold:
         system, holdout = self._system(sampler, tasks=TASKS), sampler.sample(self.limit).to(self.device)
-        self.validation = Validation(*system, holdout)
+        self.validation = Validation(*system, holdout, sampler.within_visits)
+        if self.data.schema.has_funnel:
+            return self._fold(*system, sampler.for_training(self.limit))
         has_context = bool(self.data.schema.context.features)
         return self._fold(*system, sampler.sample(self.limit, in_context=True) if has_context else holdout)
 
@@ -155,16 +158,14 @@ class Backtest:
         known, items = sampler.known, sampler.known.items
         hidden = items.in_catalogue & (scramble(torch.arange(len(items)), self.config.seed + salt) % HIDDEN_ONE_IN == 0)
         known = replace(known, store=known.store.without_items(hidden), items=replace(items, in_catalogue=hidden))
-        sampler = replace(sampler, known=known, targets=hidden)
+        sampler = replace(sampler, known=known, targets=hidden, hidden=hidden)
         holdout = sampler.for_training(self.limit // COLD_QUERY_SHARE + 1)
-        return [self._fold(*self._system(sampler, hidden), holdout)] if holdout and known.log else []
+        return [self._fold(*self._system(sampler), holdout)] if holdout and known.log else []
 
-    def _system(
-        self, sampler: HoldoutSampler, hidden: Tensor | None = None, tasks: Sequence[Task] = ("lists",)
-    ) -> tuple[Snapshot, Networks]:
-        """As it would have been at the cut-off. No network knows the ids of `hidden` items."""
+    def _system(self, sampler: HoldoutSampler, tasks: Sequence[Task] = ("lists",)) -> tuple[Snapshot, Networks]:
+        """As it would have been at the cut-off. No network knows the ids of hidden items."""
         id_rows = IdRows(self.towers.learnt.cpu(), self.ranker_row, torch.zeros_like(self.ranker_row))
-        if hidden is not None:
+        if (hidden := sampler.hidden) is not None:
             id_rows = id_rows.map(lambda rows: rows * ~hidden)
         vectors = self.towers.item_vectors(sampler.known.items.features, id_rows.in_tower)
         networks = Networks(self.plan, deepcopy(self.towers.towers.user), exact_index(vectors), self.blend, id_rows)

@@ -13,8 +13,7 @@ from recsys.pipeline.stages import Pipeline
 from recsys.retrieval.blend import Blend
 from recsys.signals.batch import Queries
 from recsys.tensors.containers import Rows
-from recsys.tensors.ragged import true_at
-from recsys.training.listwise import gains, listwise_loss
+from recsys.training.listwise import auxiliary_loss, has_hit, listwise_loss, targets
 
 MAX_QUERIES = 6000
 PRIOR_STRENGTH = 2.0  # in queries: a tiny log keeps the starting weights
@@ -25,6 +24,7 @@ class _Pools(Rows):
     signals: Tensor
     lengths: Tensor
     gain: Tensor
+    interest: Tensor
     empty: Tensor
 
     def widened(self, width: int) -> Self:
@@ -34,6 +34,7 @@ class _Pools(Rows):
             self,
             signals=functional.pad(self.signals, (0, 0, 0, extra)),
             gain=functional.pad(self.gain, (0, extra)),
+            interest=functional.pad(self.interest, (0, extra if self.interest.shape[1] else 0)),
             empty=functional.pad(self.empty, (0, extra), value=True),
         )
 
@@ -48,7 +49,10 @@ def fit_blend(blend: Blend, folds: Sequence[tuple[Pipeline, Holdout]]) -> None:
 
     def loss() -> Tensor:
         solver.zero_grad()
-        misfit = listwise_loss(blend(pools.signals, pools.lengths), pools.gain, pools.empty).sum()
+        scores = blend(pools.signals, pools.lengths)
+        misfit = listwise_loss(scores, pools.gain, pools.empty).sum() + auxiliary_loss(
+            scores, pools.interest, pools.empty
+        )
         total = (misfit + PRIOR_STRENGTH * (blend.weights - prior).square().sum()) / (1 + pools.gain.sum())
         if folds[0][0].clock.timed:
             total = total + blend.shortfall_on_a_surge().square().sum()
@@ -64,7 +68,7 @@ def _pools(pipeline: Pipeline, holdout: Holdout, limit: int) -> list[_Pools]:
 
     def pools(rows: Tensor, queries: Queries) -> _Pools:
         pool = pipeline.retriever.pool(queries, pipeline.clock, eligible, pipeline.n_candidates).candidates
-        gain = gains(holdout.truth.hits(pool.item, sample[rows]), holdout.truth.counts[sample[rows]])
-        return _Pools(pool.signals, queries.history.lengths, gain, pool.item < 0).take(true_at(gain.any(dim=1)))
+        wanted = targets(holdout, sample[rows], queries.history, pool.item)
+        return _Pools(pool.signals, queries.history.lengths, *wanted, pool.item < 0).take(has_hit(*wanted))
 
     return pipeline.in_batches(pools, holdout.queries.take(sample))

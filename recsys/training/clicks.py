@@ -122,7 +122,7 @@ class ClickBacktest:
             )
             for part in torch.arange(len(users), device=users.device).split(QUERIES_AT_ONCE)
         ]
-        examples = Examples(RankerInputs.join(parts), labels.clamp(min=0))
+        examples = Examples(RankerInputs.join(parts), labels.clamp(min=0), labels[:, :0])
         return ExampleSet(examples, clicks.items), snapshot.statistics[ClickRates], users
 
 

@@ -12,15 +12,15 @@ from recsys.progress import Progress
 from recsys.ranking.inputs import ItemInputs, RankerInputs
 from recsys.signals.batch import Queries
 from recsys.tensors.containers import Rows
-from recsys.tensors.ragged import true_at
 from recsys.training.backtest import Fold
-from recsys.training.listwise import gains
+from recsys.training.listwise import has_hit, targets
 
 
 @dataclass(frozen=True)
 class Examples(Rows):
     requests: RankerInputs
     target: Tensor  # [B, C]: gains, or labels
+    interest: Tensor  # the auxiliary target, [B, C] or [B, 0]
 
 
 @dataclass(frozen=True)
@@ -46,8 +46,8 @@ def make_examples(pipeline: Pipeline, holdout: Holdout) -> Examples | None:
 
     def examples(rows: Tensor, queries: Queries) -> Examples:
         retrieved = pipeline.retrieve(queries, eligible, 0, pipeline.n_candidates)
-        gain = gains(holdout.truth.hits(retrieved.candidates.item, rows), holdout.truth.counts[rows])
-        return Examples(pipeline.inputs(retrieved), gain).take(true_at(gain.any(dim=1)))
+        wanted = targets(holdout, rows, queries.history, retrieved.candidates.item)
+        return Examples(pipeline.inputs(retrieved), *wanted).take(has_hit(*wanted))
 
     parts = pipeline.in_batches(examples, holdout.queries)
     return Examples.join(parts) if any(len(part.target) for part in parts) else None

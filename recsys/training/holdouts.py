@@ -1,6 +1,7 @@
 """Requests as they would have come at a past cut-off, with what their users did next."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -8,64 +9,128 @@ from torch import Tensor
 from recsys.data.context import partly_unknown
 from recsys.data.dataset import Dataset
 from recsys.data.features import Features
-from recsys.data.splits import Window
+from recsys.data.log import EventLog
+from recsys.data.splits import Cutoff, Window
 from recsys.data.standing import still_stands
+from recsys.data.visits import are_one_visit_users, mid_visit_places, next_goal_basket
 from recsys.evaluation.compare import Holdout
 from recsys.evaluation.metrics import Truth
-from recsys.ingest.kinds import GOAL, has_bit
 from recsys.signals.batch import Queries
+from recsys.tensors.containers import Rows
 from recsys.tensors.hashing import scramble
 from recsys.tensors.keys import pair_key
 from recsys.tensors.ragged import lookup, spans, true_at
 
 NO_HISTORY_ONE_IN = 32
+MID_VISIT_ONE_IN = 2
+INTEREST_PER_GOAL_QUERY, LEAST_INTEREST_QUERIES = 1, 1000  # of users who went on to weaker events alone
+
+
+@dataclass(frozen=True)
+class Asking(Rows):
+    user: Tensor
+    start: Tensor  # the place in the user's history at which the answers begin
+    length: Tensor  # of the history that comes with the request: the same, or none
 
 
 @dataclass(frozen=True)
 class HoldoutSampler:
-    """The requests come from `known` alone. The whole log gives only their answers."""
+    """Items and users' features come from `known`. The whole log gives each user's own events up to the request."""
 
     whole: Dataset
     known: Dataset  # as of the window's cut-off
     window: Window
     targets: Tensor  # [N]: the items whose events count as answers
     seed: int
+    hidden: Tensor | None = None  # [N]: items whose events are left out of the histories
+
+    @cached_property
+    def within_visits(self) -> bool:
+        """Whether users come only once, so that all there is to predict is the next item of a visit."""
+        return are_one_visit_users(self._nightly().length) and len(self._mid_visit().user) > 0
 
     def sample(self, limit: int, in_context: bool = False) -> Holdout:
-        """Up to `limit` users who were active in the window. Without `in_context`, as a nightly run would ask."""
-        users = self.window.users()
-        return self._holdout(users, torch.ones_like(users, dtype=torch.bool), limit, in_context)
+        """Up to `limit` users with a goal event in the window. Without `in_context`, as a nightly run would ask."""
+        return self._holdout(
+            self._mid_visit() if self.within_visits else self._nightly(), limit, in_context, with_interest=False
+        )
+
+    def for_towers(self, limit: int) -> Holdout:
+        """In a funnel, they are judged on any interest in a new item: reminders are no work of theirs, and goals are few."""
+        asking = self._mid_visit() if self.within_visits else self._nightly()
+        holdout = self._holdout(asking, limit, in_context=True, with_interest=not self.known.schema.repeats)
+        return replace(holdout, truth=holdout.interest or holdout.truth)
 
     def for_training(self, limit: int) -> Holdout:
-        """A few users come again without their history, as new users would."""
-        users = self.window.users()
-        again = users[scramble(users, self.seed + 1) % NO_HISTORY_ONE_IN == 0]
-        with_history = torch.arange(len(users) + len(again)) < len(users)
-        return self._holdout(torch.cat([users, again]), with_history, limit, in_context=True)
+        """A few users come again without their history, as new users would; and in a funnel, some in mid-visit."""
+        nightly = self._nightly()
+        if self.within_visits:
+            return self._holdout(
+                Asking.join([self._mid_visit(), self._some(nightly, NO_HISTORY_ONE_IN)]),
+                limit,
+                in_context=True,
+                with_interest=True,
+            )
+        again = self._some(nightly, NO_HISTORY_ONE_IN)
+        parts = [nightly, replace(again, length=torch.zeros_like(again.length))]
+        if self.known.schema.has_funnel:
+            parts.append(self._some(self._mid_visit(), MID_VISIT_ONE_IN))
+        return self._holdout(Asking.join(parts), limit, in_context=True, with_interest=True)
 
-    def _holdout(self, users: Tensor, with_history: Tensor, limit: int, in_context: bool) -> Holdout:
-        schema, log, start = self.known.schema, self.whole.log, self.window.cutoff.lengths[users]
-        later = log.histories(users, start, self.window.stop[users])
-        wanted, context = has_bit(later.code, GOAL) & lookup(self.targets, later.item), None
+    def _nightly(self) -> Asking:
+        start = self.window.cutoff.lengths[users := self.window.users()]
+        return Asking(users, start, start)
+
+    def _mid_visit(self) -> Asking:
+        """As live events reach a server: in the user's history, but in no statistics."""
+        nightly = self._nightly()
+        later = self.whole.log.histories(nightly.user, nightly.start, self.window.stop[nightly.user])
+        place = mid_visit_places(later, self.seed) * self.window.clock.timed
+        return Asking(nightly.user, nightly.start + place, nightly.start + place).take(true_at(place > 0))
+
+    def _some(self, asking: Asking, one_in: int) -> Asking:
+        return asking.take(true_at(scramble(asking.user, self.seed + 1) % one_in == 0))
+
+    def _holdout(self, asking: Asking, limit: int, in_context: bool, with_interest: bool) -> Holdout:
+        schema, log = self.known.schema, self.whole.log
+        later = log.histories(asking.user, asking.start, self.window.stop[asking.user])
+        wanted, context = (later.grade > 0) & lookup(self.targets, later.item), None
         if (stands := still_stands(later)) is not None:
             wanted &= stands
         if in_context and (features := schema.context.features):
             # A request has the context of the user's next event, and is answered by the events that share it.
-            first, of_events = log.offsets[users] + start, self.whole.store.interactions.details.context
+            first, of_events = log.offsets[asking.user] + asking.start, self.whole.store.interactions.details.context
             context, hidden = partly_unknown(features, of_events.take(first))
             theirs = features.hiding(of_events.take(spans(first, later.lengths)[1]), hidden[later.user])
             wanted &= (theirs.tokens == context.tokens[later.user]).all(dim=1)
         later = later.keep(wanted)
-        active, order = true_at(later.lengths > 0), scramble(pair_key(users, start * with_history), self.seed)
-        chosen = active[order[active].argsort(stable=True)[:limit]].sort().values
-        queries = self._queries(users[chosen], with_history[chosen], context.take(chosen) if context else None)
-        return Holdout(queries, Truth.of(later.histories(chosen)), self.known.items.in_catalogue)
+        answers = later.keep(next_goal_basket(later)) if self.within_visits else later.goal_events()
 
-    def _queries(self, users: Tensor, with_history: Tensor, context: Features | None) -> Queries:
-        schema, store = self.known.schema, self.known.store
+        order = scramble(pair_key(asking.user, asking.length), self.seed).argsort(stable=True)
+        chosen = order[answers.lengths[order] > 0][:limit]
+        if with_interest := with_interest and schema.has_funnel:
+            room = min(max(INTEREST_PER_GOAL_QUERY * len(chosen), LEAST_INTEREST_QUERIES), limit - len(chosen))
+            chosen = torch.cat([chosen, order[((answers.lengths == 0) & (later.lengths > 0))[order]][:room]])
+        chosen = chosen.sort().values
+        queries = self._queries(asking.take(chosen), context.take(chosen) if context else None)
+        interest = _new_interest(later.histories(chosen), queries.history) if with_interest else None
+        return Holdout(queries, Truth.of(answers.histories(chosen)), self.known.items.in_catalogue, interest)
+
+    def _queries(self, asking: Asking, context: Features | None) -> Queries:
+        schema, known, cutoff = self.known.schema, self.known.store, self.window.cutoff
+        store = self.whole.store.of_users(asking.user)
+        by_place = Cutoff.at_lengths(store.interactions.log, asking.length)
+        is_nightly = torch.constant_pad_nd(asking.length == cutoff.lengths[asking.user], (0, 1), True)
+        times = torch.where(is_nightly, cutoff.times[torch.constant_pad_nd(asking.user, (0, 1), -1)], by_place.times)
+        store = store.as_of(Cutoff(asking.length, times))
+        if self.hidden is not None:
+            store = store.without_items(self.hidden)
         # A user table is today's, so nothing was known of a user who had not come yet.
-        had_come = (store.interactions.log.lengths + store.unclicked.log.lengths)[users] > 0
-        features = self.known.users.features_of(users.masked_fill(~had_come, -1), schema.users.features)
-        return Queries.of(
-            store, users.masked_fill(~with_history, -1), schema.query(features, context), schema, self.seed
-        )
+        had_come = (known.interactions.log.lengths + known.unclicked.log.lengths)[asking.user] > 0
+        features = self.known.users.features_of(asking.user.masked_fill(~had_come, -1), schema.users.features)
+        return Queries.of(store, torch.arange(len(asking.user)), schema.query(features, context), schema, self.seed)
+
+
+def _new_interest(later: EventLog, history: EventLog) -> Truth:
+    keys = later.liked_pairs()
+    return Truth.of_pairs(keys[~torch.isin(keys, pair_key(history.user, history.item))], later.n_users)

@@ -129,7 +129,8 @@ def _verdict(backtest: Backtest, ranker: Ranker | None, clicks: ClickOutcome) ->
     networks = replace(networks, id_rows=id_rows, ranker=ranker, click_ranker=before.ranker)
     pipeline = build_pipeline(snapshot, networks, backtest.config.ranker, backtest.device)
     if (clock := snapshot.clock).timed:
-        window = f"the events after {format_time(clock.now)}"
+        what = "the next item within the visits" if backtest.validation.within_visits else "the events"
+        window = f"{what} after {format_time(clock.now)}"
     else:
         window = f"each user's last {clock.horizon} events" if clock.horizon > 1 else "each user's last event"
     item_users = snapshot.data.log.users_per_item(len(snapshot.data.items)).to(backtest.device)

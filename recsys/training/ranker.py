@@ -19,6 +19,7 @@ from recsys.ranking.inputs import ItemInputs, RankerInputs, RankerShape
 from recsys.ranking.ranker import ItemParts, Ranker
 from recsys.training.budget import Deadline
 from recsys.training.examples import ExampleSet
+from recsys.training.listwise import auxiliary_loss
 from recsys.training.objectives import LISTS, Objective
 
 CONTINUING_RATE = 1 / 3  # of the learning rate
@@ -130,12 +131,14 @@ class RankerTrainer:
     def _loss(self, ranker: Ranker, batch: ExampleSet) -> Tensor:
         requests, target = batch.examples.requests, batch.examples.target
         empty = requests.candidates < 0
-        if not self.with_fields:
-            return self.objective.loss(ranker.by_signals(requests), target, empty).sum()
-        folded = ranker.xdeepfm.fold()
-        requests, parts = _with_own_items(ranker, folded, requests, batch.items)
-        loss = self.objective.loss(ranker(folded, requests, parts), target, empty).sum()
-        if ranker.training and ranker.dien:
+        if self.with_fields:
+            folded = ranker.xdeepfm.fold()
+            requests, parts = _with_own_items(ranker, folded, requests, batch.items)
+            scores = ranker(folded, requests, parts)
+        else:
+            scores = ranker.by_signals(requests)
+        loss = self.objective.loss(scores, target, empty).sum() + auxiliary_loss(scores, batch.examples.interest, empty)
+        if self.with_fields and ranker.training and ranker.dien:
             loss = loss + ranker.auxiliary_loss(requests, parts) * self.objective.mass(target, empty)
         return loss
 

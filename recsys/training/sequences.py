@@ -37,6 +37,7 @@ class Sequences:
         clock: Clock,
         shape: tuple[int, int],
         n_fresh: Tensor,
+        worth: Tensor,
         context: tuple[FeatureSet, Features] | None = None,
     ) -> None:
         """`shape` is a batch's rows and steps. Each user's last `n_fresh` events count double."""
@@ -44,7 +45,9 @@ class Sequences:
         self.n_batches = -(-len(log) // (shape[0] * shape[1]))
         before = Steps.of(log, clock).map(lambda values: values.roll(1))
         self.steps = Steps(
-            before.item.masked_fill(log.starts_history, START), before.kind.masked_fill(log.starts_history, 0)
+            before.item.masked_fill(log.starts_history, START),
+            before.kind.masked_fill(log.starts_history, 0),
+            before.action,
         )
 
         event = torch.arange(len(log), device=log.item.device)
@@ -56,7 +59,7 @@ class Sequences:
         self.reach = torch.minimum((bounds[coming + 1] - self.later).clamp(min=MAX_EVENTS_AHEAD), end - self.later)
 
         self.fresh = log.steps_back < lookup(n_fresh, log.user)
-        self.worth = log.grade * (1 + self.fresh) / (1 + self.fresh.float().mean())
+        self.worth = worth * (1 + self.fresh) / (1 + self.fresh.float().mean())
         # The further ahead a list must hold, the less the very next event matters.
         next_share = NEXT_EVENT_SHARE * (1 + 1 / (MAX_EVENTS_AHEAD if clock.timed else clock.horizon))
         self.shares = log.grade.new_tensor([next_share] + [(1 - next_share) / LATER_TARGETS] * LATER_TARGETS)

@@ -11,9 +11,11 @@ from torch.nn import functional
 from recsys.config import TowerConfig
 from recsys.data.dataset import Dataset
 from recsys.data.features import Features
-from recsys.data.log import Clock
+from recsys.data.log import Clock, EventLog
+from recsys.data.schema import Schema
 from recsys.device import training_dtype
 from recsys.evaluation.compare import Holdout, tower_lists
+from recsys.ingest.kinds import GOAL, GRADES, has_bit
 from recsys.model.indexing import item_tower
 from recsys.model.model import Model
 from recsys.nn.layers import inherit
@@ -45,7 +47,7 @@ class TowerTrainer:
     def __init__(self, data: Dataset, config: TowerConfig, device: torch.device, previous: Model | None = None) -> None:
         """Only the sizes of `data` are read here."""
         self.schema, self.config, self.device, self.dtype = data.schema, config, device, training_dtype(device)
-        network = Towers(self.schema.item_features, self.schema.query_features, len(data.items), config)
+        network = Towers(self.schema, len(data.items), config)
         with torch.no_grad():
             network.user.fields.table.weight[self.schema.users.features.first_tokens[-1] :].mul_(CONTEXT_HEAD_START)
         self.trained_lengths, self.fitted_steps = torch.zeros_like(data.log.lengths), 0
@@ -119,7 +121,14 @@ class TowerTrainer:
         most_rows = BATCH_ROWS * (2 if len(events.log) >= LARGE_LOG else 1)
         n_rows = min(max(len(events.log) // (LEAST_STEPS_PER_EPOCH * self.config.history), 2), most_rows)
         context = (self.schema.context.features, events.details.context) if self.schema.context.features else None
-        return Sequences(events.log, clock, (n_rows, self.config.history), n_fresh.to(self.device), context)
+        return Sequences(
+            events.log,
+            clock,
+            (n_rows, self.config.history),
+            n_fresh.to(self.device),
+            _worth(events.log, self.schema),
+            context,
+        )
 
     def _train(self, batches: Iterable[SequenceBatch], deadline: Deadline) -> None:
         for batch in batches:
@@ -172,3 +181,15 @@ class TowerTrainer:
         features = Features(features.tokens, features.weights * kept).take(place.flatten())
         by_step: Tensor = embed(self.schema.query(features, batch.context)).sum(dim=1)
         return by_step.view(*place.shape, -1)
+
+
+def _worth(log: EventLog, schema: Schema) -> Tensor:
+    """[events]: how much each counts as a target."""
+    if not schema.has_funnel:
+        return log.grade
+    # The steps from a view to a purchase are the ranker's to predict. The towers must find the item in the first place,
+    # so its first event counts for as much as it led to.
+    is_first, reaches_goal = log.first_touches()
+    worth = torch.where(reaches_goal, 1.0, log.grade.clamp(max=GRADES["intent"])) * (log.grade > 0)
+    worth *= is_first | (has_bit(log.code, GOAL) & schema.repeats)
+    return worth / worth.mean().clamp(min=1e-6)
