@@ -122,7 +122,7 @@ def demo(model: options.ModelOption = DEFAULT_MODEL, device: options.DeviceOptio
     from recsys.bundle.format import version_of
     from recsys.cli.output import print_verdict
     from recsys.cli.query import recommend
-    from recsys.data.synthetic import make_shop
+    from recsys.data.synthetic_funnel import make_funnel
 
     folder = ModelFolder(model)
     folder.check_writable()
@@ -132,15 +132,17 @@ def demo(model: options.ModelOption = DEFAULT_MODEL, device: options.DeviceOptio
             f"{model} holds a real model, which the demo never replaces. Name another folder with --model."
         )
     say("This shop is synthetic: its users, items and events are made up, and so are its scores.")
-    shop = make_shop()
+    shop = make_funnel()
     recommender = recsys.train(shop.events, shop.items, shop.users, device=device)
     folder.commit(version_of(recommender.model), "demo", None)
     say(aligned(what_was_learnt(recommender.model)) + "\n")
     print_verdict(recommender.verdict, sys.stderr)
     _show_next_steps(recommender, model)
     user = _example_user(recommender)
-    latest = shop.events[shop.events["user_id"] == int(user)].tail(3).merge(shop.items)
-    say(f"\nUser {user} last bought: {', '.join(latest['title'])}. Their recommendations:")
+    own = shop.events[(shop.events["user_id"] == int(user)) & (shop.events["event_type"] != "impression")]
+    latest = own.tail(6).merge(shop.items)
+    say(f"\nUser {user}'s latest events:\n" + "\n".join("  " + latest["event_type"].str.ljust(18) + latest["title"]))
+    say("Their recommendations:")
     recommend(user=user, model=model, device=device, format=Format.table)
 
 

@@ -1,4 +1,4 @@
-"""A made-up shop, for the demo, the tests and the benchmarks."""
+"""A made-up shop with one kind of event, for the tests and the benchmarks."""
 
 from dataclasses import dataclass
 
