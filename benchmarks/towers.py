@@ -9,7 +9,8 @@ from common import show
 
 import recsys
 from recsys.api import inputs
-from recsys.evaluation.compare import Holdout, tower_lists
+from recsys.evaluation.compare import tower_lists
+from recsys.evaluation.holdout import Holdout
 
 
 def towers_alone(recommender, task):

@@ -250,7 +250,7 @@ def test_the_mapping_is_printed_and_can_be_changed(tmp_path):
     first = run("inspect", "events.csv", cwd=tmp_path)
     assert all(
         line in first.stdout
-        for line in ("shown: impression", "rejection: hide", "other: gaze", "goal         conversion")
+        for line in ("shown: impression", "rejection: hide", "other: gaze", "goal         purchase")
     )
     assert '--event-kind "gaze=KIND"' in first.stderr
     second = run("inspect", "events.csv", "--event-kind", "gaze=view", "--goal", "add_to_cart", cwd=tmp_path)

@@ -17,7 +17,7 @@ from recsys.api import inputs
 from recsys.api.frames import as_frame
 from recsys.api.inputs import Ids
 from recsys.api.live import events_to_add
-from recsys.api.options import Options
+from recsys.api.options import Options, goal_names
 from recsys.api.origin import Origin
 from recsys.api.predicting import judge_predictions, predictions
 from recsys.api.summary import what_was_learnt, what_was_read
@@ -172,17 +172,23 @@ class Recommender:
         only_items: "Ids | None" = None,
         exclude_items: "Ids | None" = None,
         where: Conditions = None,
+        seen: str | None = None,
+        goal: str | Sequence[str] | None = None,
     ) -> Evaluation:
         """Judge the model, the baselines and any other `recommendations` on events that came after training.
+
+        `goal` names the types of event that count as hits, in place of the model's own.
 
         >>> pd.DataFrame(recommender.evaluate(next_week).results)
         """
         schema = self.model.schema
         supplied = None if recommendations is None else read_table(recommendations, "recommendations", schema.settings)
-        request = Options(k=k, only_items=only_items, exclude_items=exclude_items, where=where).request(self.engine)
+        request = Options(k=k, only_items=only_items, exclude_items=exclude_items, where=where, seen=seen).request(
+            self.engine
+        )
         if request.exclusions:
             raise InputError("An evaluation takes items to exclude for everybody, so the table cannot name users.")
-        rows = growth.later_events(schema, read_table(events, "events", schema.settings))
+        rows = growth.later_events(schema, read_table(events, "events", schema.settings), goal_names(goal))
         return replace(
             later.evaluate(self.engine, rows, request, supplied), clicks=judge_predictions(self.engine, rows)
         )

@@ -42,7 +42,7 @@ def what_was_read(data: Dataset) -> Iterator[Line]:
     for line in schema.grading.describe():
         yield "kinds", line
     if schema.grading.event_types:
-        yield "goal", f"{schema.grading.goal} ({len(log.goal_events()):,} events)"
+        yield "goal", f"{schema.grading.goal_in_words or schema.grading.goal} ({len(log.goal_events()):,} events)"
     if schema.grading.describe() and (disliked := int((log.grade == 0).sum())):
         yield "not likes", f"{disliked:,} events"
     if findings.dropped_rows:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from recsys.api.summary import Line, aligned
 from recsys.batch.formats import csv_bytes, json_text
 from recsys.cli.options import Format
-from recsys.evaluation.verdict import CLICK_HEADER, candidate_recall, click_row, conclusion, standing
+from recsys.evaluation.verdict import CLICK_HEADER, candidate_recall, click_row, conclusion, own_and_new, standing
 from recsys.model.record import OURS, Evaluation
 from recsys.progress import printable
 
@@ -39,11 +39,16 @@ def print_verdict(verdict: Evaluation | None, file: TextIO) -> None:
     if verdict is None:
         print(conclusion(verdict), file=file)
         return
-    print(f"Verdict on {printable(verdict.window)}, held out ({verdict.overall[0].users:,} users):", file=file)
+    goal = f"; the goal is {verdict.goal}" if verdict.goal else ""
+    print(printable(f"Verdict on {verdict.window}, held out ({verdict.overall[0].users:,} users{goal}):"), file=file)
+    segments = {
+        name: {result.recommender: result.ndcg for result in verdict.segment(name)} for name in own_and_new(verdict)
+    }
     rows = [
         [
             result.recommender,
             *(_cell(value) for value in (result.ndcg, result.recall)),
+            *(_cell(by_name.get(result.recommender)) for by_name in segments.values()),
             ""
             if result.recommender == OURS
             else f"{result.lead:+.4f} ({result.lead_low:+.4f} to {result.lead_high:+.4f})",
@@ -51,7 +56,7 @@ def print_verdict(verdict: Evaluation | None, file: TextIO) -> None:
         ]
         for result in verdict.overall
     ]
-    _print_table(["", f"NDCG@{verdict.k}", "recall", "our lead (95% interval)", ""], rows, file)
+    _print_table(["", f"NDCG@{verdict.k}", "recall", *segments, "our lead (95% interval)", ""], rows, file)
     print(conclusion(verdict), file=file)
     if verdict.clicks:
         print(f"\nPredicting clicks on {verdict.clicks[0].rows:,} shown rows:", file=file)

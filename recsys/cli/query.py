@@ -103,6 +103,9 @@ def evaluate(
     only_items: options.OnlyOption = None,
     exclude_items: options.ExcludeOption = None,
     where: options.WhereOption = None,
+    seen: options.SeenOption = None,
+    goal: options.GoalOption = None,
+    event_kind: options.KindOption = None,
     config: options.ConfigOption = None,
     column: options.ColumnOption = None,
     header: options.HeaderOption = None,
@@ -119,10 +122,19 @@ def evaluate(
 
     if report:
         check_report_path(report)
-    recommender = options.opened(model, device, options.settings(config, column, header, date_order))
+    recommender = options.opened(
+        model, device, options.settings(config, column, header, date_order, event_kind=event_kind)
+    )
     only, exclude = (options.table(recommender, path, "items") for path in (only_items, exclude_items))
     evaluation = recommender.evaluate(
-        events, k, recommendations=recommendations, only_items=only, exclude_items=exclude, where=where
+        events,
+        k,
+        recommendations=recommendations,
+        only_items=only,
+        exclude_items=exclude,
+        where=where,
+        seen=seen and str(seen),
+        goal=options.listed(goal),
     )
     if report:
         recommender.write_report(report, evaluation, examples=report_examples)

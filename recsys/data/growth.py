@@ -1,5 +1,6 @@
 """A data set with more in it, read as its first tables were; or with some people taken out."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import pyarrow as pa
@@ -24,8 +25,10 @@ from recsys.ingest.tables import Table
 from recsys.ingest.times import NEVER
 
 
-def later_events(schema: Schema, table: Table) -> Events:
-    return read_events(table, later_event_columns(table, schema.columns), schema.grading)
+def later_events(schema: Schema, table: Table, goal: Sequence[str] | None = None) -> Events:
+    columns = later_event_columns(table, schema.columns)
+    grading = schema.grading.with_types_of(table, columns).with_goal(goal) if goal else schema.grading
+    return read_events(table, columns, grading)
 
 
 def event_context(schema: Schema, events: Events) -> Features:

@@ -3,41 +3,86 @@
 import torch
 from torch import Tensor
 
+from recsys.config import Seen
+from recsys.data.dataset import Dataset
 from recsys.data.log import EventLog
+from recsys.evaluation.holdout import Holdout
+from recsys.ingest.kinds import FINAL, has_bit, is_kind
+from recsys.ingest.times import DAY, HOUR, SECOND
 from recsys.pipeline.stages import Pipeline
 from recsys.signals.batch import Queries
 from recsys.signals.covisitation import NEAR, Covisitation
 from recsys.signals.own_items import UserItems
-from recsys.signals.popularity import Popularity
+from recsys.signals.popularity import TRENDING, Popularity, item_signals
 from recsys.tensors.keys import pair_key, split_key
-from recsys.tensors.ragged import lookup, spans, sum_by, true_at
+from recsys.tensors.ragged import is_followed, lookup, spans, sum_by, true_at
 from recsys.tensors.selection import best_items
 
+CART_RULE = "carted or viewed, not yet bought"
+SHORT_WINDOWS = {"5 minutes": 300 * SECOND, "hour": HOUR, "6 hours": 6 * HOUR, "day": DAY, "week": 7 * DAY}
 KNN_EVENTS = 256
 USERS_AT_ONCE = 512  # item kNN holds [users * KNN_EVENTS, neighbours]
 
 Scored = tuple[Tensor, Tensor]  # (user, item) keys, and positive scores that add up
 
 
-def baseline_lists(pipeline: Pipeline, queries: Queries, allowed: Tensor, k: int) -> dict[str, Tensor]:
-    """[B, k] items by baseline. Popular items fill any list that would be short."""
-    statistics = pipeline.retriever.view.statistics
-    popular = statistics[Popularity].trending[lookup(allowed, statistics[Popularity].trending)]
-    lists: dict[str, list[Tensor]] = {}
-    for rows in torch.arange(len(queries), device=allowed.device).split(USERS_AT_ONCE):
-        batch = queries.take(rows)
-        forbidden = batch.forbidden(pipeline.schema.seen, pipeline.retriever.comes_back)
-        scored = {
-            "recent popularity" if pipeline.clock.timed else "popularity": [],
-            "item kNN": [_neighbours(statistics[Covisitation], batch.liked)],
-        }
-        if pipeline.schema.repeats:
-            own = UserItems.of(batch.history, pipeline.clock)
-            scored["item kNN"].append((pair_key(own.user, own.item), own.visits.log1p()))  # its own neighbour
-            scored["own habits"] = [(pair_key(own.user, own.item), own.visits)]
-        for name, parts in scored.items():
-            lists.setdefault(name, []).append(_best(parts, popular, batch.history, allowed, forbidden, k))
-    return {name: torch.cat(parts) for name, parts in lists.items()}
+def baseline_lists(pipeline: Pipeline, known: Dataset, holdout: Holdout, k: int, seen: Seen) -> dict[str, Tensor]:
+    """[B, k] items by baseline. They leave out what our lists do, and popular items fill any that would be short."""
+    schema, statistics, allowed = pipeline.schema, pipeline.retriever.view.statistics, holdout.allowed
+    goals = known.store.to_learn_from().interactions.log.goal_events().to(allowed.device)
+    trending = statistics[Popularity].trending
+    if schema.has_funnel:
+        trending = _by_count(item_signals(UserItems.of(goals, pipeline.clock), len(allowed), False)[TRENDING], trending)
+    by_window = {
+        f"most popular of the last {name}": _by_count(
+            goals.keep(goals.time > pipeline.clock.now - span).users_per_item(len(allowed)), trending
+        )
+        for name, span in SHORT_WINDOWS.items()
+        if pipeline.clock.timed and span < pipeline.clock.horizon
+    }
+    usual = "recent popularity" if pipeline.clock.timed else "popularity"
+    orders = {name: items[lookup(allowed, items)] for name, items in ({usual: trending} | by_window).items()}
+
+    parts: dict[str, list[Tensor]] = {}
+    for rows in torch.arange(len(holdout), device=allowed.device).split(USERS_AT_ONCE):
+        batch = holdout.queries.take(rows)
+        forbidden = batch.forbidden(seen, pipeline.retriever.comes_back)
+        rules = [(name, order, list[Scored]()) for name, order in orders.items()]
+        rules += [(name, orders[usual], scored) for name, scored in _personal_rules(pipeline, batch).items()]
+        for name, popular, scored in rules:
+            parts.setdefault(name, []).append(_best(scored, popular, batch.history, allowed, forbidden, k))
+    lists = {name: torch.cat(items) for name, items in parts.items()}
+    # An engineer would tune the window, so it gets its best. It is a baseline only where a short one is better.
+    best = max(orders, key=lambda name: float(holdout.truth.ndcg(lists[name]).mean()))
+    return {name: items for name, items in lists.items() if name not in by_window or name == best}
+
+
+def _by_count(counts: Tensor, otherwise: Tensor) -> Tensor:
+    """All items, with ties in the order of `otherwise`."""
+    return otherwise[lookup(counts, otherwise).argsort(descending=True, stable=True)]
+
+
+def _personal_rules(pipeline: Pipeline, batch: Queries) -> dict[str, list[Scored]]:
+    schema = pipeline.schema
+    rules = {"item kNN": [_neighbours(pipeline.retriever.view.statistics[Covisitation], batch.liked)]}
+    if schema.repeats:
+        own = UserItems.of(batch.history.final_events(), pipeline.clock)
+        rules["item kNN"].append((pair_key(own.user, own.item), own.visits.log1p()))  # its own neighbour
+        rules["own habits"] = [(pair_key(own.user, own.item), own.visits)]
+    if schema.has_funnel and schema.offers_own_items:
+        rules[CART_RULE] = [_open_interest(batch.liked)]
+    return rules
+
+
+def _open_interest(liked: EventLog) -> Scored:
+    """What a user has carted, and then what they have viewed, since they last converted on it: the latest first."""
+    order, pair, last = liked.by_pair()
+    is_final = lookup(has_bit(liked.code, FINAL), order)
+    is_open = ~is_final & ~is_followed(is_final, pair)
+    is_carted = sum_by(pair, is_open & lookup(is_kind(liked.code, "intent"), order), len(last))
+    score = 1 + is_carted + 1 / (2 + lookup(liked.steps_back, last))
+    wanted = sum_by(pair, is_open, len(last))
+    return lookup(pair_key(liked.user, liked.item), last)[wanted], score[wanted]
 
 
 def _neighbours(table: Covisitation, liked: EventLog) -> Scored:

@@ -1,24 +1,25 @@
 """Our lists beside the baselines', on the same users and the same later events."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from recsys.config import Seen
+from recsys.data.dataset import Dataset
 from recsys.data.log import Clock
+from recsys.data.schema import Schema
 from recsys.evaluation import metrics
 from recsys.evaluation.baselines import baseline_lists
+from recsys.evaluation.holdout import Holdout
 from recsys.evaluation.metrics import Truth
 from recsys.index.exact import exact_search
 from recsys.index.scope import Scope
-from recsys.model.record import EVERYBODY, OURS, RETRIEVAL, Evaluation, Result
+from recsys.model.record import EVERYBODY, FIRST_TIME, OURS, REMINDERS, REPEATS, RETRIEVAL, Evaluation, Result
 from recsys.nn.gather import gather_dot
 from recsys.pipeline.stages import Pipeline
 from recsys.retrieval.towers import UserTower
-from recsys.signals.batch import Queries
-from recsys.tensors.containers import Tensors
 from recsys.tensors.keys import pair_key, split_key
 from recsys.tensors.ragged import lookup, true_at
 from recsys.tensors.selection import best_first
@@ -26,22 +27,9 @@ from recsys.tensors.selection import best_first
 USERS_AT_ONCE = 256
 
 
-@dataclass(frozen=True)
-class Holdout(Tensors):
-    """RankerInputs as of some moment, and what their users did next."""
-
-    queries: Queries
-    truth: Truth
-    allowed: Tensor  # [N]
-    interest: Truth | None = None  # in a funnel, the items new to a user that they had any event on
-
-    def __len__(self) -> int:
-        return len(self.queries)
-
-
-def holdout_lists(pipeline: Pipeline, holdout: Holdout, k: int, rerank: bool) -> Tensor:
+def holdout_lists(pipeline: Pipeline, holdout: Holdout, k: int, rerank: bool, seen: Seen | None = None) -> Tensor:
     """[B, k] items, filled with -1."""
-    items = pipeline.lists(holdout.queries, pipeline.retriever.eligible(holdout.allowed), k, rerank).item
+    items = pipeline.lists(holdout.queries, pipeline.retriever.eligible(holdout.allowed, seen), k, rerank).item
     return functional.pad(items, (0, k - items.shape[1]), value=-1)
 
 
@@ -59,17 +47,24 @@ def tower_lists(tower: UserTower, vectors: Tensor, holdout: Holdout, clock: Cloc
 
 
 def compare(
-    pipeline: Pipeline, holdout: Holdout, item_users: Tensor, k: int, window: str, others: Mapping[str, Tensor]
+    pipeline: Pipeline,
+    holdout: Holdout,
+    known: Dataset,
+    k: int,
+    window: str,
+    others: Mapping[str, Tensor],
+    seen: Seen | None = None,
 ) -> Evaluation:
-    """`item_users` is each item's number of earlier users. `others` are more lists to judge, by name."""
-    candidates = holdout_lists(pipeline, holdout, max(pipeline.n_candidates, k), rerank=False)
+    """`known` is the data behind the pipeline. `others` are more lists to judge, by name."""
+    item_users = known.log.users_per_item(len(known.items)).to(holdout.allowed.device)
+    candidates = holdout_lists(pipeline, holdout, max(pipeline.n_candidates, k), rerank=False, seen=seen)
     lists = {OURS: candidates[:, :k]}
     if pipeline.scorer:
-        lists = {OURS: holdout_lists(pipeline, holdout, k, rerank=True), RETRIEVAL: candidates[:, :k]}
-    lists |= {**baseline_lists(pipeline, holdout.queries, holdout.allowed, k), **others}
+        lists = {OURS: holdout_lists(pipeline, holdout, k, rerank=True, seen=seen), RETRIEVAL: candidates[:, :k]}
+    lists |= {**baseline_lists(pipeline, known, holdout, k, seen or pipeline.schema.seen), **others}
     surprise = -((item_users + 1) / (item_users.sum() + len(item_users))).log2()
     results = []
-    for segment, truth in _segments(holdout, item_users, pipeline.schema.repeats):
+    for segment, truth in _segments(holdout, item_users, pipeline.schema):
         if len(users := true_at(truth.counts > 0)):
             ours = metrics.ndcg(truth.hits(lists[OURS][users], users), truth.counts[users])
             for name, items in lists.items():
@@ -89,14 +84,16 @@ def paired_interval(differences: Tensor) -> tuple[float, float, float]:
     return mean, mean - margin, mean + margin
 
 
-def _segments(holdout: Holdout, item_users: Tensor, repeats: bool) -> Iterator[tuple[str, Truth]]:
+def _segments(holdout: Holdout, item_users: Tensor, schema: Schema) -> Iterator[tuple[str, Truth]]:
     """Each segment keeps part of the truth. The lists stay the ones that users would get."""
     truth, history = holdout.truth, holdout.queries.history
     user, item = split_key(truth.keys)
     known_item = (item < len(item_users)) & (lookup(item_users, item.clamp(max=len(item_users) - 1)) > 0)
     splits = {("known users", "new users"): lookup(history.lengths, user) > 0, ("known items", "new items"): known_item}
-    if repeats:
-        splits["repeat items", "first-time items"] = torch.isin(truth.keys, pair_key(history.user, history.item))
+    if schema.offers_own_items:
+        splits[REMINDERS if schema.has_funnel else REPEATS, FIRST_TIME] = torch.isin(
+            truth.keys, pair_key(history.user, history.item)
+        )
     yield EVERYBODY, truth
     for (inside, outside), wanted in splits.items():
         yield inside, truth.where(wanted)

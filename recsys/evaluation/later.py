@@ -1,5 +1,7 @@
 """Judging a saved model on events that came after its training."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 import torch
@@ -10,9 +12,11 @@ from recsys.data.ids import IdMap
 from recsys.data.log import EventLog, latest_time
 from recsys.data.splits import Cutoff
 from recsys.data.standing import standing_events
-from recsys.data.store import EventRows, EventStore
+from recsys.data.store import EventRows, StoredEvents
+from recsys.data.visits import are_one_visit_users, mid_visit_places, next_goal_basket
 from recsys.errors import InputError, RefusedError
-from recsys.evaluation.compare import Holdout, compare
+from recsys.evaluation.compare import compare
+from recsys.evaluation.holdout import Holdout
 from recsys.evaluation.metrics import Truth
 from recsys.ingest.events import Events
 from recsys.ingest.ids import id_text
@@ -25,8 +29,9 @@ from recsys.model.model import Model
 from recsys.model.record import Evaluation
 from recsys.pipeline.engine import Engine
 from recsys.pipeline.request import Request, UserBatch
+from recsys.signals.batch import Queries
 from recsys.tensors.keys import pair_key
-from recsys.tensors.ragged import true_at
+from recsys.tensors.ragged import lookup, true_at
 from recsys.tensors.selection import best_items
 
 SUPPLIED = "supplied lists"
@@ -44,28 +49,45 @@ def evaluate(engine: Engine, events: Events, request: Request, supplied: Table |
     # Liked items that the model never heard of get rows too: they count as missed.
     users, items = IdMap.of(events.user, "string"), model.items.ids.extended(events.item, "string")
     time = events.time if schema.timed else None
-    entries = EventRows.of(events, users.rows(events.user), items.rows(events.item), FeatureSet().blank(len(events)))
-    later = EventStore.of(entries, events.clicked, len(users), model.config.seed).interactions.log
+    given = EventRows.of(events, users.rows(events.user), items.rows(events.item), FeatureSet().blank(len(events)))
+    later = StoredEvents.of(given, len(users), model.config.seed).log
     ids = users.text(torch.arange(len(users)))
     rows = model.users.ids.rows(ids)
     _refuse_training_events(model, table, later, model.log.histories(rows), timed=time is not None)
-
-    later = standing_events(later)
-    active = true_at(Truth.of(later).counts > 0)
-    if time is not None:
-        known = model.data.as_of(Cutoff.at_time(model.log, int(time.min()) - 1))
-        if len(known.store) < len(model.data.store):
-            engine = Engine(model := model.recounted(known, model.clock, engine.device), engine.device)
-    ids, device = ids.take(active.numpy()), engine.device
-    queries = engine.queries(UserBatch(ids, rows[active])).to(device)
-    holdout = Holdout(queries, Truth.of(later.histories(active).to(device)), request.eligible.scope.allowed)
-    others = {} if supplied is None else {SUPPLIED: _read_lists(supplied, ids, items, request.k).to(device)}
     window = f"the {len(later):,} events in {table.name}"
     if time is not None:
         window += f", from {format_time(int(time.min()))} to {format_time(int(time.max()))}"
-    return compare(
-        engine.pipeline, holdout, model.log.users_per_item(len(model.items)).to(device), request.k, window, others
+        known = model.data.as_of(Cutoff.at_time(model.log, int(time.min()) - 1))
+        if len(known.store) < len(model.data.store):
+            engine = Engine(model := model.recounted(known, model.clock, engine.device), engine.device)
+
+    queries, answers = engine.queries(UserBatch(ids, rows)), standing_events(later)
+    # Someone else's lists were made before the visits.
+    by_visit = time is not None and supplied is None and are_one_visit_users(queries.history.lengths)
+    if by_visit and (place := mid_visit_places(later, model.config.seed)).any():
+        queries, answers = _within_visits(queries, later, place, len(model.items))
+        window = f"the next item within the visits of {window}"
+    if not len(active := true_at(answers.goal_events().lengths > 0)):
+        raise InputError(f"In {table.name}, every event of the goal is undone by a later one.")
+    holdout = Holdout(queries.take(active), Truth.of(answers.histories(active)), request.eligible.scope.allowed.cpu())
+    others = {}
+    if supplied is not None:
+        others[SUPPLIED] = _read_lists(supplied, ids.take(active.numpy()), items, request.k).to(engine.device)
+    evaluation = compare(
+        engine.pipeline, holdout.to(engine.device), model.data, request.k, window, others, request.eligible.seen
     )
+    return replace(evaluation, goal=events.grading.goal_in_words)
+
+
+def _within_visits(queries: Queries, later: EventLog, place: Tensor, n_items: int) -> tuple[Queries, EventLog]:
+    """With each visit's events before `place` in the history, and the next goal events as the answers."""
+    everybody = torch.arange(later.n_users)
+    so_far, rest = (
+        later.histories(everybody, stop=place),
+        standing_events(later.histories(everybody, place, later.lengths)),
+    )
+    history = standing_events(queries.history.followed_by(so_far.keep(so_far.item < n_items)))
+    return replace(queries, history=history), rest.keep(next_goal_basket(rest) & lookup(place > 0, rest.user))
 
 
 def _refuse_training_events(model: Model, table: Table, later: EventLog, known: EventLog, timed: bool) -> None:

@@ -53,6 +53,7 @@ def _verdict(evaluation: Evaluation) -> Iterator[str]:
     overall, ndcg = evaluation.overall, f"NDCG@{evaluation.k}"
     yield (
         f"<p>Judged on {escape(evaluation.window)}, which the model had not seen, for {overall[0].users:,} users. "
+        f"{f'The goal is {escape(evaluation.goal)}. ' if evaluation.goal else ''}"
         f"{ndcg} is 1 when the items that a user went on to like head their list, and 0 when none is on it. "
         "A lead whose interval crosses the line could be chance.</p>"
     )

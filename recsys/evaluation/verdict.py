@@ -1,12 +1,24 @@
 """An evaluation in plain words."""
 
-from recsys.model.record import OURS, RERANKED, RETRIEVAL, ClickResult, Evaluation, Result
+from recsys.model.record import (
+    EVERYBODY,
+    FIRST_TIME,
+    OURS,
+    REMINDERS,
+    REPEATS,
+    RERANKED,
+    RETRIEVAL,
+    ClickResult,
+    Evaluation,
+    Result,
+)
 
+LEAST_USERS = 100  # with fewer, an interval that assumes a normal mean cannot be trusted
 CLICK_HEADER = ("", "AUC", "per-user AUC", "log loss", "calibration error")
 
 
-def baselines(evaluation: Evaluation) -> list[Result]:
-    return [result for result in evaluation.overall if result.recommender not in (OURS, RETRIEVAL, RERANKED)]
+def baselines(evaluation: Evaluation, segment: str = EVERYBODY) -> list[Result]:
+    return [result for result in evaluation.segment(segment) if result.recommender not in (OURS, RETRIEVAL, RERANKED)]
 
 
 def standing(result: Result) -> str:
@@ -16,11 +28,18 @@ def standing(result: Result) -> str:
     return "ahead" if result.lead_low > 0 else "behind" if result.lead_high < 0 else "no clear difference"
 
 
-def losses(evaluation: Evaluation | None) -> list[str]:
+def losses(evaluation: Evaluation | None, segment: str = EVERYBODY) -> list[str]:
     """The baselines that clearly win."""
     return (
-        [result.recommender for result in baselines(evaluation) if standing(result) == "behind"] if evaluation else []
+        [result.recommender for result in baselines(evaluation, segment) if standing(result) == "behind"]
+        if evaluation
+        else []
     )
+
+
+def own_and_new(evaluation: Evaluation) -> list[str]:
+    """The segments of a user's own items and of those new to them, where lists hold both."""
+    return [name for name in (REMINDERS, REPEATS, FIRST_TIME) if evaluation.segment(name)]
 
 
 def conclusion(evaluation: Evaluation | None) -> str:
@@ -35,10 +54,17 @@ def conclusion(evaluation: Evaluation | None) -> str:
             f"Not proven: nothing beats the baselines. The gap to {' and '.join(level)} could be chance, "
             f"with {ours.users:,} users to judge by."
         )
+    elif ours.users < LEAST_USERS:
+        sentence = (
+            f"Not proven: recsys leads, but {ours.users:,} users are too few to judge by. It takes {LEAST_USERS}."
+        )
     else:
         sentence = "Worth deploying: recsys beats every baseline."
         if strongest.ndcg:
             sentence += f" It leads the strongest, {strongest.recommender}, by {ours.ndcg / strongest.ndcg - 1:.0%}."
+    for segment in own_and_new(evaluation):
+        if not lost and (beaten := losses(evaluation, segment)):
+            sentence += f" On {segment} alone, it is behind {' and '.join(beaten)}."
     if any(result.recommender == RERANKED for result in evaluation.overall):
         sentence += " Re-ranking did not help here, so lists keep retrieval's order."
     return sentence

@@ -115,6 +115,14 @@ class Grading:
         converts = "conversion" in [*kinds, *(kind_of(self.event_types[name].action) for name in types)]
         return replace(self, goal=Goal(tuple(kinds), tuple(types), is_final=not converts))
 
+    @property
+    def goal_in_words(self) -> str | None:
+        """Its types; or None in a log without any."""
+        of_kinds = (
+            name for name, entry in self.event_types.items() if entry.grade and kind_of(entry.action) in self.goal.kinds
+        )
+        return ", ".join(sorted({*self.goal.types, *of_kinds})) or None
+
     def unrecognised(self, settings: DataConfig) -> list[str]:
         others = (name for name, entry in self.event_types.items() if entry.action is Action.OTHER)
         return [name for name in others if _setting(settings.event_kinds, name) is None]

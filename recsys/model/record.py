@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 OURS, RETRIEVAL, RERANKED = "recsys", "retrieval alone", "with re-ranking"
-EVERYBODY = "all"
+EVERYBODY, REMINDERS, REPEATS, FIRST_TIME = "all", "reminders", "repeat items", "first-time items"
 
 
 @dataclass(frozen=True)
@@ -48,10 +48,14 @@ class Evaluation:
     candidate_recall: float
     results: tuple[Result, ...]
     clicks: tuple[ClickResult, ...] = ()
+    goal: str | None = None  # in words, where the log has types
 
     @property
     def overall(self) -> list[Result]:
-        return [result for result in self.results if result.segment == EVERYBODY]
+        return self.segment(EVERYBODY)
+
+    def segment(self, name: str) -> list[Result]:
+        return [result for result in self.results if result.segment == name]
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from recsys.config import Config
 from recsys.data.dataset import Dataset
 from recsys.data.growth import clock_after
 from recsys.data.splits import MAX_WINDOWS, Window, plan_fresh_windows, plan_windows
-from recsys.evaluation.compare import Holdout
+from recsys.evaluation.holdout import Holdout
 from recsys.index.build import exact_index
 from recsys.ingest.kinds import GOAL, has_bit
 from recsys.model.model import Model

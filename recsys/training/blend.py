@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from recsys.evaluation.compare import Holdout
+from recsys.evaluation.holdout import Holdout
 from recsys.pipeline.stages import Pipeline
 from recsys.retrieval.blend import Blend
 from recsys.signals.batch import Queries

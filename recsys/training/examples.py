@@ -6,7 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from recsys.evaluation.compare import Holdout
+from recsys.evaluation.holdout import Holdout
 from recsys.pipeline.stages import Pipeline
 from recsys.progress import Progress
 from recsys.ranking.inputs import ItemInputs, RankerInputs

@@ -13,7 +13,7 @@ from recsys.data.log import EventLog
 from recsys.data.splits import Cutoff, Window
 from recsys.data.standing import still_stands
 from recsys.data.visits import are_one_visit_users, mid_visit_places, next_goal_basket
-from recsys.evaluation.compare import Holdout
+from recsys.evaluation.holdout import Holdout
 from recsys.evaluation.metrics import Truth
 from recsys.signals.batch import Queries
 from recsys.tensors.containers import Rows
@@ -56,7 +56,7 @@ class HoldoutSampler:
         )
 
     def for_towers(self, limit: int) -> Holdout:
-        """In a funnel, they are judged on any interest in a new item: reminders are no work of theirs, and goals are few."""
+        """In a funnel, they are judged on any interest in a new item, as reminders are no work of theirs."""
         asking = self._mid_visit() if self.within_visits else self._nightly()
         holdout = self._holdout(asking, limit, in_context=True, with_interest=not self.known.schema.repeats)
         return replace(holdout, truth=holdout.interest or holdout.truth)

@@ -133,9 +133,8 @@ def _verdict(backtest: Backtest, ranker: Ranker | None, clicks: ClickOutcome) ->
         window = f"{what} after {format_time(clock.now)}"
     else:
         window = f"each user's last {clock.horizon} events" if clock.horizon > 1 else "each user's last event"
-    item_users = snapshot.data.log.users_per_item(len(snapshot.data.items)).to(backtest.device)
-    verdict = compare(pipeline, backtest.validation.holdout, item_users, VERDICT_K, window, {})
-    return replace(verdict, clicks=clicks.results)
+    verdict = compare(pipeline, backtest.validation.holdout, snapshot.data, VERDICT_K, window, {})
+    return replace(verdict, clicks=clicks.results, goal=snapshot.data.schema.grading.goal_in_words)
 
 
 def _with_rejected_ranker(verdict: Evaluation, reranked: Result, retrieval: Result) -> Evaluation:

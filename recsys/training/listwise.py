@@ -4,7 +4,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from recsys.data.log import EventLog
-from recsys.evaluation.compare import Holdout
+from recsys.evaluation.holdout import Holdout
 from recsys.evaluation.metrics import Truth, ideal_gain
 from recsys.tensors.keys import pair_key
 from recsys.tensors.ragged import true_at

@@ -14,7 +14,8 @@ from recsys.data.features import Features
 from recsys.data.log import Clock, EventLog
 from recsys.data.schema import Schema
 from recsys.device import training_dtype
-from recsys.evaluation.compare import Holdout, tower_lists
+from recsys.evaluation.compare import tower_lists
+from recsys.evaluation.holdout import Holdout
 from recsys.ingest.kinds import GOAL, GRADES, has_bit
 from recsys.model.indexing import item_tower
 from recsys.model.model import Model
