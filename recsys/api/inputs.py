@@ -88,21 +88,13 @@ def people(model: Model, users: Ids) -> UserBatch:
     return UserBatch(ids, rows, features=features, described=unknown)
 
 
-def everybody(model: Model, newcomers: pa.Array) -> UserBatch:
-    ids = model.users.ids.extended(newcomers) if len(newcomers) else model.users.ids
-    rows = torch.arange(len(ids))
-    return UserBatch(ids.ids(rows), rows.masked_fill(rows >= len(model.users.ids), -1))
-
-
-def one_person(model: Model, user: "Ids | None", history: "Ids | None", features: Mapping[str, Any]) -> UserBatch:
-    """A user or a visitor, with more history or other features than the model holds."""
+def one_person(model: Model, user: "Ids | None", features: Mapping[str, Any]) -> UserBatch:
+    """A user or a visitor, perhaps with other features than the model holds."""
     person = UserBatch(pa.nulls(1, model.users.ids.type), torch.tensor([-1])) if user is None else people(model, user)
     if len(person) != 1:
-        raise InputError(f"A history or features describe one user, but {len(person):,} were given.")
+        raise InputError(f"A history, a session or features describe one user, but {len(person):,} were given.")
     columns = person.features | named_values(model.schema.users, features, "user feature")
-    return UserBatch(
-        person.ids, person.rows, id_list(model, history, ITEM), columns, torch.tensor([0]) if columns else None
-    )
+    return UserBatch(person.ids, person.rows, features=columns, described=torch.tensor([0]) if columns else None)
 
 
 def named_values(layout: Layout, given: Mapping[str, Any], noun: str) -> Values:

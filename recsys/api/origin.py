@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Self
 
 import pyarrow as pa
+import torch
+from torch import Tensor
 
 from recsys.bundle.folder import Generation, ModelFolder, Version
 from recsys.bundle.format import load_model, version_of
@@ -23,7 +25,7 @@ class Origin:
     path: Path | None = None
     generation: Generation | None = None  # that it was loaded from, or last saved as
     made_by: str | None = TRAINING  # the command behind its unsaved changes
-    forgotten: tuple[pa.Array, ...] = ()  # users who are still in the folder
+    forgotten: tuple[tuple[pa.Array, Tensor], ...] = ()  # users who are still in the folder, and their sessions
 
     @cached_property
     def journal(self) -> Journal | None:
@@ -40,9 +42,10 @@ class Origin:
                 f"The new model clearly loses to {' and '.join(lost)}, so {folder.path} keeps its current one.\n"
                 "Check that the export is whole and recent. To use the new model anyway, add --force."
             )
-        users = pa.concat_arrays([pa.array([], pa.large_string()), *self.forgotten])
+        users = pa.concat_arrays([pa.array([], pa.large_string()), *(users for users, _ in self.forgotten)])
+        sessions = torch.cat([torch.arange(0), *(sessions for _, sessions in self.forgotten)])
         if len(users) and folder.generations():
-            Journal(path).forget(users)
+            sessions = Journal(path).forget(users, sessions)
         # A change must not undo another that finished in the meantime. Saving an unchanged model is a choice of it.
         based_on = self.generation.id if is_origin and self.generation and self.made_by else None
         made_by = self.made_by or (self.generation.made_by if is_origin and self.generation else TRAINING)
@@ -56,6 +59,6 @@ class Origin:
 
         def without_them(kept: Generation) -> Version | None:
             before = load_model(folder, kept, verify=True)
-            return None if (after := forget(before, users)) is before else version_of(after)
+            return None if (after := forget(before, users, sessions)) is before else version_of(after)
 
         return type(self)(path, folder.rewrite(without_them) if len(users) else generation, None)

@@ -11,11 +11,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from torch import Tensor
 
 from recsys.api import inputs
 from recsys.api.frames import as_frame
-from recsys.api.inputs import Ids
+from recsys.api.histories import HistoryEntries
+from recsys.api.inputs import Id, Ids
 from recsys.api.live import events_to_add
 from recsys.api.options import Options, goal_names
 from recsys.api.origin import Origin
@@ -92,7 +94,8 @@ class Recommender:
         users: "Ids | None" = None,
         k: int = 10,
         *,
-        history: "Ids | None" = None,
+        session: "Id | None" = None,
+        history: "HistoryEntries | None" = None,
         features: Mapping[str, Any] | None = None,
         only_items: "Ids | None" = None,
         exclude_items: "Ids | None" = None,
@@ -107,11 +110,12 @@ class Recommender:
     ) -> pd.DataFrame:
         """The best `k` items for each user, as rows of user_id, item_id, rank, score and source.
 
-        `history` (oldest first) and `features` add to what is known of one user, or of a visitor if
+        `session`, `history` (oldest first) and `features` add to what is known of one user, or of a visitor if
         `users` is None. Nothing is stored. `explain` adds retrieval_rank and reasons.
         `seen` is "auto", "hide" (only items that are new to the user) or "show" (all but those they rejected).
 
         >>> recommender.recommend([7, 12], k=5, where="price<20", max_per={"brand": 2})
+        >>> recommender.recommend(session="a81f", history=[{"item_id": "P042", "event_type": "view"}])
         >>> recommender.recommend(history=["P042", "P007"], features={"age": 30}, explain=True)
         """
         options = Options(
@@ -127,7 +131,7 @@ class Recommender:
         )
         request = options.request(self.engine)
         answer = explained if explain else Engine.recommend
-        return as_frame(answer(self.engine, self.users.find(users, history, features), request, titles))
+        return as_frame(answer(self.engine, self.users.find(users, history, features, session), request, titles))
 
     def similar(
         self,
@@ -188,7 +192,7 @@ class Recommender:
         )
         if request.exclusions:
             raise InputError("An evaluation takes items to exclude for everybody, so the table cannot name users.")
-        rows = growth.later_events(schema, read_table(events, "events", schema.settings), goal_names(goal))
+        rows = growth.later_events(self.model.data, read_table(events, "events", schema.settings), goal_names(goal))
         return replace(
             later.evaluate(self.engine, rows, request, supplied), clicks=judge_predictions(self.engine, rows)
         )
@@ -260,10 +264,13 @@ class Recommender:
         )
         model, change = updating.update(model, additions, self.device, force)
         if forgotten is not None:
-            forgotten, n_users = inputs.stored_form(model, forgotten), len(model.users.ids)
-            model = updating.forget(model, forgotten)
-            change = replace(change, forgotten_users=n_users - len(model.users.ids))
-            self.origin = replace(self.origin, forgotten=(*self.origin.forgotten, forgotten))
+            forgotten = inputs.stored_form(model, forgotten)
+            sessions, n_known = (
+                updating.sessions_of(model, forgotten),
+                int((model.users.ids.rows(pc.unique(forgotten)) >= 0).sum()),
+            )
+            model, change = updating.forget(model, forgotten, sessions), replace(change, forgotten_users=n_known)
+            self.origin = replace(self.origin, forgotten=(*self.origin.forgotten, (forgotten, sessions)))
         self._become(replace(model, journal_place=place), "update")
         return change
 

@@ -2,16 +2,24 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import pyarrow as pa
+import pyarrow.compute as pc
+import torch
 
 from recsys.api import inputs
-from recsys.api.inputs import Ids
-from recsys.api.live import journal_events
+from recsys.api.histories import HistoryEntries, read_history
+from recsys.api.inputs import Id, Ids
+from recsys.api.live import journal_events, name_sessions
 from recsys.bundle.journal import LAST_PLACE, Journal
+from recsys.ingest.ids import can_hold, canonical, fingerprints
+from recsys.ingest.roles import USER
+from recsys.ingest.sessions import LoginRows
+from recsys.ingest.times import ALWAYS
 from recsys.model.model import Model
 from recsys.pipeline.request import UserBatch
+from recsys.tensors.ragged import true_at
 
 
 @dataclass(frozen=True)
@@ -20,19 +28,59 @@ class UserLookup:
     journal: Journal | None
 
     def find(
-        self, users: "Ids | None", history: "Ids | None" = None, features: Mapping[str, Any] | None = None
+        self,
+        users: "Ids | None",
+        history: "HistoryEntries | None" = None,
+        features: Mapping[str, Any] | None = None,
+        session: Id | None = None,
     ) -> UserBatch:
-        if users is None or history is not None or features:
-            return self.with_live(inputs.one_person(self.model, users, history, features or {}))
-        return self.with_live(inputs.people(self.model, users))
+        """A session adds its anonymous events to the user's. Alone, it stands for whoever last logged in to it."""
+        if users is not None and history is None and not features and session is None:
+            return self.with_live(inputs.people(self.model, users))
+        login = None
+        if session is not None:
+            text = canonical(inputs.ids_in(inputs.id_table(self.model, [session], USER), USER)[0])
+            name = name_sessions(self.model, self.journal, text)
+            users = self._owner(text, name) if users is None else users
+        person = inputs.one_person(self.model, users, features or {})
+        if session is not None:
+            login = LoginRows(
+                fingerprints(text), name.dictionary_encode(), person.text.dictionary_encode(), torch.tensor([ALWAYS])
+            )
+        return self.with_live(
+            replace(person, login=login, history=None if history is None else read_history(self.model, history))
+        )
+
+    def _owner(self, session: pa.Array, name: pa.Array) -> Id:
+        ids = self.model.users.ids
+        owner = self.journal.owner(session[0].as_py(), self.model.journal_place) if self.journal else None
+        if owner is None and (row := self.model.data.logins.owner(int(fingerprints(session)))) >= 0:
+            return cast(Id, ids.ids(torch.tensor([row]))[0].as_py())
+        text = name if owner is None else pa.array([owner], name.type)
+        return cast(Id, text.cast(ids.type if can_hold(ids.type, text) else text.type)[0].as_py())
 
     def everybody(self, until: int = LAST_PLACE) -> UserBatch:
-        """The model's users and the journal's, without their live events."""
-        newcomers = self.journal.users(self.model.journal_place, until) if self.journal else pa.array([])
-        return inputs.everybody(self.model, newcomers)
+        """The model's users and the journal's, without their live events, or the sessions that belong to a user."""
+        data, place, ids = self.model.data, self.model.journal_place, self.model.users.ids
+        owned = data.logins.session
+        if self.journal and len(newcomers := self.journal.users(place, until)):
+            sessions, has_login = self.journal.sessions(place, until)
+            sessions = sessions.filter((has_login | torch.isin(fingerprints(sessions), owned)).numpy())
+            owned = torch.cat([owned, fingerprints(sessions)])
+            ids = ids.extended(
+                newcomers.filter(pc.invert(pc.is_in(newcomers, name_sessions(self.model, self.journal, sessions))))
+            )
+        n_known = len(data.users.ids)
+        rows = torch.cat([true_at(~torch.isin(data.users.session, owned)), torch.arange(n_known, len(ids))])
+        return UserBatch(ids.ids(rows), rows.masked_fill(rows >= n_known, -1))
 
     def with_live(self, people: UserBatch, until: int = LAST_PLACE) -> UserBatch:
         if not self.journal or until <= self.model.journal_place or not self.journal.exists():
             return people
-        rows = self.journal.read(self.model.journal_place, until, inputs.stored_form(self.model, people.text))
-        return replace(people, live=journal_events(self.model, rows))
+        names = inputs.stored_form(self.model, people.text)
+        if people.login:
+            names = pa.concat_arrays([names, people.login.session_name.dictionary])
+        return replace(
+            people,
+            live=journal_events(self.model, self.journal, self.journal.read(self.model.journal_place, until, names)),
+        )

@@ -44,7 +44,7 @@ def check_model(model: Model, thorough: bool) -> None:
 
     schema, items, networks = model.schema, model.items, model.networks
     n_users, n_items = len(model.users.ids), len(items)
-    for group in (model.data.store, model.users.features, items.features, networks.id_rows):
+    for group in (model.data.store, model.data.logins, model.users.features, items.features, networks.id_rows):
         require(_is_well_typed(group), "arrays")
     require(ITEM in schema.columns and HORIZONS[0] <= model.clock.horizon < HORIZONS[1], "columns and clock")
     require(abs(model.clock.now) < HORIZONS[1] and 0 <= model.journal_place < 2**63, "times")
@@ -66,7 +66,10 @@ def check_model(model: Model, thorough: bool) -> None:
         features(stored.details.context, schema.context.features, len(log), "events")
     by_item = [items.in_catalogue, model.index.vectors, *networks.id_rows.leaves()]
     require(all(len(values) == n_items for values in by_item), "item tables")
-    require((model.trained_lengths.shape, model.trained_lengths.dtype) == ((n_users,), torch.int64), "user tables")
+    for by_user in (model.trained_lengths, model.users.session):
+        require((by_user.shape, by_user.dtype) == ((n_users,), torch.int64), "user tables")
+    require(len({len(column) for column in model.data.logins.leaves()}) == 1, "logins")
+    within(model.data.logins.user, 0, n_users, "logins")
     require(
         items.in_catalogue.dtype == torch.bool and model.index.vectors.shape[1] == model.config.tower.width, "vectors"
     )

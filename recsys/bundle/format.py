@@ -18,6 +18,7 @@ from recsys.config import Config
 from recsys.data.dataset import Dataset, Findings
 from recsys.data.entities import Items, Users
 from recsys.data.features import Features
+from recsys.data.identity import Logins
 from recsys.data.ids import IdMap
 from recsys.data.layout import Values
 from recsys.data.log import Clock
@@ -88,6 +89,7 @@ def version_of(model: Model) -> Version:
     for part, counted in statistics.items():
         arrays |= _flatten(part, counted)
     arrays |= _flatten("id_rows", model.networks.id_rows) | {"users.trained_lengths": model.trained_lengths}
+    arrays |= _flatten("logins", data.logins) | {"users.session": model.users.session}
     networks = {"user_tower": model.networks.user_tower, "blend": model.networks.blend, **rankers}
     weights = {name: network.state_dict() for name, network in networks.items()} | {"item_tower": model.item_tower}
 
@@ -129,9 +131,19 @@ def _assemble(facts: _Facts, files: Parts) -> Model:
     table = pa.ipc.open_file(pa.py_buffer(files.content("items.arrow"))).read_all()
     attributes = {name: column.chunk(0) for name, column in zip(table.column_names, table.columns, strict=True)}
     in_catalogue, vectors = (torch.from_numpy(files.array(f"items.{name}")) for name in ("in_catalogue", "vectors"))
-    users = Users(ids("users"), _gather(Features, files, "users.features"))
+    users = Users(
+        ids("users"), _gather(Features, files, "users.features"), torch.from_numpy(files.array("users.session"))
+    )
     items = Items(ids("items"), _gather(Features, files, "items.features"), in_catalogue, attributes)
-    data = Dataset(schema, facts.findings, users, items, _gather(EventStore, files, "events"), facts.exports)
+    data = Dataset(
+        schema,
+        facts.findings,
+        users,
+        items,
+        _gather(EventStore, files, "events"),
+        _gather(Logins, files, "logins"),
+        facts.exports,
+    )
     kinds = facts.plan.tables(*TASKS)
     saved = [kind for kind in kinds if kind.is_saved and facts.layouts.get(_part(kind)) == kind.layout(schema)]
     counted = [_gather(kind, files, _part(kind)) for kind in saved]

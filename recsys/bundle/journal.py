@@ -9,17 +9,23 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import torch
+from torch import Tensor
 
 from recsys.bundle.folder import JOURNAL, WAIT_FOR_WRITER_SECONDS
 from recsys.disk import flush
 from recsys.errors import InputError, RetryableError
-from recsys.ingest.roles import USER
+from recsys.ingest.ids import fingerprints
+from recsys.ingest.roles import TIME, USER
 from recsys.ingest.times import wall_clock
 
 LAST_PLACE = 2**63 - 1
-_TABLES = """
+_SESSION, _USER = (f"json_extract(fields, '$.{role}')" for role in ("session_id", USER))
+_LIST, _BETWEEN = "(select value from json_each(?))", "place > ? and place <= ?"
+_TABLES = f"""
 create table if not exists events (place integer primary key, user text, fields text not null);
 create index if not exists by_user on events (user, place);
+create index if not exists by_session on events ({_SESSION}) where {_SESSION} is not null;
 """
 
 
@@ -32,12 +38,19 @@ class Journal:
     def exists(self) -> bool:
         return os.access(self.path, os.F_OK)  # every list asks, and this raises no exception inside
 
-    def append(self, events: Sequence[Mapping[str, str]]) -> None:
-        """They are on disk when this returns. Each is its fields as text, by column name."""
+    def append(self, events: Sequence[Mapping[str, str]], sessions_as_users: Mapping[str, str] | None = None) -> None:
+        """They are on disk when this returns. Each is its fields as text, by column name.
+
+        An anonymous event is filed under the id that its session has as a user.
+        """
+        names = sessions_as_users or {}
         with self._open(writing=True) as database:
             database.execute("begin immediate")
             first = max(wall_clock(), (database.execute("select max(place) from events").fetchone()[0] or 0) + 1)
-            rows = [(first + at, event.get(USER), json.dumps(event)) for at, event in enumerate(events)]
+            rows = [
+                (first + at, event.get(USER) or names.get(event.get("session_id", "")), json.dumps(event))
+                for at, event in enumerate(events)
+            ]
             database.executemany("insert into events values (?, ?, ?)", rows)
             database.execute("commit")
 
@@ -55,10 +68,15 @@ class Journal:
         """In the order of their arrival, or None if there are none."""
         if not self.exists():
             return None
-        query = "select fields from events where place > ? and place <= ?"
+        query = f"select fields from events where {_BETWEEN}"
         values: list[Any] = [after, until]
         if users is not None:
-            query += " and user in (select value from json_each(?))"
+            # With every event of their sessions, which shows who else has logged in to those.
+            query = (
+                f"with own as (select place, fields from events where {_BETWEEN} and user in {_LIST}) "
+                "select fields from (select * from own union select place, fields from events "
+                f"where {_SESSION} in (select {_SESSION} from own) and +place > ?1 and +place <= ?2)"
+            )
             values.append(json.dumps(users.drop_null().to_pylist()))
         if not (rows := self._ask(f"{query} order by place", values, [])):
             return None
@@ -67,12 +85,45 @@ class Journal:
         except (ValueError, TypeError, pa.ArrowException) as error:
             raise self._damaged(error) from error
 
-    def forget(self, users: pa.Array) -> None:
-        if self.exists():
-            with self._open(writing=True) as database:
-                wanted = json.dumps(users.to_pylist())
-                database.execute("delete from events where user in (select value from json_each(?))", [wanted])
-                database.execute("vacuum")
+    def forget(self, users: pa.Array, sessions: Tensor) -> Tensor:
+        """With the anonymous events of their sessions. Those are given as hashes, and returned with any found here."""
+        if not self.exists():
+            return sessions
+        with self._open(writing=True) as database:
+            wanted = json.dumps(users.to_pylist())
+            database.execute("begin immediate")
+            query = f"select {_SESSION}, max(user in {_LIST}) from events where {_SESSION} is not null group by 1"
+            found = database.execute(query, [wanted]).fetchall()
+            ids = pa.array([session for session, _ in found], pa.large_string())
+            hashes = fingerprints(ids)
+            is_theirs = torch.isin(hashes, sessions) | torch.tensor([bool(own) for _, own in found], dtype=torch.bool)
+            theirs = json.dumps(ids.filter(is_theirs.numpy()).to_pylist())
+            database.execute(
+                f"delete from events where user in {_LIST} or ({_SESSION} in {_LIST} and {_USER} is null)",
+                [wanted, theirs],
+            )
+            database.execute("commit")
+            database.execute("vacuum")
+        return torch.cat([sessions, hashes[is_theirs]])
+
+    def sessions(self, after: int, until: int) -> tuple[pa.Array, Tensor]:
+        """Their ids, and whether someone has logged in to each."""
+        query = f"select {_SESSION}, count({_USER}) from events where {_BETWEEN} and {_SESSION} is not null group by 1"
+        found = self._ask(query, [after, until], [])
+        ids = pa.array([session for session, _ in found], pa.large_string())
+        return ids, torch.tensor([logins > 0 for _, logins in found], dtype=torch.bool)
+
+    def users_among(self, ids: pa.Array) -> pa.Array:
+        query = f"select value from json_each(?) where exists (select 1 from events where user = value and {_USER} is not null)"
+        return pa.array([id for (id,) in self._ask(query, [json.dumps(ids.to_pylist())], [])], pa.large_string())
+
+    def owner(self, session: str, after: int) -> str | None:
+        """The user who last logged in to it."""
+        query = f"select user from events where {_SESSION} = ? and +place > ? and {_USER} is not null"
+        found = self._ask(
+            f"{query} order by json_extract(fields, '$.{TIME}') desc, place desc limit 1", [session, after], []
+        )
+        return str(found[0][0]) if found else None
 
     def _ask(self, query: str, values: Sequence[Any], if_none: list[Any]) -> list[Any]:
         if not self.exists():

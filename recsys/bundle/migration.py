@@ -6,14 +6,18 @@ Each step turns one format into the next, in memory. The folder changes only whe
 from dataclasses import asdict, replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 
 from recsys.bundle.parts import Parts
 from recsys.config import DataConfig
+from recsys.data.ids import IdMap
 from recsys.ingest.grading import EventType, Goal, Grading
 from recsys.ingest.ids import fingerprints
 from recsys.ingest.kinds import GRADES, Action, is_kind
+from recsys.ingest.tables import matching, without
 from recsys.parsing import parse
 
 _RENAMED_IN_2 = {
@@ -41,7 +45,22 @@ def migrated(format: int, facts: Any, parts: Parts) -> tuple[Any, Parts]:
 def _to_format_2(facts: Any, parts: Parts) -> tuple[Any, Parts]:
     for old, new in _RENAMED_IN_2.items():
         parts = replace(parts, paths={part.replace(old, new): path for part, path in parts.paths.items()})
-    return _with_kinds(_with_signal_names(facts), parts)
+    facts, parts = _with_kinds(_with_signal_names(facts), parts)
+    return facts, replace(parts, derived={**parts.derived, **_sessions(facts, parts)})
+
+
+def _sessions(facts: Any, parts: Parts) -> dict[str, Any]:
+    """Format 1 kept no logins, and did not mark sessions. Any id that could be one is taken for one."""
+    ids, columns = IdMap(parts.array("users.keys"), parts.array("users.order"), "string"), facts["schema"]["columns"]
+    session = torch.zeros(len(ids), dtype=torch.long)
+    if "session_id" in columns:
+        text = ids.text(torch.arange(len(ids)))
+        text = without(text, matching(text, r"^\d+$")) if "user_id" in columns else text
+        session = fingerprints(pc.replace_substring_regex(text, "^session-", ""))
+    return {
+        "users.session": session.numpy(),
+        **{f"logins.{name}": np.zeros(0, np.int64) for name in ("session", "order", "user")},
+    }
 
 
 def _with_kinds(facts: Any, parts: Parts) -> tuple[Any, Parts]:

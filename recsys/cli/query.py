@@ -16,6 +16,9 @@ say = Progress().say
 
 def recommend(
     user: Annotated[str | None, Option(metavar="ID", help="Leave it out for a visitor.")] = None,
+    session: Annotated[
+        str | None, Option(metavar="ID", help="An anonymous id. After a login, its list is that user's.")
+    ] = None,
     history: Annotated[str | None, Option(metavar="A,B,C", help="More items for the history, oldest first.")] = None,
     feature: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="A user feature. Repeatable.")] = None,
     k: options.KOption = 10,
@@ -40,10 +43,11 @@ def recommend(
 
     recommender = recsys.load(model, device=device, verify=False)
     items = options.listed(history)
-    person = recommender.users.find(user, items or None, pairs(feature, "--feature"))
-    if user is not None and recommender.engine.unknown_users(person)[0]:
+    person = recommender.users.find(user, items or None, pairs(feature, "--feature"), session)
+    if (user, session) != (None, None) and recommender.engine.unknown_users(person)[0]:
+        who = f'session "{session}"' if user is None else f'user "{user}"'
         basis = "the history and features that you gave" if items or feature else "what is popular now"
-        say(f'note: The model does not know user "{printable(user)}", so this list comes from {basis}.')
+        say(f"note: The model does not know {printable(who)}, so this list comes from {basis}.")
     elif person.rows[0] >= 0:
         person = replace(person, ids=recommender.model.users.ids.ids(person.rows))  # a command line has only text
     only, exclude = (options.table(recommender, path, "items") for path in (only_items, exclude_items))

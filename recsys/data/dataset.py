@@ -3,13 +3,17 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
+import pyarrow as pa
+
 from recsys.data.availability import existing_items
 from recsys.data.entities import Items, Users
+from recsys.data.identity import Logins, known_session_names
 from recsys.data.log import EventLog
 from recsys.data.order_lines import LineHistory
 from recsys.data.schema import Schema
 from recsys.data.splits import Cutoff
 from recsys.data.store import EventStore
+from recsys.ingest.roles import USER
 
 
 @dataclass(frozen=True)
@@ -28,12 +32,16 @@ class Dataset:
     users: Users
     items: Items
     store: EventStore
+    logins: Logins
     exports: tuple[str, ...] = ()  # without timestamps, the digest of each file whose events are here
     line_history: LineHistory | None = None
 
     @property
     def log(self) -> EventLog:
         return self.store.interactions.log
+
+    def name_sessions(self, sessions: pa.Array, users: pa.Array | None = None) -> pa.Array:
+        return known_session_names(self.users, USER in self.schema.columns, sessions, users)
 
     def as_of(self, cutoff: Cutoff) -> Self:
         """What was known then. Users and items keep their rows; the catalogue is the items that existed."""

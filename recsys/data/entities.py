@@ -18,10 +18,17 @@ from recsys.tensors.ragged import true_at
 class Users:
     ids: IdMap
     features: Features
+    session: Tensor  # for one that stands for a session, a hash of the session's id; else 0
+
+    @classmethod
+    def of(cls, ids: IdMap, features: FeatureSet) -> Self:
+        """Users of whom nothing but the id is known."""
+        return cls(ids, features.blank(len(ids)), torch.zeros(len(ids), dtype=torch.long))
 
     def grown(self, ids: IdMap, features: FeatureSet) -> Self:
         """`ids` extends ours. Nothing is known of the new ones."""
-        return type(self)(ids, _padded(self.features, features, len(ids)))
+        session = torch.constant_pad_nd(self.session, (0, len(ids) - len(self.session)))
+        return type(self)(ids, _padded(self.features, features, len(ids)), session)
 
     def features_of(self, rows: Tensor, features: FeatureSet) -> Features:
         """Row -1 is an unknown user, whose features are all missing."""

@@ -11,6 +11,7 @@ from recsys.data.context import encode_context
 from recsys.data.dataset import Dataset
 from recsys.data.entities import Items, Users
 from recsys.data.features import Features
+from recsys.data.identity import handed_over, identify
 from recsys.data.log import Clock, latest_time
 from recsys.data.order_lines import LineHistory, OrderLines
 from recsys.data.schema import Schema
@@ -23,12 +24,14 @@ from recsys.ingest.placeholders import refuse_placeholders
 from recsys.ingest.roles import ITEM, TIME, USER, later_event_columns
 from recsys.ingest.tables import Table
 from recsys.ingest.times import NEVER
+from recsys.tensors.ragged import true_at
 
 
-def later_events(schema: Schema, table: Table, goal: Sequence[str] | None = None) -> Events:
+def later_events(data: Dataset, table: Table, goal: Sequence[str] | None = None) -> Events:
+    schema = data.schema
     columns = later_event_columns(table, schema.columns)
     grading = schema.grading.with_types_of(table, columns).with_goal(goal) if goal else schema.grading
-    return read_events(table, columns, grading)
+    return read_events(table, columns, grading, name_sessions=data.name_sessions)
 
 
 def event_context(schema: Schema, events: Events) -> Features:
@@ -45,7 +48,7 @@ def checked_export(data: Dataset, table: Table) -> Events:
             if role in (TIME, "label"):
                 raise InputError(f"{problem}.\nAdd it, or name it with --column {role}=NAME.")
             note(f"{problem}, so its events count in full.")
-    events = read_events(table, columns, schema.grading)
+    events = read_events(table, columns, schema.grading, name_sessions=data.name_sessions)
     known = {USER: data.users.ids, ITEM: data.items.ids}
     refuse_placeholders(events, columns, lambda role, id: id[0].as_py() == "0" and bool(known[role].rows(id) >= 0))
     return events
@@ -61,11 +64,11 @@ def with_events(data: Dataset, events: Events, seed: int) -> Dataset:
     grading = replace(schema.grading, event_types=schema.grading.event_types | events.grading.event_types)
     note_unrecognised(grading, schema.grading, schema.settings)
     data = replace(data, schema=replace(schema, grading=grading))
-    users = data.users.grown(data.users.ids.extended(events.user), schema.users.features)
+    users, user, logins = identify(events, data.users, schema.users.features, data.logins)
+    store = handed_over(data.store.padded(len(users.ids)), users.session, logins, schema.timed, seed)
+    data = replace(data, store=store, logins=data.logins.plus(logins).stored(schema.timed))
     items = data.items.grown(data.items.ids.extended(events.item), schema.item_features, not schema.has_catalogue)
-    entries = EventRows.of(
-        events, users.ids.rows(events.user), items.ids.rows(events.item), event_context(schema, events)
-    )
+    entries = EventRows.of(events, user, items.ids.rows(events.item), event_context(schema, events))
     history = data.line_history or LineHistory(data.items, data.users)
     grown = _with_order_lines(replace(data, users=users, items=items), events, entries, history)
     store = data.store.plus(entries, events.clicked, len(users.ids), schema.timed, seed)
@@ -124,8 +127,10 @@ def clock_after(clock: Clock, data: Dataset) -> Clock:
 
 
 def only_users(data: Dataset, rows: Tensor) -> Dataset:
-    users = Users(data.users.ids.kept(rows), data.users.features.take(rows))
-    return replace(data, users=users, store=data.store.of_users(rows))
+    users = Users(data.users.ids.kept(rows), data.users.features.take(rows), data.users.session[rows])
+    new_row = torch.full((len(data.users.ids),), -1).index_copy_(0, rows, torch.arange(len(rows)))[data.logins.user]
+    logins = replace(data.logins, user=new_row).take(true_at(new_row >= 0))
+    return replace(data, users=users, store=data.store.of_users(rows), logins=logins)
 
 
 def with_vocabularies(data: Dataset, items: KeyedTable | None, users: KeyedTable | None) -> Dataset:

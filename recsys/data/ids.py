@@ -34,6 +34,10 @@ class IdMap:
         ids = pc.unique(canonical(_distinct(text))).sort()
         return cls(as_bytes(ids), np.arange(len(ids)), type if can_hold(type, ids) else "string")
 
+    @classmethod
+    def empty(cls, type: IdType = "string") -> Self:
+        return cls.of(pa.array([], pa.large_string()), type)
+
     def __len__(self) -> int:
         return len(self.keys)
 

@@ -38,9 +38,9 @@ class OrderLines:
     @classmethod
     def of(cls, events: Events, names: Sequence[str], role: str, rows: EventRows) -> Self:
         columns = pa.table({name: pc.dictionary_encode(events.table.column(name)) for name in names})
-        key, order = rows.item if role == ITEM else rows.user, torch.arange(len(events))
+        key = rows.item if role == ITEM else rows.user
         table = replace(events.table, columns=columns)
-        return cls(role, table, key, order if events.time is None else events.time, rows.user, rows.time)
+        return cls(role, table, key, events.order, rows.user, rows.time)
 
     def only(self, wanted: Tensor) -> Self:
         return replace(self, key=self.key.masked_fill(~wanted, -1))
@@ -91,8 +91,8 @@ class LineHistory:
 
     @classmethod
     def from_nothing(cls, schema: Schema, lines: tuple[OrderLines, ...]) -> Self:
-        nobody = IdMap.of(pa.array([], pa.large_string()), "string")
-        return cls(Items.of(nobody, schema.item_features, True), Users(nobody, schema.users.features.blank(0)), lines)
+        nobody = IdMap.empty()
+        return cls(Items.of(nobody, schema.item_features, True), Users.of(nobody, schema.users.features), lines)
 
     def as_of(self, cutoff: Cutoff, items: Items, users: Users, schema: Schema) -> tuple[Items, Users]:
         """Today's `items` and `users`, with the values that they had then."""

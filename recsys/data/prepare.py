@@ -13,6 +13,7 @@ from recsys.data.context import CLOCK_FEATURES, encode_context, taste_follows_th
 from recsys.data.dataset import Dataset, Findings
 from recsys.data.entities import Items, Users
 from recsys.data.features import FeatureSet
+from recsys.data.identity import Logins, identify
 from recsys.data.ids import IdMap
 from recsys.data.layout import Layout, Remarks, Values
 from recsys.data.log import latest_time
@@ -81,9 +82,11 @@ def prepare(sources: Sources, seed: int) -> Dataset:
     grading = Grading.fit(table, columns)
     events = read_events(table, columns, grading)
     _check_events(events, columns, grading, sources)
-    user_ids = IdMap.of(events.user, id_type(table.columns[columns.get(USER) or columns["session_id"]].type))
+    nobody = IdMap.empty(id_type(table.columns[columns.get(USER) or columns["session_id"]].type))
+    active, user, logins = identify(events, Users.of(nobody, FeatureSet()), FeatureSet(), Logins.none())
+    user_ids = active.ids
     item_ids = IdMap.of(events.item, id_type(table.columns[columns[ITEM]].type))
-    user, item = user_ids.rows(events.user), item_ids.rows(events.item)
+    item = item_ids.rows(events.item)
     context_layout, values, context_remarks = _context(events, named_context, columns, user, item)
     rows = EventRows.of(events, user, item, encode_context(context_layout.features, values, events.time, len(events)))
     store = EventStore.of(rows, events.clicked, len(user_ids), seed)
@@ -136,7 +139,8 @@ def prepare(sources: Sources, seed: int) -> Dataset:
     return Dataset(
         schema=schema,
         findings=Findings(dropped, unused, odd, repeat_share, described if sources.users else None),
-        users=users,
+        users=replace(users, session=active.grown(users.ids, FeatureSet()).session),
+        logins=logins.stored(schema.timed),
         items=items,
         store=store.padded(len(users.ids)),
         exports=() if schema.timed else (events.digest(),),
@@ -146,6 +150,8 @@ def prepare(sources: Sources, seed: int) -> Dataset:
 
 def _check_events(events: Events, columns: dict[str, str], grading: Grading, sources: Sources) -> None:
     name = events.table.name
+    if not len(events):
+        raise InputError(f"No row of {name} has an {ITEM}. Check the columns, or set them with --column.")
     if events.user.null_count == len(events):
         raise InputError(f"No event in {name} has a {USER}. Name the column of users with --column {USER}=NAME.")
     if "label" in columns and not events.clicked.any():
@@ -201,12 +207,12 @@ def _users(
     ids: IdMap, user: Tensor, keyed: KeyedTable | None, events: Events, settings: DataConfig
 ) -> tuple[Layout, Users, int, Remarks]:
     if keyed is None:
-        return Layout(), Users(ids, FeatureSet().blank(len(ids))), 0, Remarks()
+        return Layout(), Users.of(ids, FeatureSet()), 0, Remarks()
     described = _check_join(events.table, ids, user[user >= 0], keyed, 0)
     keyed = replace(keyed, table=replace(keyed.table, settings=settings))
     ids = ids.extended(keyed.ids)
     layout, values, remarks = _fit_layout(keyed, settings.user_features, _first_events(ids, user, keyed, events))
-    users = Users(ids, layout.features.blank(len(ids))).described(keyed.ids, values, layout.features)
+    users = Users.of(ids, layout.features).described(keyed.ids, values, layout.features)
     return layout.features_only(), users, described, remarks
 
 

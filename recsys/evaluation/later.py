@@ -7,7 +7,9 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
+from recsys.data.entities import Users
 from recsys.data.features import FeatureSet
+from recsys.data.identity import Logins, identify
 from recsys.data.ids import IdMap
 from recsys.data.log import EventLog, latest_time
 from recsys.data.splits import Cutoff
@@ -28,6 +30,7 @@ from recsys.ingest.times import format_time
 from recsys.model.model import Model
 from recsys.model.record import Evaluation
 from recsys.pipeline.engine import Engine
+from recsys.pipeline.histories import places_among
 from recsys.pipeline.request import Request, UserBatch
 from recsys.signals.batch import Queries
 from recsys.tensors.keys import pair_key
@@ -47,9 +50,10 @@ def evaluate(engine: Engine, events: Events, request: Request, supplied: Table |
             f"{'; '.join(events.grading.describe())}."
         )
     # Liked items that the model never heard of get rows too: they count as missed.
-    users, items = IdMap.of(events.user, "string"), model.items.ids.extended(events.item, "string")
+    active, user, _ = identify(events, Users.of(IdMap.empty(), FeatureSet()), FeatureSet(), Logins.none())
+    users, items = active.ids, model.items.ids.extended(events.item, "string")
     time = events.time if schema.timed else None
-    given = EventRows.of(events, users.rows(events.user), items.rows(events.item), FeatureSet().blank(len(events)))
+    given = EventRows.of(events, user, items.rows(events.item), FeatureSet().blank(len(events)))
     later = StoredEvents.of(given, len(users), model.config.seed).log
     ids = users.text(torch.arange(len(users)))
     rows = model.users.ids.rows(ids)
@@ -67,12 +71,12 @@ def evaluate(engine: Engine, events: Events, request: Request, supplied: Table |
     if by_visit and (place := mid_visit_places(later, model.config.seed)).any():
         queries, answers = _within_visits(queries, later, place, len(model.items))
         window = f"the next item within the visits of {window}"
-    if not len(active := true_at(answers.goal_events().lengths > 0)):
+    if not len(judged := true_at(answers.goal_events().lengths > 0)):
         raise InputError(f"In {table.name}, every event of the goal is undone by a later one.")
-    holdout = Holdout(queries.take(active), Truth.of(answers.histories(active)), request.eligible.scope.allowed.cpu())
+    holdout = Holdout(queries.take(judged), Truth.of(answers.histories(judged)), request.eligible.scope.allowed.cpu())
     others = {}
     if supplied is not None:
-        others[SUPPLIED] = _read_lists(supplied, ids.take(active.numpy()), items, request.k).to(engine.device)
+        others[SUPPLIED] = _read_lists(supplied, ids.take(judged.numpy()), items, request.k).to(engine.device)
     evaluation = compare(
         engine.pipeline, holdout.to(engine.device), model.data, request.k, window, others, request.eligible.seen
     )
@@ -130,7 +134,7 @@ def _read_lists(table: Table, users: pa.Array, items: IdMap, k: int) -> Tensor:
     user_ids, item_ids = (
         id_text(table.column(name), table.where(name)) for name in (id_column(table, USER), id_column(table, ITEM))
     )
-    user = IdMap.of(users, "string").rows(user_ids)
+    user = places_among(users, user_ids)
     if not (user >= 0).any():
         raise InputError(f'{table.name} has no list for any user of the events, such as "{users[0]}". Check its ids.')
     item = items.extended(item_ids, "string").rows(item_ids)

@@ -19,13 +19,13 @@ from recsys.ingest.ids import canonical, coded_ids, fingerprints, id_text, recod
 from recsys.ingest.kinds import PLAIN_CODE, is_kind
 from recsys.ingest.numbers import strict_numbers
 from recsys.ingest.roles import ITEM, TIME, USER
-from recsys.ingest.tables import Table, matching
-from recsys.ingest.times import to_times
+from recsys.ingest.sessions import LoginRows, SessionNamer, session_names
+from recsys.ingest.tables import Table
+from recsys.ingest.times import NEVER, to_times
 from recsys.tensors.hashing import mixed
 from recsys.tensors.keys import occurrences
 from recsys.tensors.ragged import true_at
 
-SESSION_PREFIX = "session-"
 WORTH_THREADS = 100_000  # rows
 
 
@@ -33,7 +33,10 @@ WORTH_THREADS = 100_000  # rows
 class Events:
     table: Table  # the usable rows
     user: pa.DictionaryArray  # null for nobody
+    session: Tensor  # where that is a session, a hash of its id; else 0
+    logins: LoginRows | None  # of the whole table
     item: pa.DictionaryArray
+    order: Tensor  # the time, or else the place in the file
     time: Tensor | None
     grade: Tensor
     code: Tensor  # its action and bits
@@ -57,7 +60,7 @@ class Events:
             return self
         mask, time = pa.array(wanted.numpy()), None if self.time is None else self.time[wanted]
         changes: dict[str, Any] = {
-            name: getattr(self, name)[wanted] for name in ("grade", "code", "clicked", "type", "id")
+            name: getattr(self, name)[wanted] for name in ("session", "order", "grade", "code", "clicked", "type", "id")
         }
         table = replace(self.table, columns=self.table.columns.filter(mask))
         return replace(
@@ -70,16 +73,24 @@ class Events:
         return hashlib.sha256(hashes.numpy().tobytes() + self.grade.numpy().tobytes()).hexdigest()[:32]
 
 
-def read_events(table: Table, columns: Mapping[str, str], grading: Grading, is_export: bool = True) -> Events:
+def read_events(
+    table: Table,
+    columns: Mapping[str, str],
+    grading: Grading,
+    is_export: bool = True,
+    name_sessions: SessionNamer = session_names,
+) -> Events:
     """Among live events, an event_id on two different ones is no error: the first counts."""
     if not len(table):
         raise InputError(f"{table.name} has no rows. Export the events again.")
-    steps: tuple[Callable[[Table, Mapping[str, str]], Any], ...] = (_users, _items, _times)
+    steps: tuple[Callable[[Table, Mapping[str, str]], Any], ...] = (_users, _sessions, _items, _times)
     if len(table) < WORTH_THREADS:
-        user, item, (time, order) = (step(table, columns) for step in steps)
+        user, session, item, (time, date_order) = (step(table, columns) for step in steps)
     else:
         with ThreadPoolExecutor(len(steps)) as pool:
-            user, item, (time, order) = pool.map(lambda step: step(table, columns), steps)
+            user, session, item, (time, date_order) = pool.map(lambda step: step(table, columns), steps)
+    order = torch.arange(len(table)) if time is None else torch.from_numpy(np.array(time.fill_null(NEVER)))
+    user, session, logins = _identities(user, session, order, name_sessions)
     grading = grading.with_types_of(table, columns)
     grade, code = grading.read(table, columns)
     is_shown = is_kind(code, "shown")
@@ -93,7 +104,7 @@ def read_events(table: Table, columns: Mapping[str, str], grading: Grading, is_e
     failed = {f"no {ITEM}": _blank(item), "no label": labels.isnan(), "shown to nobody": _blank(user) & (labels <= 0)}
     if time is not None:
         failed[f"no {TIME}"] = _blank(time)
-        time = torch.from_numpy(np.array(time.fill_null(0)))
+        time = order
     if "event_id" in columns:
         ids = fingerprints(canonical(id_text(table.column(columns["event_id"]), table.where(columns["event_id"]))))
         failed["an event_id seen before"] = again = _copies(ids, time)
@@ -103,13 +114,16 @@ def read_events(table: Table, columns: Mapping[str, str], grading: Grading, is_e
     for reason, rows in failed.items():
         if count := int((usable & rows).count_nonzero()):
             dropped[reason], usable = count, usable & ~rows
-    if not usable.any():
+    if not usable.any() and is_export and not logins:
         reasons = ", ".join(f"{count:,} with {reason}" for reason, count in dropped.items())
         raise InputError(f"{table.name} has no usable rows: {reasons}.\nCheck the columns, or set them with --column.")
     events = Events(
         table=table,
         user=user,
+        session=session,
+        logins=logins,
         item=item,
+        order=order,
         time=time,
         grade=grade,
         code=code,
@@ -117,7 +131,7 @@ def read_events(table: Table, columns: Mapping[str, str], grading: Grading, is_e
         clicked=labels > 0,
         type=types,
         id=ids,
-        date_order=order,
+        date_order=date_order,
         dropped=dropped,
         is_export=is_export,
     )
@@ -132,17 +146,35 @@ def _items(table: Table, columns: Mapping[str, str]) -> pa.DictionaryArray:
     return _ids(table, columns[ITEM], ITEM)
 
 
-def _users(table: Table, columns: Mapping[str, str]) -> pa.DictionaryArray:
-    user = _ids(table, columns.get(USER) or columns["session_id"])
-    if USER not in columns or "session_id" not in columns or not user.null_count:
-        return user
+def _users(table: Table, columns: Mapping[str, str]) -> pa.DictionaryArray | None:
+    return _ids(table, columns[USER]) if USER in columns else None
+
+
+def _sessions(table: Table, columns: Mapping[str, str]) -> pa.DictionaryArray | None:
+    if "session_id" not in columns:
+        return None
     session = _ids(table, columns["session_id"])
-    names = canonical(session.dictionary)
-    # Session 5 is not user 5.
-    clashes = pc.or_(matching(names, r"^\d+$"), pc.is_in(names, user.dictionary))
-    session = recoded(session, pc.if_else(clashes, pc.utf8_replace_slice(names, 0, 0, SESSION_PREFIX), names))
-    codes = pc.coalesce(user.indices, pc.add(session.indices, pa.scalar(len(user.dictionary), user.indices.type)))
-    return pa.DictionaryArray.from_arrays(codes, pa.concat_arrays([user.dictionary, session.dictionary]))
+    return recoded(session, canonical(session.dictionary))
+
+
+def _identities(
+    user: pa.DictionaryArray | None, session: pa.DictionaryArray | None, order: Tensor, name: SessionNamer
+) -> tuple[pa.DictionaryArray, Tensor, LoginRows | None]:
+    """Each row's user or else its session; for the latter, the session's hash; and the logins."""
+    if session is None:
+        return user, torch.zeros_like(order), None
+    hashes, named = (
+        fingerprints(session),
+        recoded(session, name(session.dictionary, None if user is None else user.dictionary)),
+    )
+    if user is None:
+        return named, hashes, None
+    is_login = ~_blank(user) & ~_blank(session) & (order > NEVER)
+    mask = pa.array(is_login.numpy())
+    logins = LoginRows(hashes[is_login], named.filter(mask), user.filter(mask), order[is_login])
+    codes = pc.coalesce(user.indices, pc.add(named.indices, pa.scalar(len(user.dictionary), user.indices.type)))
+    either = pa.DictionaryArray.from_arrays(codes, pa.concat_arrays([user.dictionary, named.dictionary]))
+    return either, hashes * _blank(user), logins or None
 
 
 def _times(table: Table, columns: Mapping[str, str]) -> tuple[pa.Array | None, DateOrder | None]:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import torch
 from torch import Tensor
 
 from recsys.ingest.events import Events
@@ -22,7 +21,7 @@ SAMPLE_ROWS = 300_000
 def column_owners(events: Events, names: Sequence[str], user: Tensor, item: Tensor) -> dict[str, str]:
     """ITEM or USER, for each column whose value mostly follows from that id."""
     step, found = len(events) // SAMPLE_ROWS + 1, {}
-    time = torch.arange(len(events)) if events.time is None else events.time
+    time = events.order
     # Rows of one order share its number and its address, so only different visits are compared.
     samples = {}
     for role, key in ((ITEM, item), (USER, user)):

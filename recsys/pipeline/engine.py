@@ -11,23 +11,19 @@ from torch import Tensor
 
 from recsys.config import Seen
 from recsys.data.context import encode_context
-from recsys.data.growth import event_context
-from recsys.data.ids import IdMap
 from recsys.data.layout import Values
-from recsys.data.store import EventDetails, EventRows, EventStore
 from recsys.device import CPU
 from recsys.errors import collecting_notes, note
-from recsys.ingest.kinds import PLAIN_CODE
 from recsys.ingest.times import wall_clock
 from recsys.model.model import Model
 from recsys.pipeline.build import build_pipeline
+from recsys.pipeline.histories import events_of, places_among
 from recsys.pipeline.lists import Lists
-from recsys.pipeline.request import Filters, Request, UserBatch, check_k, known, standing_rules
+from recsys.pipeline.request import Filters, Request, UserBatch, check_k, standing_rules
 from recsys.retrieval.sources import TrendingSource
 from recsys.rules.caps import Caps
 from recsys.signals.batch import Queries
 from recsys.signals.popularity import Popularity
-from recsys.tensors.ragged import true_at
 
 NO_FILTERS = Filters()
 KEPT_RULES = 8  # each may hold a copy of the allowed items' vectors
@@ -99,37 +95,10 @@ class Engine:
         context = request.context.take(torch.zeros_like(people.rows)) if request and request.context else None
         exclusions, features = request.exclusions if request else None, schema.query(features, context)
         banned = exclusions.items.histories(exclusions.users.rows(people.text)) if exclusions else None
-        if people.live is None and people.history is None:
+        if people.live is None and people.history is None and people.login is None:
             return Queries.of(model.data.store, people.rows, features, schema, model.config.seed, banned)
-        store = self._events_of(people)
+        store = events_of(model, people)
         return Queries.of(store, torch.arange(len(people)), features, schema, model.config.seed, banned)
-
-    def _events_of(self, people: UserBatch) -> EventStore:
-        model, timed, seed = self.model, self.model.schema.timed, self.model.config.seed
-        store = model.data.store.of_users(people.rows)
-        if live := people.live:
-            item = model.items.ids.rows(live.item)
-            entries = EventRows.of(live, _places(people, live.user), item, event_context(model.schema, live))
-            usable = (entries.user >= 0) & (item >= 0)
-            store = store.plus(entries.where(usable), live.clicked[usable], len(people), timed, seed)
-        if people.history is not None:
-            # One by one, after the model's latest event and after the user's own.
-            item = known(model.items.ids, people.history, "in the history")
-            start, zeros = (
-                max([model.clock.now, *store.interactions.log.time[-1:].tolist()]) + 1,
-                torch.zeros_like(item),
-            )
-            details = EventDetails(zeros.short(), zeros, model.schema.context.features.blank(len(item)))
-            entries = EventRows(
-                zeros,
-                item,
-                start + torch.arange(len(item)),
-                torch.ones(len(item)),
-                torch.full_like(item, PLAIN_CODE).byte(),
-                details,
-            )
-            store = store.plus(entries, zeros == 0, 1, timed, seed)
-        return store
 
     def lists(self, people: UserBatch, request: Request) -> Lists:
         if not (k := request.longest) or not len(people):
@@ -151,9 +120,10 @@ class Engine:
     def unknown_users(self, people: UserBatch) -> NDArray[np.bool_]:
         """Who is neither in the model nor in the journal."""
         is_new = people.rows.numpy() < 0
-        if people.live is not None:
-            place = _places(people, people.live.user)
-            is_new[place[place >= 0].numpy()] = False
+        if (live := people.live) is not None:
+            for ids in (live.user, *([live.logins.user] if live.logins else [])):
+                place = places_among(people.text, ids)
+                is_new[place[place >= 0].numpy()] = False
         return is_new
 
     def rows(self, key: str, ids: pa.Array, lists: Lists, is_new: NDArray[np.bool_], titles: bool) -> pa.Table:
@@ -175,11 +145,3 @@ class Engine:
 
 def no_lists() -> Lists:
     return Lists(*(torch.empty(0, 1, dtype=kind) for kind in (torch.long, torch.float32, torch.uint8)))
-
-
-def _places(people: UserBatch, ids: pa.Array) -> Tensor:
-    """Where each id stands among the people, or -1."""
-    asked = IdMap.of(people.text, "string")
-    rows = asked.rows(people.text)
-    places = torch.full((len(asked) + 1,), -1).index_copy_(0, rows[rows >= 0], true_at(rows >= 0))
-    return places[asked.rows(ids)]

@@ -18,6 +18,7 @@ from recsys.data.log import EventLog
 from recsys.errors import InputError, note
 from recsys.ingest.events import Events
 from recsys.ingest.ids import fingerprints
+from recsys.ingest.sessions import LoginRows
 from recsys.retrieval.retriever import EligibleItems
 from recsys.rules.caps import Caps
 from recsys.rules.conditions import MAX_CONDITIONS, Condition
@@ -27,12 +28,23 @@ MAX_K = 10_000
 
 
 @dataclass(frozen=True)
+class GivenHistory:
+    """Events to add to one person's own, oldest first."""
+
+    item: pa.Array
+    time: Tensor  # NEVER for one that comes after all that is known
+    grade: Tensor
+    code: Tensor
+
+
+@dataclass(frozen=True)
 class UserBatch:
     """Whom to recommend for, each once."""
 
     ids: pa.Array  # as they are to come back; null for a visitor
     rows: Tensor  # -1 for someone whom the model does not know
-    history: pa.Array | None = None  # of one person: item ids to add to their own, oldest first
+    history: GivenHistory | None = None
+    login: LoginRows | None = None  # of one person, to the request's session
     features: Values = field(default_factory=dict)
     described: Tensor | None = None  # whom `features` are about, as places in `rows`
     live: Events | None = None  # their events that the model does not hold yet

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 import pyarrow as pa
 
 from recsys.api import inputs
-from recsys.api.live import checked_events
+from recsys.api.live import checked_events, store_live
 from recsys.api.predicting import predictions
 from recsys.api.recommender import Recommender
 from recsys.errors import collecting_notes
@@ -23,7 +23,7 @@ from recsys.server.current import CurrentModel
 Answer: TypeAlias = dict[str, Any]
 Question: TypeAlias = Recommend | Similar | Predict | Callable[[Recommender], Answer]
 Result = TypeVar("Result")
-_OF_THE_ASKER = {"user_id", "user_ids", "item_id", "item_ids", "history", "features", "explain"}
+_OF_THE_ASKER = {"user_id", "user_ids", "item_id", "item_ids", "session_id", "history", "features", "explain"}
 
 
 class Answerer:
@@ -62,7 +62,7 @@ class Answerer:
         with collecting_notes() as notes:
             if isinstance(question, Recommend):
                 users = question.user_id if question.user_ids is None else question.user_ids
-                people = recommender.users.find(users, question.history, question.features)
+                people = recommender.users.find(users, question.entries(), question.features, question.session_id)
                 answer = explained if question.explain else Engine.recommend
                 table = answer(recommender.engine, people, self._request(question), True)
             elif isinstance(question, Similar):
@@ -113,19 +113,25 @@ def store_events(current: CurrentModel, bodies: Sequence[NewEvents]) -> list[Ans
             fit = (
                 checked_events(recommender.model, [event.model_dump() for event in body.events]) if body.events else []
             )
-            items = pa.array([row[ITEM].strip() for row in fit], pa.large_string())
+            items = pa.array([row[ITEM].strip() for row in fit if ITEM in row], pa.large_string())
             known(recommender.model.items.ids, items, "in these events, which count from the next update")
         rows.extend(fit)
         return {"stored": len(fit), "notes": notes}
 
     answers = [_attempt(check, body) for body in bodies]
     if rows and (journal := recommender.origin.journal):
-        journal.append(rows)
+        store_live(recommender.model, journal, rows)
     return answers
 
 
 def _is_plain(body: Recommend) -> bool:
-    return body.user_id is not None and body.history is None and not body.features and not body.explain
+    return (
+        body.user_id is not None
+        and body.history is None
+        and body.session_id is None
+        and not body.features
+        and not body.explain
+    )
 
 
 def _key(body: Filtered) -> str:

@@ -1,7 +1,7 @@
 """The JSON that the API takes and gives."""
 
 from dataclasses import fields
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StrictInt, model_validator
 
@@ -19,6 +19,7 @@ IdList = Annotated[list[Id], Field(max_length=MAX_ID_LIST)]
 Value = bool | StrictInt | float | Text | Annotated[list[float] | list[Text], Field(max_length=8192)] | None
 Values = Annotated[dict[Text, Value], Field(max_length=200)]
 Time = Annotated[str, Field(max_length=100)] | StrictInt | float
+EventType = Annotated[str, Field(max_length=200)]
 
 
 class Body(BaseModel):
@@ -44,12 +45,22 @@ class Filtered(Body):
             raise ValueError(f"an answer may have {MAX_ROWS:,} rows")
 
 
+class HistoryEntry(Body):
+    item_id: Id
+    event_type: EventType | None = Field(None, description="Default: a conversion.")
+    rating: float | None = None
+    timestamp: Time | None = Field(None, description="Default: after the entry before it, and after the user's events.")
+
+
 class Recommend(Filtered):
     model_config = ConfigDict(json_schema_extra={"examples": [{"user_id": "7", "k": 10}]})
 
     user_id: Id | None = Field(None, description="Leave it out for a visitor.")
     user_ids: Batch | None = None
-    history: Annotated[list[Id], Field(max_length=MAX_HISTORY)] | None = Field(None, description="Oldest first.")
+    session_id: Id | None = Field(None, description="An anonymous id. After a login, its list is that user's.")
+    history: Annotated[list[Id | HistoryEntry], Field(max_length=MAX_HISTORY)] | None = Field(
+        None, description="Oldest first."
+    )
     features: Values | None = None
     context: Values | None = None
     at: Time | None = Field(None, description='A time, or "now". Default: the model\'s latest event.')
@@ -61,6 +72,9 @@ class Recommend(Filtered):
     def _fits(self) -> Self:
         self._check_batch(self.user_id, self.user_ids, "user_id")
         return self
+
+    def entries(self) -> list[Any] | None:
+        return self.history and [dict(entry) if isinstance(entry, HistoryEntry) else entry for entry in self.history]
 
 
 class Similar(Filtered):
@@ -92,11 +106,11 @@ class Predict(Body):
 
 class Event(Body):
     user_id: Id | None = None
-    item_id: Id
+    item_id: Id | None = Field(None, description="A login, which has user_id and session_id, needs none.")
     timestamp: Time | None = Field(None, description="Default: when it arrives.")
     event_id: Id | None = Field(None, description="With one, an event that is sent twice counts once.")
     session_id: Id | None = None
-    event_type: Annotated[str, Field(max_length=200)] | None = None
+    event_type: EventType | None = None
     rating: float | None = None
     weight: float | None = None
     label: bool | float | None = None
@@ -114,7 +128,9 @@ class NewEvents(Body):
         """A list of events, or one event, needs no wrapper."""
         if isinstance(given, list):
             return {"events": given}
-        return {"events": [given]} if isinstance(given, dict) and "item_id" in given else given
+        return (
+            {"events": [given]} if isinstance(given, dict) and ("item_id" in given or "session_id" in given) else given
+        )
 
 
 class Reason(BaseModel):

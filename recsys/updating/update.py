@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 import torch
+from torch import Tensor
 
 from recsys.data import growth
 from recsys.data.dataset import Dataset
@@ -78,13 +79,22 @@ def update(model: Model, additions: Additions, device: torch.device, force: bool
     return (model if same_items else reindex(model, device, retune=False)), change
 
 
-def forget(model: Model, users: pa.Array) -> Model:
-    """Without these people's ids, features and events, or any count that they were part of."""
+def sessions_of(model: Model, users: pa.Array) -> Tensor:
+    """The hashes of the sessions that these users have logged in to."""
+    logins = model.data.logins
+    return logins.session[torch.isin(logins.user, model.users.ids.rows(users))]
+
+
+def forget(model: Model, users: pa.Array, sessions: Tensor) -> Model:
+    """Without these people's ids, features, events and sessions, or any count that they were part of.
+
+    `sessions` are theirs too, though this version may be too old to know it.
+    """
     rows = model.users.ids.rows(users)
-    if not (rows >= 0).any():
+    gone = torch.isin(model.users.session, torch.cat([sessions, sessions_of(model, users)]))
+    if not gone.index_fill_(0, rows[rows >= 0], True).any():
         return model
-    kept = true_at(torch.ones(len(model.users.ids), dtype=torch.bool).index_fill_(0, rows[rows >= 0], False))
-    if not len(kept):
+    if not len(kept := true_at(~gone)):
         raise RefusedError("That would forget every user of a kept version. Delete the model folder instead.")
     model = replace(model, trained_lengths=model.trained_lengths[kept])
     return model.recounted(growth.only_users(model.data, kept), model.clock, CPU)

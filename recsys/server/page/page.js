@@ -8,6 +8,7 @@ const SOURCES = {
   trending: "trending",
   popular: "popular",
   repeat: "they took it before",
+  reminder: "they showed interest in it",
 };
 
 function element(tag, className, ...children) {
@@ -96,7 +97,7 @@ function rules() {
 function recommendation(item) {
   const [source, ...marks] = item.source.split("+");
   const moved = item.retrieval_rank === item.rank ? null : `${item.rank} after re-ranking, ${item.retrieval_rank} before`;
-  const facts = [item.title ? item.item_id : null, SOURCES[source], marks.includes("new_item") ? "new item" : null, moved];
+  const facts = [item.title ? item.item_id : null, SOURCES[source] ?? source, marks.includes("new_item") ? "new item" : null, moved];
   const causes = (label, sign) => {
     const reasons = item.reasons.filter(({ effect }) => Math.sign(effect) === sign);
     const names = reasons.map(({ kind, title, name, effect }) => `${kind === "item" ? (title ?? name) : `their ${name}`} (${effect.toFixed(2)})`);

@@ -1,0 +1,39 @@
+"""Sessions: the ids under which anonymous events are kept, and the rows that join a session to a user."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from torch import Tensor
+
+from recsys.ingest.tables import matching
+
+SESSION_PREFIX = "session-"
+# From sessions' ids, and those of the users in the same table, to the ids that the sessions have as users.
+SessionNamer: TypeAlias = Callable[[pa.Array, pa.Array | None], pa.Array]
+
+
+@dataclass(frozen=True)
+class LoginRows:
+    """The rows that have both ids, whether or not they have an item."""
+
+    session: Tensor  # a hash of its id
+    session_name: pa.DictionaryArray  # its id as a user
+    user: pa.DictionaryArray
+    order: Tensor  # the time, or else the place in the file
+
+    def __len__(self) -> int:
+        return len(self.session)
+
+
+def prefixed(sessions: pa.Array) -> pa.Array:
+    return pc.utf8_replace_slice(sessions, 0, 0, SESSION_PREFIX)
+
+
+def session_names(sessions: pa.Array, users: pa.Array | None) -> pa.Array:
+    """Session 5 is not user 5. `users` is None in a log of sessions alone."""
+    if users is None:
+        return sessions
+    return pc.if_else(pc.or_(matching(sessions, r"^\d+$"), pc.is_in(sessions, users)), prefixed(sessions), sessions)

@@ -1,0 +1,63 @@
+"""A batch's own events: those that the model holds, those of the journal, and those that came with the request."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+from torch import Tensor
+
+from recsys.data.growth import event_context
+from recsys.data.identity import Logins, handed_over
+from recsys.data.ids import IdMap
+from recsys.data.store import EventDetails, EventRows, EventStore
+from recsys.ingest.kinds import is_kind
+from recsys.ingest.times import NEVER
+from recsys.model.model import Model
+from recsys.pipeline.request import GivenHistory, UserBatch, known
+from recsys.tensors.ragged import true_at
+
+
+def events_of(model: Model, people: UserBatch) -> EventStore:
+    """Its first users are `people`."""
+    live, timed, seed = people.live, model.schema.timed, model.config.seed
+    given = [rows for rows in (None if live is None else live.logins, people.login) if rows]
+    # Then come the sessions that are logged in to, and one row for anybody else who shares those.
+    sessions = pc.unique(
+        pa.concat_arrays([people.text[:0], *(rows.session_name.dictionary_decode() for rows in given)])
+    )
+    sessions = sessions.filter(places_among(people.text, sessions).numpy() < 0) if given else sessions
+    names = pa.concat_arrays([people.text, sessions])
+    rows = torch.cat([people.rows, model.users.ids.rows(sessions), torch.tensor([-1])])
+    store, logins = model.data.store.of_users(rows), Logins.none()
+
+    def row_of(ids: pa.Array) -> Tensor:
+        return places_among(names, ids) % len(rows)
+
+    if given:
+        for login in given:
+            logins = logins.plus(Logins.of(login, row_of))
+        store = handed_over(store, model.users.session[rows] * (rows >= 0), logins, timed, seed)
+    if live:
+        user, item = logins.attributed(row_of(live.user), live.session, live.order), model.items.ids.rows(live.item)
+        added = EventRows.of(live, user, item, event_context(model.schema, live))
+        store = store.plus(added.where(item >= 0), live.clicked[item >= 0], len(rows), timed, seed)
+    return store if people.history is None else _with_given(model, store, people.history)
+
+
+def _with_given(model: Model, store: EventStore, history: GivenHistory) -> EventStore:
+    known(model.items.ids, history.item, "in the history")
+    item, log = model.items.ids.rows(history.item), store.interactions.log
+    # Those without a time come one by one, after the model's latest event, the user's own and the entries before them.
+    latest = max([model.clock.now, *log.time[: int(log.lengths[0])][-1:].tolist()])
+    following = history.time.clamp(min=latest).cummax(0).values + torch.arange(1, len(item) + 1)
+    zeros, time = torch.zeros_like(item), torch.where(history.time > NEVER, history.time, following)
+    details = EventDetails(zeros.short(), zeros, model.schema.context.features.blank(len(item)))
+    rows = EventRows(zeros, item, time, history.grade, history.code, details).where(item >= 0)
+    return store.plus(rows, ~is_kind(rows.code, "shown"), log.n_users, model.schema.timed, model.config.seed)
+
+
+def places_among(names: pa.Array, ids: pa.Array) -> Tensor:
+    """Where each id stands among `names`, or -1."""
+    asked = IdMap.of(names, "string")
+    rows = asked.rows(names)
+    places = torch.full((len(asked) + 1,), -1).index_copy_(0, rows[rows >= 0], true_at(rows >= 0))
+    return places[asked.rows(ids)]
