@@ -114,7 +114,7 @@ class Journal:
         return ids, torch.tensor([logins > 0 for _, logins in found], dtype=torch.bool)
 
     def users_among(self, ids: pa.Array) -> pa.Array:
-        query = f"select value from json_each(?) where exists (select 1 from events where user = value and {_USER} is not null)"
+        query = f"select distinct user from events where user in {_LIST} and {_USER} is not null"
         return pa.array([id for (id,) in self._ask(query, [json.dumps(ids.to_pylist())], [])], pa.large_string())
 
     def owner(self, session: str, after: int) -> str | None:

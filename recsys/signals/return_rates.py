@@ -16,9 +16,9 @@ from recsys.signals.statistics import Observations
 from recsys.tensors.named import NamedColumns
 from recsys.tensors.ragged import lookup, sum_by
 
-# An item's rate is shrunk toward that of the items like it, as if by this many more customers. Where few people
-# come back to anything, it takes more evidence and a higher rate.
-SHRINKAGE, SHRINKAGE_WITHOUT_REPEATS = 3.0, 10.0
+# An item's rate is shrunk toward that of the items like it, as if by some more customers. Where few people come back to
+# anything, it takes the most evidence, and a higher rate.
+LEAST_SHRINKAGE, MOST_SHRINKAGE = 0.3, 10.0
 LEAST_RATE, LEAST_RATE_WITHOUT_REPEATS = 0.05, 0.2
 TOKEN_SHRINKAGE = 10.0  # customers
 SURE = 50.0  # customers, beyond which one item does not count for more in the rates of its attributes
@@ -39,7 +39,10 @@ class ReturnRates(SignalGroup):
 
     @classmethod
     def count(cls, observed: Observations) -> Self:
-        pairs, repeats = UserItems.of(observed.log.final_events(), observed.clock), observed.data.schema.repeats
+        pairs, repeats = (
+            UserItems.of(observed.log.goal_events().final_events(), observed.clock),
+            observed.data.schema.repeats,
+        )
         returned = pairs.visits > 1
         # A customer counts by how many of those who come back would have done so by now.
         waits = (
@@ -51,11 +54,9 @@ class ReturnRates(SignalGroup):
             for values in (returned.float(), had_time.masked_fill(returned, 1))
         )
         prior = _by_attributes(returns, customers, observed.data.items.features.to(observed.device))
-        shrinkage, least = (
-            (SHRINKAGE, LEAST_RATE) if repeats else (SHRINKAGE_WITHOUT_REPEATS, LEAST_RATE_WITHOUT_REPEATS)
-        )
+        shrinkage = _shrinkage(returns, customers, prior) if repeats else MOST_SHRINKAGE
         rates = (returns + shrinkage * prior) / (customers + shrinkage)
-        return cls(rates, rates >= least)
+        return cls(rates, rates >= (LEAST_RATE if repeats else LEAST_RATE_WITHOUT_REPEATS))
 
     def padded(self, n_items: int, schema: Schema) -> Self:
         n_new = (0, n_items - len(self.rates))
@@ -81,3 +82,11 @@ def _by_attributes(returns: Tensor, customers: Tensor, features: Features) -> Te
     # A colour has about the overall rate, and so must not outvote a category that has none or twice as much.
     telling = features.weights.clamp(min=0) * (rates / overall.clamp(min=1e-4)).log().square() + 1e-6
     return (telling * rates).sum(dim=1) / telling.sum(dim=1)
+
+
+def _shrinkage(returns: Tensor, customers: Tensor, prior: Tensor) -> float:
+    """By the beta-binomial's moments: the more items differ from their priors, the more their own rates count."""
+    weight, variance = (customers > 1) / customers.clamp(min=1).square(), prior * (1 - prior)
+    excess = ((returns - customers * prior).square() - customers * variance) @ weight
+    correlation = excess / ((customers * (customers - 1) * variance) @ weight).clamp(min=1e-9)
+    return float((1 / correlation.clamp(min=1e-3) - 1).clamp(LEAST_SHRINKAGE, MOST_SHRINKAGE))
