@@ -12,7 +12,7 @@ from recsys.config import Config, DataConfig
 from recsys.data.log import latest_time
 from recsys.data.prepare import read_dataset
 from recsys.data.splits import plan_windows
-from recsys.ingest.times import format_time, to_times
+from recsys.ingest.times import DAY, format_time, to_times
 from recsys.parsing import parse
 
 TRICKY = ["007", "7", "NA", str(2**53 + 1), "null", 'é,"x', "=1+1"]
@@ -218,3 +218,10 @@ def test_bad_settings_are_named(settings, message):
 def test_ids_and_fractions_may_be_written_as_integers():
     config = parse(Config, {"rules": {"only_items": [7, "007"]}, "index": {"recall": 1}})
     assert config.rules.only_items == ("7", "007") and isinstance(config.index.recall, float)
+
+
+def test_a_short_busy_funnel_is_cut_into_whole_days():
+    log = read(tiny(timestamp=10**9 + np.arange(8 * 24 + 1) * 3600)).log
+    assert plan_windows(log, timed=True)[0].horizon < DAY / 2
+    clock, windows = plan_windows(log, timed=True, whole_days=True)
+    assert clock.horizon == DAY and [(clock.now - window.clock.now) / DAY for window in windows] == [4, 3, 2, 1]

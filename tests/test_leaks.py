@@ -59,7 +59,9 @@ def shaped(shape, events, items):
     if shape == "events alone":
         return events[["user_id", "item_id", "timestamp"]], None, None
     if shape == "order lines":
-        return events.merge(items[["item_id", "topic"]]).drop(columns="label"), None, None
+        return events.merge(items[["item_id", "topic"]]).drop(columns=["label", "event_type"]), None, None
+    if shape == "a funnel":
+        return events[["user_id", "item_id", "timestamp", "event_type"]], items, users
     if shape == "clicks":
         return events[["user_id", "item_id", "timestamp", "label"]], items, users
     dated = items if shape == "dated items" else items.drop(columns="published")
@@ -69,7 +71,7 @@ def shaped(shape, events, items):
 # Two choices are made from the whole log, and hold no label: where the cut-offs fall, and how columns are read.
 @pytest.fixture
 def fixed_cut_offs(monkeypatch):
-    def plan(log, timed):
+    def plan(log, *_):
         times = [day(number).value // 1000 for number in reversed(CUTOFF_DAYS)]
         clock = Clock(True, int(log.time.max()), 3 * DAY)
         return clock, splits._cut_at(log, clock, times)[::-1]
@@ -95,8 +97,7 @@ def before_the_last_cut_off(tables):
     *earlier, latest = backtest.folds
     known = backtest.validation.snapshot.data
     users = (known.log.lengths > 0).nonzero().flatten()
-    shown = known.store.of_users(users).shown(0).log if data.schema.labelled else None
-    queries = Queries(known.log.histories(users), known.users.features.take(users), shown=shown)
+    queries = Queries.of(known.store, users, known.users.features.take(users), data.schema, 0)
     allowed = latest.holdout.allowed
     lists = latest.pipeline.lists(queries, latest.pipeline.retriever.eligible(allowed), 30, rerank=True)
     found = [allowed.nonzero(), *lists.leaves()]
@@ -112,7 +113,7 @@ def before_the_last_cut_off(tables):
     return found
 
 
-@pytest.mark.parametrize("shape", ["events alone", "order lines", "undated items", "dated items", "clicks"])
+@pytest.mark.parametrize("shape", ["events alone", "order lines", "undated items", "dated items", "clicks", "a funnel"])
 def test_nothing_after_a_cut_off_changes_an_example_before_it(shape, fixed_cut_offs, fixed_tokens):
     events, items = short_lived(30, events_per_day=150)
     # With an event at each birth, the past has the same row numbers, and so the same random draws, in any future.
@@ -121,6 +122,7 @@ def test_nothing_after_a_cut_off_changes_an_example_before_it(shape, fixed_cut_o
     random, cutoff = np.random.default_rng(1), day(CUTOFF_DAYS[-1])
     events = events.assign(
         label=(random.random(len(events)) < 0.7).astype(int),
+        event_type=random.choice(["impression", "view", "cart", "purchase", "purchase", "refund"], len(events)),
         price=10.0 + events.item_id % 7 + (events.timestamp.dt.day % 8 == 0),
         country=np.array(["uk", "fr", "de"])[(events.user_id + (events.timestamp > day(22 + events.user_id % 20))) % 3],
     )
@@ -128,11 +130,13 @@ def test_nothing_after_a_cut_off_changes_an_example_before_it(shape, fixed_cut_o
 
     changed = events.copy()
     changed.loc[late, "price"] = 99.0
-    for name in ("user_id", "item_id", "label"):
+    for name in ("user_id", "item_id", "label", "event_type"):
         changed.loc[late, name] = random.permutation(events[name][late])
     changed.loc[late, "country"] = np.array(["uk", "fr", "de"])[(changed.user_id[late] + 1) % 3]
     other_items = items.assign(topic=items.topic.mask(born_late, "a"))
-    last = events[~late & (events.label > 0)].tail(1).assign(timestamp=day(29))  # so that the last window is not empty
+    last = (
+        events[~late & (events.label > 0) & (events.event_type == "purchase")].tail(1).assign(timestamp=day(29))
+    )  # so that the last window is not empty
     futures = [(changed, other_items), (pd.concat([events[~late], last]), items[~born_late])]
 
     wanted = before_the_last_cut_off(shaped(shape, events, items))

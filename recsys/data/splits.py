@@ -14,6 +14,7 @@ from recsys.tensors.ragged import lookup, sum_by, true_at
 
 WINDOW_SHARE = 0.05  # of the events, in a log with timestamps
 MAX_WINDOWS = 6
+LEAST_DAYS = 6  # of a log that is cut into whole days
 LEAST_KNOWN_SHARE = 0.25  # of the events, at the first cut-off before it is rounded
 LEAST_OF_UNIT = 0.7  # windows this near a week or a day are rounded to it
 ENOUGH_QUERIES = 60_000
@@ -58,9 +59,12 @@ class Window:
         return true_at(self.stop > self.cutoff.lengths)
 
 
-def plan_windows(log: EventLog, timed: bool) -> tuple[Clock, list[Window]]:
-    """The clock of the whole log, and its last windows, oldest first. A tiny log may have none."""
-    clock, windows = _by_time(log) if timed else (None, [])
+def plan_windows(log: EventLog, timed: bool, whole_days: bool = False) -> tuple[Clock, list[Window]]:
+    """The clock of the whole log, and its last windows, oldest first. A tiny log may have none.
+
+    With `whole_days`, a window is at least a day, if the log is long enough.
+    """
+    clock, windows = _by_time(log, whole_days) if timed else (None, [])
     if clock is None or len(windows) < 2:
         typical = int(log.lengths[log.lengths > 0].median())
         horizon = min(max(round(typical / WINDOWS_PER_HISTORY), 1), MAX_EVENTS_AHEAD)
@@ -93,7 +97,7 @@ def progress(log: EventLog, timed: bool) -> Tensor:
     return 1 - (log.steps_back + (scramble(log.user, 0) + 1) / 2**31) / lookup(log.lengths, log.user)
 
 
-def _by_time(log: EventLog) -> tuple[Clock, list[Window]]:
+def _by_time(log: EventLog, whole_days: bool) -> tuple[Clock, list[Window]]:
     """One cut-off for everybody, as in production. Newest first."""
     times = log.time[~log.is_excess].sort().values
     now, places = (
@@ -107,6 +111,9 @@ def _by_time(log: EventLog) -> tuple[Clock, list[Window]]:
     ]
     # Demand has a rhythm, so cut-offs fall on the weekday and hour at which the log ends, as the model's will.
     unit = next((unit for unit in (7 * DAY, DAY) if max(lags, default=0) > LEAST_OF_UNIT * unit * max(len(lags), 1)), 1)
+    n_days = round((now - int(times[len(times) // 1000])) / DAY)  # but for a few stragglers
+    if whole_days and unit < DAY and n_days >= LEAST_DAYS:
+        unit, lags = DAY, [DAY * step for step in range(1, min(n_days // 2, MAX_WINDOWS) + 1)]
     cutoffs = sorted({now - max(round(lag / unit), 1) * unit for lag in lags}, reverse=True)
     cutoffs = [cutoff for cutoff in cutoffs if cutoff >= times[len(times) // 5]]
     clock = Clock(True, now, max((now - min(cutoffs, default=now)) // max(len(cutoffs), 1), 1))

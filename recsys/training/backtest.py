@@ -91,7 +91,9 @@ class Backtest:
             self.blend, self.ranker_row = deepcopy(previous.networks.blend), grown.networks.id_rows.ranker
         else:
             self.plan = SignalPlan.of_registered(data.schema)
-            clock, windows = plan_windows(data.log, data.schema.timed)
+            # A cart takes days to become a purchase, however busy the shop is.
+            whole_days = data.schema.has_funnel and not data.schema.grading.goal.is_final
+            clock, windows = plan_windows(data.log, data.schema.timed, whole_days)
             self.clock, windows = clock_after(clock, data), self._with_answers(windows)
             self.windows = windows if len(windows) >= 2 else []  # one to learn from and one to judge by
             self.blend, self.ranker_row = Blend(self.plan.lists.blend), self._ranker_rows()
