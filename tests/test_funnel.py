@@ -21,7 +21,7 @@ PAIR = ["user_id", "item_id"]
 
 @pytest.fixture(scope="module")
 def funnel():
-    return make_funnel(n_users=1500, n_products=140, n_visits=8000)
+    return make_funnel()
 
 
 @pytest.fixture(scope="module")

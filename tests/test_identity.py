@@ -45,6 +45,18 @@ def test_training_gives_a_sessions_earlier_events_to_whoever_logs_in(timed):
     assert histories(data) == HISTORIES and len(data.users.ids) == 4
 
 
+def test_a_login_to_a_placeholder_session_takes_nothing():
+    assert histories(read(ROWS.replace({"laptop": "undefined"})))["ann"] == ["P002", "P005", "P006"]
+
+
+def test_without_timestamps_one_file_of_logins_is_not_taken_for_another(shop):
+    model, rows = train(shop.events.head(300)[["user_id", "item_id"]], shop.items), ROWS.drop(columns="timestamp")
+    model.update(rows.iloc[[0, 5]])
+    for user, session in (("ann", "laptop"), ("bob", "phone")):
+        model.update(pd.DataFrame({"user_id": [user], "session_id": [session], "item_id": [None]}))
+    assert histories(model.model.data) == {"ann": ["P001"], "bob": ["P005"]}
+
+
 def test_user_ids_stay_integers_where_every_session_is_logged_in_to():
     rows = pd.DataFrame(
         {"user_id": pd.array([None, 7, 8], "Int64"), "session_id": ["a", "a", "b"], "item_id": [1, 2, 3]}

@@ -14,8 +14,9 @@ from recsys.data.growth import checked_export
 from recsys.errors import InputError
 from recsys.ingest.events import Events, read_events
 from recsys.ingest.files import TableSource, read_table
-from recsys.ingest.ids import canonical, coded_ids
+from recsys.ingest.ids import coded_ids
 from recsys.ingest.roles import EVENT_ROLES, ITEM, TIME, USER
+from recsys.ingest.sessions import session_ids
 from recsys.ingest.tables import Table
 from recsys.ingest.times import one_time, wall_clock
 from recsys.model.model import Model
@@ -61,7 +62,7 @@ def checked_events(model: Model, events: Sequence[Mapping[str, Any]]) -> list[di
     for role in {USER, "session_id"} & set(table.column_names):
         text = coded_ids(table[role].combine_chunks(), role, schema.settings.missing_ids.get(USER)).dictionary_decode()
         for row, id in zip(
-            rows, (stored_form(model, text) if role == USER else canonical(text)).to_pylist(), strict=True
+            rows, (stored_form(model, text) if role == USER else session_ids(text)).to_pylist(), strict=True
         ):
             row.pop(role, None)
             row.update({role: id} if id else {})

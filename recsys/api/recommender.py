@@ -265,10 +265,8 @@ class Recommender:
         model, change = updating.update(model, additions, self.device, force)
         if forgotten is not None:
             forgotten = inputs.stored_form(model, forgotten)
-            sessions, n_known = (
-                updating.sessions_of(model, forgotten),
-                int((model.users.ids.rows(pc.unique(forgotten)) >= 0).sum()),
-            )
+            sessions = updating.sessions_of(model, forgotten)
+            n_known = int((model.users.ids.rows(pc.unique(forgotten)) >= 0).sum())
             model, change = updating.forget(model, forgotten, sessions), replace(change, forgotten_users=n_known)
             self.origin = replace(self.origin, forgotten=(*self.origin.forgotten, (forgotten, sessions)))
         self._become(replace(model, journal_place=place), "update")

@@ -100,10 +100,8 @@ def progress(log: EventLog, timed: bool) -> Tensor:
 def _by_time(log: EventLog, whole_days: bool) -> tuple[Clock, list[Window]]:
     """One cut-off for everybody, as in production. Newest first."""
     times = log.time[~log.is_excess].sort().values
-    now, places = (
-        latest_time(times),
-        [int(len(times) * (1 - WINDOW_SHARE * step)) for step in range(1, MAX_WINDOWS + 1)],
-    )
+    now = latest_time(times)
+    places = [int(len(times) * (1 - WINDOW_SHARE * step)) for step in range(1, MAX_WINDOWS + 1)]
     # A cut-off is a time, so it never falls inside a basket.
     before = (torch.searchsorted(times, times[places]) - 1).tolist()
     lags = [

@@ -11,7 +11,7 @@ N_BANNERS = 4
 MINUTE, SECONDS_PER_DAY = 60, 86_400
 
 
-def make_funnel(n_users: int = 2000, n_products: int = 280, n_visits: int = 12_000, seed: int = 0) -> Shop:
+def make_funnel(n_users: int = 1500, n_products: int = 140, n_visits: int = 8000, seed: int = 0) -> Shop:
     """A shop with impressions, views, carts, orders, returns and dislikes.
 
     Each product comes in three colours. A visit browses one shelf. Consumables are bought again every few weeks, and

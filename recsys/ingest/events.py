@@ -19,7 +19,7 @@ from recsys.ingest.ids import canonical, coded_ids, fingerprints, id_text, recod
 from recsys.ingest.kinds import PLAIN_CODE, is_kind
 from recsys.ingest.numbers import strict_numbers
 from recsys.ingest.roles import ITEM, TIME, USER
-from recsys.ingest.sessions import LoginRows, SessionNamer, session_names
+from recsys.ingest.sessions import LoginRows, SessionNamer, session_ids, session_names
 from recsys.ingest.tables import Table
 from recsys.ingest.times import NEVER, to_times
 from recsys.tensors.hashing import mixed
@@ -70,6 +70,8 @@ class Events:
     def digest(self) -> str:
         """The same for the same rows in the same order, in any file form."""
         hashes = mixed(fingerprints(self.user), fingerprints(self.item), self.type.long(), self.clicked.long())
+        if self.logins and self.dropped:  # those without an item are in no row
+            hashes = torch.cat([hashes, mixed(self.logins.session, fingerprints(self.logins.user))])
         return hashlib.sha256(hashes.numpy().tobytes() + self.grade.numpy().tobytes()).hexdigest()[:32]
 
 
@@ -154,7 +156,7 @@ def _sessions(table: Table, columns: Mapping[str, str]) -> pa.DictionaryArray | 
     if "session_id" not in columns:
         return None
     session = _ids(table, columns["session_id"])
-    return recoded(session, canonical(session.dictionary))
+    return recoded(session, session_ids(session.dictionary))
 
 
 def _identities(
@@ -163,10 +165,8 @@ def _identities(
     """Each row's user or else its session; for the latter, the session's hash; and the logins."""
     if session is None:
         return user, torch.zeros_like(order), None
-    hashes, named = (
-        fingerprints(session),
-        recoded(session, name(session.dictionary, None if user is None else user.dictionary)),
-    )
+    hashes = fingerprints(session)
+    named = recoded(session, name(session.dictionary, None if user is None else user.dictionary))
     if user is None:
         return named, hashes, None
     is_login = ~_blank(user) & ~_blank(session) & (order > NEVER)

@@ -8,9 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from torch import Tensor
 
-from recsys.ingest.tables import matching
+from recsys.ingest.ids import canonical
+from recsys.ingest.tables import matching, without
 
 SESSION_PREFIX = "session-"
+NO_SESSION = ("null", "none", "undefined", "(not set)")
 # From sessions' ids, and those of the users in the same table, to the ids that the sessions have as users.
 SessionNamer: TypeAlias = Callable[[pa.Array, pa.Array | None], pa.Array]
 
@@ -26,6 +28,11 @@ class LoginRows:
 
     def __len__(self) -> int:
         return len(self.session)
+
+
+def session_ids(text: pa.Array) -> pa.Array:
+    """Many visitors share the session "undefined", so a login to it would hand over strangers' events."""
+    return without(canonical(text), pc.is_in(pc.utf8_lower(text), pa.array(NO_SESSION, text.type)))
 
 
 def prefixed(sessions: pa.Array) -> pa.Array:

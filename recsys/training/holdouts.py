@@ -23,11 +23,11 @@ from recsys.tensors.ragged import lookup, spans, true_at
 
 NO_HISTORY_ONE_IN = 32
 MID_VISIT_ONE_IN = 2
-INTEREST_PER_GOAL_QUERY, LEAST_INTEREST_QUERIES = 1, 1000  # of users who went on to weaker events alone
+LEAST_INTEREST_QUERIES = 1000  # of users who went on to weaker events alone; else there are as many as reach the goal
 
 
 @dataclass(frozen=True)
-class Asking(Rows):
+class PastRequests(Rows):
     user: Tensor
     start: Tensor  # the place in the user's history at which the answers begin
     length: Tensor  # of the history that comes with the request: the same, or none
@@ -57,8 +57,8 @@ class HoldoutSampler:
 
     def for_towers(self, limit: int) -> Holdout:
         """In a funnel, they are judged on any interest in a new item, as reminders are no work of theirs."""
-        asking = self._mid_visit() if self.within_visits else self._nightly()
-        holdout = self._holdout(asking, limit, in_context=True, with_interest=not self.known.schema.repeats)
+        requests = self._mid_visit() if self.within_visits else self._nightly()
+        holdout = self._holdout(requests, limit, in_context=True, with_interest=not self.known.schema.repeats)
         return replace(holdout, truth=holdout.interest or holdout.truth)
 
     def for_training(self, limit: int) -> Holdout:
@@ -66,7 +66,7 @@ class HoldoutSampler:
         nightly = self._nightly()
         if self.within_visits:
             return self._holdout(
-                Asking.join([self._mid_visit(), self._some(nightly, NO_HISTORY_ONE_IN)]),
+                PastRequests.join([self._mid_visit(), self._some(nightly, NO_HISTORY_ONE_IN)]),
                 limit,
                 in_context=True,
                 with_interest=True,
@@ -75,60 +75,63 @@ class HoldoutSampler:
         parts = [nightly, replace(again, length=torch.zeros_like(again.length))]
         if self.known.schema.has_funnel:
             parts.append(self._some(self._mid_visit(), MID_VISIT_ONE_IN))
-        return self._holdout(Asking.join(parts), limit, in_context=True, with_interest=True)
+        return self._holdout(PastRequests.join(parts), limit, in_context=True, with_interest=True)
 
-    def _nightly(self) -> Asking:
+    def _nightly(self) -> PastRequests:
         start = self.window.cutoff.lengths[users := self.window.users()]
-        return Asking(users, start, start)
+        return PastRequests(users, start, start)
 
-    def _mid_visit(self) -> Asking:
+    def _mid_visit(self) -> PastRequests:
         """As live events reach a server: in the user's history, but in no statistics."""
         nightly = self._nightly()
         later = self.whole.log.histories(nightly.user, nightly.start, self.window.stop[nightly.user])
         place = mid_visit_places(later, self.seed) * self.window.clock.timed
-        return Asking(nightly.user, nightly.start + place, nightly.start + place).take(true_at(place > 0))
+        return PastRequests(nightly.user, nightly.start + place, nightly.start + place).take(true_at(place > 0))
 
-    def _some(self, asking: Asking, one_in: int) -> Asking:
-        return asking.take(true_at(scramble(asking.user, self.seed + 1) % one_in == 0))
+    def _some(self, requests: PastRequests, one_in: int) -> PastRequests:
+        return requests.take(true_at(scramble(requests.user, self.seed + 1) % one_in == 0))
 
-    def _holdout(self, asking: Asking, limit: int, in_context: bool, with_interest: bool) -> Holdout:
+    def _holdout(self, requests: PastRequests, limit: int, in_context: bool, with_interest: bool) -> Holdout:
         schema, log = self.known.schema, self.whole.log
-        later = log.histories(asking.user, asking.start, self.window.stop[asking.user])
+        later = log.histories(requests.user, requests.start, self.window.stop[requests.user])
         wanted, context = (later.grade > 0) & lookup(self.targets, later.item), None
         if (stands := still_stands(later)) is not None:
             wanted &= stands
         if in_context and (features := schema.context.features):
             # A request has the context of the user's next event, and is answered by the events that share it.
-            first, of_events = log.offsets[asking.user] + asking.start, self.whole.store.interactions.details.context
+            first, of_events = (
+                log.offsets[requests.user] + requests.start,
+                self.whole.store.interactions.details.context,
+            )
             context, hidden = partly_unknown(features, of_events.take(first))
             theirs = features.hiding(of_events.take(spans(first, later.lengths)[1]), hidden[later.user])
             wanted &= (theirs.tokens == context.tokens[later.user]).all(dim=1)
         later = later.keep(wanted)
         answers = later.keep(next_goal_basket(later)) if self.within_visits else later.goal_events()
 
-        order = scramble(pair_key(asking.user, asking.length), self.seed).argsort(stable=True)
+        order = scramble(pair_key(requests.user, requests.length), self.seed).argsort(stable=True)
         chosen = order[answers.lengths[order] > 0][:limit]
         if with_interest := with_interest and schema.has_funnel:
-            room = min(max(INTEREST_PER_GOAL_QUERY * len(chosen), LEAST_INTEREST_QUERIES), limit - len(chosen))
+            room = min(max(len(chosen), LEAST_INTEREST_QUERIES), limit - len(chosen))
             chosen = torch.cat([chosen, order[((answers.lengths == 0) & (later.lengths > 0))[order]][:room]])
         chosen = chosen.sort().values
-        queries = self._queries(asking.take(chosen), context.take(chosen) if context else None)
+        queries = self._queries(requests.take(chosen), context.take(chosen) if context else None)
         interest = _new_interest(later.histories(chosen), queries.history) if with_interest else None
         return Holdout(queries, Truth.of(answers.histories(chosen)), self.known.items.in_catalogue, interest)
 
-    def _queries(self, asking: Asking, context: Features | None) -> Queries:
+    def _queries(self, requests: PastRequests, context: Features | None) -> Queries:
         schema, known, cutoff = self.known.schema, self.known.store, self.window.cutoff
-        store = self.whole.store.of_users(asking.user)
-        by_place = Cutoff.at_lengths(store.interactions.log, asking.length)
-        is_nightly = torch.constant_pad_nd(asking.length == cutoff.lengths[asking.user], (0, 1), True)
-        times = torch.where(is_nightly, cutoff.times[torch.constant_pad_nd(asking.user, (0, 1), -1)], by_place.times)
-        store = store.as_of(Cutoff(asking.length, times))
+        store = self.whole.store.of_users(requests.user)
+        by_place = Cutoff.at_lengths(store.interactions.log, requests.length)
+        is_nightly = torch.constant_pad_nd(requests.length == cutoff.lengths[requests.user], (0, 1), True)
+        times = torch.where(is_nightly, cutoff.times[torch.constant_pad_nd(requests.user, (0, 1), -1)], by_place.times)
+        store = store.as_of(Cutoff(requests.length, times))
         if self.hidden is not None:
             store = store.without_items(self.hidden)
         # A user table is today's, so nothing was known of a user who had not come yet.
-        had_come = (known.interactions.log.lengths + known.unclicked.log.lengths)[asking.user] > 0
-        features = self.known.users.features_of(asking.user.masked_fill(~had_come, -1), schema.users.features)
-        return Queries.of(store, torch.arange(len(asking.user)), schema.query(features, context), schema, self.seed)
+        had_come = (known.interactions.log.lengths + known.unclicked.log.lengths)[requests.user] > 0
+        features = self.known.users.features_of(requests.user.masked_fill(~had_come, -1), schema.users.features)
+        return Queries.of(store, torch.arange(len(requests.user)), schema.query(features, context), schema, self.seed)
 
 
 def _new_interest(later: EventLog, history: EventLog) -> Truth:
