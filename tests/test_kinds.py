@@ -1,12 +1,15 @@
 """Each kind of event means what it says."""
 
 import json
+import os
+import re
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from conftest import train
+from conftest import TINY, train
 from processes import run
 from serving import serving
 from test_data import read
@@ -258,3 +261,41 @@ def test_the_mapping_is_printed_and_can_be_changed(tmp_path):
     assert (
         'Did you mean "view"' in run("inspect", "events.csv", "--event-kind", "gaze=veiw", cwd=tmp_path, code=2).stderr
     )
+
+
+@pytest.mark.filterwarnings("ignore::recsys.RecsysWarning")
+@pytest.mark.parametrize("seed", range(int(os.environ.get("ODD_FUNNELS", 12))))
+def test_any_mix_of_kinds_trains_and_gives_full_lists_or_a_message(seed, tmp_path):
+    random = np.random.default_rng(seed)
+    size, types = random.choice([3, 12, 60, 600]), [*EVENTS.values(), "refund", "remove_from_cart", None]
+    events = pd.DataFrame({"item_id": np.sort(random.integers(random.choice([2, 40]), size=size))})
+    events["event_type"] = random.choice(types, size, p=random.dirichlet(np.full(len(types), 0.7)))
+    events["user_id"] = pd.array(random.integers(random.choice([1, 8, 300]), size=size), "Int64")
+    optional = {
+        "timestamp": 10**9 + np.sort(random.integers(random.choice([3, 10**4, 10**7]), size=size)),
+        "session_id": random.integers(20, size=size),
+        "rating": random.choice([1, 3, 5, np.nan], size),
+        "quantity": random.choice([-1, 0, 1, 1, 4], size),
+        "label": random.random(size) < 0.8,
+    }
+    events = events.assign(**{name: values for name, values in optional.items() if random.random() < 0.4})
+    events.loc[random.random(size) < 0.15, "user_id"] = None
+    items = pd.DataFrame({"item_id": range(45), "brand": np.arange(45) % 4}) if seed % 2 else None
+    early, late = events.head(size * 3 // 4), events.tail(size // 4 + 1)
+    try:
+        train(early, items, config={"tower": {**TINY["tower"], "max_epochs": 1}}).save(tmp_path)
+    except recsys.InputError as error:
+        assert re.search(
+            "counts as a like|of the goal|no usable rows|has a user_id|label above 0|placeholder", str(error)
+        )
+        return
+    model = recsys.load(tmp_path)
+    with suppress(recsys.InputError, recsys.RefusedError):
+        assert np.isfinite(model.evaluate(late).overall[0].ndcg)
+    with suppress(recsys.InputError):
+        model.update(late)
+    n_items = int(model.model.items.in_catalogue.sum())
+    lengths = [len(model.recommend(0, k=50, seen=seen)) for seen in ("hide", "auto", "show")]
+    assert lengths == sorted(lengths) and len(model.recommend("nobody", k=50)) == n_items
+    assert np.isfinite(model.recommend(range(5), explain=True).score).all()
+    assert len(recsys.train(None, start_from=model, verbose=False).recommend("nobody", k=50)) == n_items

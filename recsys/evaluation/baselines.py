@@ -1,5 +1,7 @@
 """The simple recommenders that a model must beat to be worth deploying."""
 
+from collections.abc import Iterable
+
 import torch
 from torch import Tensor
 
@@ -19,6 +21,7 @@ from recsys.tensors.ragged import is_followed, lookup, spans, sum_by, true_at
 from recsys.tensors.selection import best_items
 
 CART_RULE = "carted or viewed, not yet bought"
+_LATEST_FIRST = "the same, with a view as good as a cart"
 SHORT_WINDOWS = {"5 minutes": 300 * SECOND, "hour": HOUR, "6 hours": 6 * HOUR, "day": DAY, "week": 7 * DAY}
 KNN_EVENTS = 256
 USERS_AT_ONCE = 512  # item kNN holds [users * KNN_EVENTS, neighbours]
@@ -52,9 +55,15 @@ def baseline_lists(pipeline: Pipeline, known: Dataset, holdout: Holdout, k: int,
         for name, popular, scored in rules:
             parts.setdefault(name, []).append(_best(scored, popular, batch.history, allowed, forbidden, k))
     lists = {name: torch.cat(items) for name, items in parts.items()}
-    # An engineer would tune the window, so it gets its best. It is a baseline only where a short one is better.
-    best = max(orders, key=lambda name: float(holdout.truth.ndcg(lists[name]).mean()))
-    return {name: items for name, items in lists.items() if name not in by_window or name == best}
+
+    def better(names: Iterable[str]) -> str:
+        """An engineer would tune a rule, so it gets its best form."""
+        return max(names, key=lambda name: float(holdout.truth.ndcg(lists[name]).mean()))
+
+    if CART_RULE in lists:
+        lists[CART_RULE] = lists[better([CART_RULE, _LATEST_FIRST])]
+    unwanted = {*by_window, _LATEST_FIRST} - {better(orders)}
+    return {name: items for name, items in lists.items() if name not in unwanted}
 
 
 def _by_count(counts: Tensor, otherwise: Tensor) -> Tensor:
@@ -70,17 +79,18 @@ def _personal_rules(pipeline: Pipeline, batch: Queries) -> dict[str, list[Scored
         rules["item kNN"].append((pair_key(own.user, own.item), own.visits.log1p()))  # its own neighbour
         rules["own habits"] = [(pair_key(own.user, own.item), own.visits)]
     if schema.has_funnel and schema.offers_own_items:
-        rules[CART_RULE] = [_open_interest(batch.liked)]
+        rules[CART_RULE] = [_open_interest(batch.liked, carts_first=True)]
+        rules[_LATEST_FIRST] = [_open_interest(batch.liked, carts_first=False)]
     return rules
 
 
-def _open_interest(liked: EventLog) -> Scored:
-    """What a user has carted, and then what they have viewed, since they last converted on it: the latest first."""
+def _open_interest(liked: EventLog, carts_first: bool) -> Scored:
+    """What a user has carted or viewed since they last converted on it: the latest first."""
     order, pair, last = liked.by_pair()
     is_final = lookup(has_bit(liked.code, FINAL), order)
     is_open = ~is_final & ~is_followed(is_final, pair)
     is_carted = sum_by(pair, is_open & lookup(is_kind(liked.code, "intent"), order), len(last))
-    score = 1 + is_carted + 1 / (2 + lookup(liked.steps_back, last))
+    score = 1 + (is_carted & carts_first) + 1 / (2 + lookup(liked.steps_back, last))
     wanted = sum_by(pair, is_open, len(last))
     return lookup(pair_key(liked.user, liked.item), last)[wanted], score[wanted]
 
@@ -89,9 +99,8 @@ def _neighbours(table: Covisitation, liked: EventLog) -> Scored:
     recent = liked.recent(KNN_EVENTS)
     items = lookup(table.neighbours, recent.item).long()
     present = items >= 0
-    return pair_key(recent.user[:, None], items)[present], lookup(table.strengths, recent.item)[:, :, NEAR][
-        present
-    ].double()
+    strengths = lookup(table.strengths, recent.item)[:, :, NEAR]
+    return pair_key(recent.user[:, None], items)[present], strengths[present].double()
 
 
 def _best(

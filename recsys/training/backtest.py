@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from itertools import dropwhile
 
 import torch
 from torch import Tensor
@@ -12,9 +13,9 @@ from recsys.config import Config
 from recsys.data.dataset import Dataset
 from recsys.data.growth import clock_after
 from recsys.data.splits import MAX_WINDOWS, Window, plan_fresh_windows, plan_windows
+from recsys.data.standing import standing_events
 from recsys.evaluation.holdout import Holdout
 from recsys.index.build import exact_index
-from recsys.ingest.kinds import GOAL, has_bit
 from recsys.model.model import Model
 from recsys.model.networks import IdRows, Networks
 from recsys.model.plan import SignalPlan
@@ -25,7 +26,7 @@ from recsys.progress import Progress
 from recsys.retrieval.blend import Blend
 from recsys.signals.group import TASKS, Task
 from recsys.tensors.hashing import scramble
-from recsys.tensors.ragged import lookup, offsets_of
+from recsys.tensors.ragged import lookup
 from recsys.training.budget import Deadline
 from recsys.training.holdouts import HoldoutSampler
 from recsys.training.towers import TowerTrainer
@@ -101,14 +102,15 @@ class Backtest:
         self.towers = TowerTrainer(data, config.tower, device, previous)
 
     def _with_answers(self, windows: list[Window]) -> list[Window]:
-        log = self.data.log
-        answers = offsets_of(has_bit(log.code, GOAL) & lookup(self.data.items.in_catalogue, log.item))
-        first = log.offsets[:-1]
-        return [
-            window
-            for window in windows
-            if (answers[first + window.stop] > answers[first + window.cutoff.lengths]).any()
-        ]
+        """Those with something to learn from before them, and a goal event in them."""
+        log, in_catalogue, everybody = self.data.log, self.data.items.in_catalogue, torch.arange(self.data.log.n_users)
+
+        def has(start: Tensor | int, stop: Tensor) -> bool:
+            goals = standing_events(log.histories(everybody, start, stop)).goal_events()
+            return bool(lookup(in_catalogue, goals.item).any())
+
+        windows = [window for window in windows if has(window.cutoff.lengths, window.stop)]
+        return list(dropwhile(lambda window: not has(0, window.cutoff.lengths), windows))
 
     def _ranker_rows(self) -> Tensor:
         # Counted before the first window: an id's having a row must not hint at the labels.
@@ -171,9 +173,8 @@ class Backtest:
             id_rows = id_rows.map(lambda rows: rows * ~hidden)
         vectors = self.towers.item_vectors(sampler.known.items.features, id_rows.in_tower)
         networks = Networks(self.plan, deepcopy(self.towers.towers.user), exact_index(vectors), self.blend, id_rows)
-        return Snapshot.of(
-            sampler.known, sampler.window.clock, self.plan.tables(*tasks), self.config.seed, self.device
-        ), networks
+        kinds = self.plan.tables(*tasks)
+        return Snapshot.of(sampler.known, sampler.window.clock, kinds, self.config.seed, self.device), networks
 
     def _fold(self, snapshot: Snapshot, networks: Networks, holdout: Holdout) -> Fold:
         return Fold(build_pipeline(snapshot, networks, self.config.ranker, self.device), holdout.to(self.device))
