@@ -146,6 +146,15 @@ def test_evaluate_judges_the_goal_and_shows_reminders_apart(model, split):
     assert all(words in printed for words in ("the goal is purchase", "reminders", "first-time items", CART_RULE))
 
 
+def test_without_timestamps_buying_a_carted_item_is_no_old_event(funnel, split):
+    durables = funnel.items.query("department != 'pantry'").item_id
+    earlier, later = (part[part.item_id.isin(durables)].drop(columns="timestamp") for part in split)
+    model = train(earlier, config={"tower": {**TINY["tower"], "max_epochs": 1}})
+    assert model.evaluate(later.query("event_type == 'purchase'")).segment("reminders")[0].ndcg > 0.3
+    with pytest.raises(recsys.RefusedError, match="trained on"):
+        model.evaluate(earlier)
+
+
 def test_the_verdict_says_when_a_model_loses_to_the_cart_rule(funnel, split, monkeypatch):
     """This model buries whatever the user has carted or bought, as one that hid every seen item would."""
 

@@ -96,6 +96,8 @@ def _within_visits(queries: Queries, later: EventLog, place: Tensor, n_items: in
 
 def _refuse_training_events(model: Model, table: Table, later: EventLog, known: EventLog, timed: bool) -> None:
     """`known` holds the same users as `later`."""
+    if not timed and model.schema.has_funnel:  # to buy what one has carted is no repeat
+        later, known = later.final_events(), known.final_events()
     known_pairs, later_pairs = pair_key(known.user, known.item), pair_key(later.user, later.item)
     if timed:
         now = latest_time(model.log.time)
