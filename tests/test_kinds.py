@@ -16,7 +16,7 @@ from test_data import read
 
 import recsys
 from recsys.data.standing import standing_events
-from recsys.ingest.kinds import kind_of
+from recsys.ingest.kinds import Action, kind_of
 from recsys.ingest.times import HOUR, SECOND
 from recsys.ingest.vocabulary import action_named
 
@@ -41,6 +41,11 @@ def test_types_are_known_by_whole_words(kind):
     assert {name: kind_of(action_named(name)) for name in NAMES[kind].split(", ")} == dict.fromkeys(
         NAMES[kind].split(", "), kind
     )
+
+
+def test_a_wish_list_is_told_from_a_cart():
+    names = ("favourite", "add_to_wishlist", "Wishlist Product Added to Cart", "add_to_cart")
+    assert list(map(action_named, names)) == [Action.SAVE, Action.SAVE, Action.INTENT, Action.INTENT]
 
 
 def story(*types, column="event_type", **more):

@@ -9,7 +9,7 @@ from recsys.config import Seen
 from recsys.data.dataset import Dataset
 from recsys.data.log import EventLog
 from recsys.evaluation.holdout import Holdout
-from recsys.ingest.kinds import FINAL, has_bit, is_kind
+from recsys.ingest.kinds import FINAL, Action, has_bit, is_action
 from recsys.ingest.times import DAY, HOUR, SECOND
 from recsys.pipeline.stages import Pipeline
 from recsys.signals.batch import Queries
@@ -89,7 +89,7 @@ def _open_interest(liked: EventLog, carts_first: bool) -> Scored:
     order, pair, last = liked.by_pair()
     is_final = lookup(has_bit(liked.code, FINAL), order)
     is_open = ~is_final & ~is_followed(is_final, pair)
-    is_carted = sum_by(pair, is_open & lookup(is_kind(liked.code, "intent"), order), len(last))
+    is_carted = sum_by(pair, is_open & lookup(is_action(liked.code, Action.INTENT), order), len(last))
     score = 1 + (is_carted & carts_first) + 1 / (2 + lookup(liked.steps_back, last))
     wanted = sum_by(pair, is_open, len(last))
     return lookup(pair_key(liked.user, liked.item), last)[wanted], score[wanted]

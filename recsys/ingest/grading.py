@@ -40,7 +40,7 @@ class EventType:
         if kind is None and grade and kind_of(action) not in GRADES:
             kind = "other"  # the settings say that it counts
         if kind is not None and kind != kind_of(action):
-            action = Action.UNDO_INTENT if (kind, action) == ("undo", Action.INTENT) else ACTIONS[kind][0]
+            action = Action.UNDO_INTENT if (kind, kind_of(action)) == ("undo", "intent") else ACTIONS[kind][0]
         usual = GRADES.get(kind_of(action), 0.0)
         return cls(action, grade if grade is not None and usual else usual)
 
@@ -159,7 +159,7 @@ class Grading:
         # Exports give a view the quantity 0.
         weight = np.where(np.isnan(weight) | ((weight == 0) & ~converts), full, weight)
         size = np.log1p(weight.clip(0, full)) / np.log1p(full)
-        taken_back = [converts & (weight < 0), (action == Action.INTENT) & (weight < 0), weight == 0]
+        taken_back = [converts & (weight < 0), np.isin(action, ACTIONS["intent"]) & (weight < 0), weight == 0]
         action = np.select(taken_back, [Action.UNDO_CONVERSION, Action.UNDO_INTENT, Action.SHOWN], action)
         return action, grade * np.where(weight > 0, 0.5 + size / 2, 0)
 

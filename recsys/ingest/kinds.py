@@ -23,6 +23,7 @@ class Action(IntEnum):
     UNDO_CONVERSION = 8
     UNDO_INTENT = 9
     CANCELLED_LINE = 10  # an order line whose own status says so; it undoes no earlier order
+    SAVE = 11  # an intent, but to a wish list, from which far fewer buy than from a cart
 
 
 # An event's code is its action, with these bits.
@@ -33,7 +34,7 @@ PLAIN_CODE = Action.CONVERSION | GOAL | FINAL
 
 ACTIONS: dict[Kind, tuple[Action, ...]] = {
     "conversion": (Action.CONVERSION, Action.GOOD_RATING),
-    "intent": (Action.INTENT,),
+    "intent": (Action.INTENT, Action.SAVE),
     "view": (Action.VIEW,),
     "other": (Action.OTHER,),
     "shown": (Action.SHOWN,),

@@ -2,7 +2,7 @@
 
 import re
 
-from recsys.ingest.kinds import Action
+from recsys.ingest.kinds import ACTIONS, Action
 from recsys.ingest.tables import plain
 
 # Names that their words would get wrong or miss, without case or separators. They are those of GA4, Segment, Snowplow,
@@ -11,8 +11,9 @@ _NAMES = {
     Action.SHOWN: """viewitemlist viewpromotion viewsearchresults productlistviewed productlistfiltered promotionviewed
         listview promoview collectionviewed emailsent emaildelivered emailopened pushsent smssent""",
     Action.VIEW: "productviewed productclicked viewitem pageview productview detailview pageping itemview",
-    Action.INTENT: """addtocart addtobasket addtowishlist begincheckout startcheckout productadded addpaymentinfo
+    Action.INTENT: """addtocart addtobasket begincheckout startcheckout productadded addpaymentinfo
         addshippinginfo paymentinfoentered paymentinfosubmitted""",
+    Action.SAVE: "addtowishlist productaddedtowishlist",
     Action.CONVERSION: """checkoutcompleted completed complete paid shipped delivered fulfilled processing pending
         approved authorized invoiced partiallyrefunded partiallypaid thumbsup""",
     Action.REJECTION: "notinterested notrelevant notforme thumbsdown seeless showless",
@@ -34,10 +35,11 @@ _WORDS = (
         dismissed mute muted reject""",
     ),
     (Action.SHOWN, "impression impressions exposure exposed shown displayed served sent skip skipped"),
+    (Action.INTENT, "cart carted basket bag checkout failed declined rejected"),
     (
-        Action.INTENT,
-        """cart carted basket bag checkout wish wishlist watchlist fav favorite favourite favorited
-        favourited save saved bookmark bookmarked follow followed failed declined rejected""",
+        Action.SAVE,
+        """wish wishlist watchlist fav favorite favourite favorited favourited save saved bookmark bookmarked
+        follow followed""",
     ),
     (
         Action.VIEW,
@@ -54,7 +56,7 @@ _CONVERSIONS = {
 _NEUTRAL = """item items product products complete completed confirm confirmed place placed created paid success
     successful submit submitted event ecommerce online store app in line new first repeat"""
 _BY_NAME = {name: action for action, names in _NAMES.items() for name in names.split()}
-_INTENT_WORDS = set(dict(_WORDS)[Action.INTENT].split())
+_INTENT_WORDS = {word for action, words in _WORDS if action in ACTIONS["intent"] for word in words.split()}
 
 
 def action_named(name: str) -> Action:

@@ -6,10 +6,9 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from recsys.config import Kind
 from recsys.data.schema import Schema
 from recsys.data.visits import VISIT_GAP
-from recsys.ingest.kinds import FINAL, has_bit, is_kind
+from recsys.ingest.kinds import ACTIONS, FINAL, Action, has_bit, is_action
 from recsys.signals.batch import Batch, CandidateItems
 from recsys.signals.group import SignalGroup, SignalNames
 from recsys.signals.registry import register
@@ -23,7 +22,13 @@ RECENT_EVENTS = 512
 TIME_HALF_LIVES = (0.02, 0.25, 2.0, FOREVER)  # in horizons
 STEP_HALF_LIVES = (0.7, 5.0)  # in events; they still tell events apart that came after the model's clock
 LEAST_AGE = 0.002
-STAGES: tuple[Kind, ...] = ("intent", "view", "other", "conversion")
+_OPEN_STAGES = {
+    "intent": ACTIONS["intent"],
+    "saved": (Action.SAVE,),
+    "view": ACTIONS["view"],
+    "other": ACTIONS["other"],
+}
+STAGES = (*_OPEN_STAGES, "conversion")
 
 
 def _recencies(stage: str) -> Names:
@@ -32,7 +37,7 @@ def _recencies(stage: str) -> Names:
 
 RECENCIES = tuple(name for stage in STAGES for name in _recencies(stage))
 HAS = tuple(f"has_{stage}" for stage in STAGES)
-BLENDED = (*HAS, *_recencies("intent"), *_recencies("view"), "other_0.25", "conversion_0.25")
+BLENDED = (*HAS, *_recencies("intent"), *_recencies("view"), "saved_2", "other_0.25", "conversion_0.25")
 LATEST = ("age", "steps_back", "later_intents", "later_conversions", "in_last_visit", "share_of_history")
 OF_PAIR = (*(name for name in RECENCIES if name not in BLENDED), *LATEST)
 IN_VAIN = at_each("shown_in_vain", TIME_HALF_LIVES[1:])
@@ -56,7 +61,9 @@ class OwnFunnel:
         is_final, ages = has_bit(log.code, FINAL), batch.clock.ages(log)
         # A cart that was bought is no longer open.
         is_spent = torch.empty_like(is_final).index_copy_(0, order, is_followed(lookup(is_final, order), pair))
-        stage = torch.stack([*(is_kind(log.code, kind) & ~is_final for kind in STAGES[:-1]), is_final], dim=1)
+        stage = torch.stack(
+            [*(is_action(log.code, *actions) & ~is_final for actions in _OPEN_STAGES.values()), is_final], dim=1
+        )
         is_open = stage & (is_final | ~is_spent)[:, None]
         decays = [half_life_weights(ages, TIME_HALF_LIVES), half_life_weights(log.steps_back, STEP_HALF_LIVES)]
         recencies = (is_open[:, :, None] * torch.cat(decays, dim=1)[:, None, :]).flatten(1)
