@@ -28,9 +28,8 @@ _FIELDS = (ITEM, "event_type", "rating", TIME)
 
 def read_history(model: Model, entries: HistoryEntries) -> GivenHistory:
     table, schema = _as_table(model, entries), model.schema
-    columns = {
-        role: name for role in _FIELDS[1:] if (name := table.find(role)) and table.column(name).null_count < len(table)
-    }
+    found = {role: table.find(role) for role in _FIELDS[1:] if len(table.names) > 1}
+    columns = {role: name for role, name in found.items() if name and table.column(name).null_count < len(table)}
     if "rating" in columns:
         require_ratings(schema)
     item = inputs.ids_in(table, ITEM)[0]

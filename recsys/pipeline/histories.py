@@ -20,13 +20,12 @@ def events_of(model: Model, people: UserBatch) -> EventStore:
     """Its first users are `people`."""
     live, timed, seed = people.live, model.schema.timed, model.config.seed
     given = [rows for rows in (None if live is None else live.logins, people.login) if rows]
-    # Then come the sessions that are logged in to, and one row for anybody else who shares those.
-    sessions = pc.unique(
-        pa.concat_arrays([people.text[:0], *(rows.session_name.dictionary_decode() for rows in given)])
-    )
-    sessions = sessions.filter(places_among(people.text, sessions).numpy() < 0) if given else sessions
-    names = pa.concat_arrays([people.text, sessions])
-    rows = torch.cat([people.rows, model.users.ids.rows(sessions), torch.tensor([-1])])
+    names, rows = people.text, people.rows
+    if given:  # then come the sessions that are logged in to, and one row for anybody else who shares those
+        sessions = pc.unique(pa.concat_arrays([login.session_name.dictionary_decode() for login in given]))
+        sessions = sessions.filter(places_among(names, sessions).numpy() < 0)
+        names = pa.concat_arrays([names, sessions])
+        rows = torch.cat([rows, model.users.ids.rows(sessions), torch.tensor([-1])])
     store, logins = model.data.store.of_users(rows), Logins.none()
 
     def row_of(ids: pa.Array) -> Tensor:
@@ -37,9 +36,11 @@ def events_of(model: Model, people: UserBatch) -> EventStore:
             logins = logins.plus(Logins.of(login, row_of))
         store = handed_over(store, model.users.session[rows] * (rows >= 0), logins, timed, seed)
     if live:
-        user, item = logins.attributed(row_of(live.user), live.session, live.order), model.items.ids.rows(live.item)
+        user = logins.attributed(places_among(names, live.user), live.session, live.order)
+        item = model.items.ids.rows(live.item)
         added = EventRows.of(live, user, item, event_context(model.schema, live))
-        store = store.plus(added.where(item >= 0), live.clicked[item >= 0], len(rows), timed, seed)
+        usable = (item >= 0) & (user >= 0)
+        store = store.plus(added.where(usable), live.clicked[usable], len(rows), timed, seed)
     return store if people.history is None else _with_given(model, store, people.history)
 
 
