@@ -25,7 +25,7 @@ QUESTIONS = {
 }
 
 
-@pytest.fixture(params=["lists", "order-lines", "untimed", "clicks"])
+@pytest.fixture(params=["lists", "order-lines", "untimed", "types", "ratings", "clicks"])
 def released(request, tmp_path):
     """A model folder of format 1, beside the answers that it gave then."""
     shutil.unpack_archive(FIXTURES / "format1" / f"{request.param}.tar.xz", tmp_path, filter="data")
@@ -36,7 +36,11 @@ def assert_answers_as_released(folder, version):
     model = recsys.load(folder / "model")
     for kind, ask in QUESTIONS.items():
         wanted = pd.read_parquet(folder / f"{version}-{kind}.parquet")
-        pd.testing.assert_frame_equal(ask(model), wanted, atol=1e-4, obj=f"{version}, {kind}")
+        found = ask(model)
+        if "rating" in model.model.schema.columns and "user_id" in found:
+            # In the journal, user 1 takes an item that they had rated badly. That now lifts the rejection.
+            found, wanted = (rows[rows.user_id != 1] for rows in (found, wanted))
+        pd.testing.assert_frame_equal(found, wanted, atol=1e-4, obj=f"{version}, {kind}")
 
 
 def assert_full_and_lawful(model):
@@ -77,6 +81,31 @@ def test_a_released_folder_takes_updates_and_erasures(released):
     for generation in ModelFolder(released / "model").generations():
         ModelFolder(released / "model").roll_back(generation.id)
         assert recsys.load(released / "model").recommend(2).source.str.contains("new_user").all()
+
+
+@pytest.mark.parametrize("released", ["types"], indirect=True)
+def test_a_released_folders_types_get_their_kinds_and_its_sessions_can_log_in(released):
+    model = recsys.load(released / "model")
+    model.configure({"rules": {}})
+
+    def left_out(user, items, **options):
+        return set(items) - set(model.recommend(user, k=100, **options).item_id)
+
+    assert left_out(200, ["P50", "P51", "P52"]) == {"P51", "P52"}  # it hides what it hid, but for the impression
+    assert left_out(200, ["P50", "P51", "P52"], seen="auto") == {"P51"}
+    catalogue = model.item_embeddings().item_id
+    anonymous = left_out("session-121", catalogue)
+    model.update(pd.read_parquet(released / "later.parquet").tail(1).assign(user_id=5000, session_id=121))
+    assert anonymous and anonymous <= left_out(5000, catalogue) and not left_out("session-121", catalogue)
+
+
+@pytest.mark.parametrize("released", ["ratings"], indirect=True)
+def test_a_released_folders_ratings_can_be_changed(released):
+    model = recsys.load(released / "model")
+    model.configure({"rules": {}})
+    disliked = set(model.item_embeddings().item_id) - set(model.recommend(1, k=100, seen="show").item_id)
+    model.update(pd.DataFrame({"user_id": 1, "item_id": list(disliked), "rating": 5, "timestamp": "2025-05-02"}))
+    assert disliked and len(model.recommend(1, k=100, seen="show")) == 90
 
 
 def test_training_starts_from_a_released_folder(released):
