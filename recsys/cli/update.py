@@ -41,7 +41,7 @@ def update(
     users: Annotated[str | None, Option(metavar="FILE", help="Users to add, or columns of them to change.")] = None,
     remove_items: Annotated[str | None, Option(metavar="FILE", help="Items to take out of the catalogue.")] = None,
     forget_users: Annotated[
-        str | None, Option(metavar="FILE", help="UserBatch to erase from every kept version and the journal.")
+        str | None, Option(metavar="FILE", help="Users to erase from every kept version and the journal.")
     ] = None,
     force: ForceOption = False,
     config: options.ConfigOption = None,

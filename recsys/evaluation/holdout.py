@@ -11,8 +11,6 @@ from recsys.tensors.containers import Tensors
 
 @dataclass(frozen=True)
 class Holdout(Tensors):
-    """RankerInputs as of some moment, and what their users did next."""
-
     queries: Queries
     truth: Truth
     allowed: Tensor  # [N]

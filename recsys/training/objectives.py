@@ -18,6 +18,7 @@ class Objective:
     signal_checks: int  # on the signals alone
     field_checks: int  # and then at most this many with the fields
     patience: int
+    averaged_steps: int
     decay: Mapping[str, float]
 
 
@@ -38,6 +39,7 @@ LISTS = Objective(
     signal_checks=5,
     field_checks=8,
     patience=2,
+    averaged_steps=150,
     # Embeddings see few lists each, and overfit within an epoch unless they are decayed this hard.
     decay=_decay(of_tables=8.0, of_layers=0.5),
 )
@@ -49,5 +51,6 @@ CLICKS = Objective(
     signal_checks=2,
     field_checks=30,
     patience=3,
+    averaged_steps=500,  # its batches are small, and a noisy held-out loss would stop it early
     decay=_decay(of_tables=0.5, of_layers=0.5),
 )

@@ -24,7 +24,6 @@ from recsys.training.objectives import LISTS, Objective
 
 CONTINUING_RATE = 1 / 3  # of the learning rate
 FINISHING_CHECKS = 3
-AVERAGED_STEPS = 150
 SCALING_SAMPLE = 500  # queries per window, from which the signals' means and spreads are taken
 LEAST_EPOCHS = 3
 USUAL_CHECKS = 13  # `max_epochs` is spread over at most this many
@@ -42,7 +41,7 @@ class RankerTrainer:
 
     def __init__(self, ranker: Ranker, config: RankerConfig, objective: Objective, with_fields: bool) -> None:
         self.config, self.objective, self.with_fields = config, objective, with_fields
-        self.optimiser = Optimiser(ranker, config.learning_rate, objective.decay, memory=AVERAGED_STEPS)
+        self.optimiser = Optimiser(ranker, config.learning_rate, objective.decay, memory=objective.averaged_steps)
 
     @classmethod
     def new(
