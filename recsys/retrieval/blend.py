@@ -14,7 +14,14 @@ SURGE = dict(zip(full_names(Popularity, USERS), (1.0, 1.3, 0.6, 0.2), strict=Tru
 LEAST_LIFTS = (0.05, 1.0)
 STARTING_TREND_WEIGHT = 0.3
 # A log too small to fit the blend keeps these, and a little of what is trending.
-STARTING_WEIGHTS = {TOWER_SCORE: 1.0, "funnel.has_intent": 3.0, "funnel.intent_2": 2.0, "funnel.view_0.25": 2.0}
+STARTING_WEIGHTS = {
+    TOWER_SCORE: 1.0,
+    "funnel.has_intent": 3.0,
+    "funnel.intent_2": 2.0,
+    "funnel.view_0.25": 2.0,
+    "funnel.returned": -4.0,
+    "funnel.removed": -1.0,
+}
 
 
 class Blend(nn.Module):

@@ -6,6 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from recsys.data.log import EventLog
 from recsys.data.schema import Schema
 from recsys.data.visits import VISIT_GAP
 from recsys.ingest.kinds import ACTIONS, FINAL, Action, has_bit, is_action
@@ -38,6 +39,7 @@ def _recencies(stage: str) -> Names:
 RECENCIES = tuple(name for stage in STAGES for name in _recencies(stage))
 HAS = tuple(f"has_{stage}" for stage in STAGES)
 BLENDED = (*HAS, *_recencies("intent"), *_recencies("view"), "saved_2", "other_0.25", "conversion_0.25")
+UNDONE = ("returned", "removed")  # from the cart
 LATEST = ("age", "steps_back", "later_intents", "later_conversions", "in_last_visit", "share_of_history")
 OF_PAIR = (*(name for name in RECENCIES if name not in BLENDED), *LATEST)
 IN_VAIN = at_each("shown_in_vain", TIME_HALF_LIVES[1:])
@@ -108,10 +110,15 @@ class Funnel(SignalGroup):
 
     @classmethod
     def names(cls, schema: Schema) -> SignalNames:
-        return SignalNames(BLENDED, OF_PAIR + IN_VAIN + CONVERTED, OF_USER) if schema.has_funnel else SignalNames()
+        return (
+            SignalNames(BLENDED + UNDONE, OF_PAIR + IN_VAIN + CONVERTED, OF_USER)
+            if schema.has_funnel
+            else SignalNames()
+        )
 
     def blend_signals(self, batch: Batch, candidates: CandidateItems) -> NamedColumns:
-        return NamedColumns(BLENDED, batch.once(OwnFunnel.of).spread(BLENDED, candidates))
+        own = batch.once(OwnFunnel.of).spread(BLENDED, candidates)
+        return NamedColumns.join((BLENDED, own), (UNDONE, _undone(batch.queries.undone, candidates)))
 
     def pair_signals(self, batch: Batch, candidates: CandidateItems) -> NamedColumns:
         assert batch.queries.impressions is not None
@@ -126,3 +133,11 @@ class Funnel(SignalGroup):
 
     def user_signals(self, batch: Batch) -> NamedColumns:
         return batch.once(OwnFunnel.of).of_user
+
+
+def _undone(undone: EventLog | None, candidates: CandidateItems) -> Tensor:
+    """[B, C, 2]. The history has no trace of these items, so they would pass for new ones that suit the user."""
+    if undone is None:
+        return torch.zeros(*candidates.item.shape, len(UNDONE), device=candidates.item.device)
+    marks = [is_action(undone.code, action) for action in (Action.UNDO_CONVERSION, Action.UNDO_INTENT)]
+    return candidates.slots.spread(undone.user, undone.item, torch.stack(marks, dim=1).float()).clamp_(max=1)
