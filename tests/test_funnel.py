@@ -8,6 +8,7 @@ import pytest
 import torch
 from conftest import TINY, train
 from processes import run
+from test_data import read
 from test_evaluation import overall, plain_ndcg
 from test_lists import assert_same_lists
 
@@ -72,6 +73,20 @@ def test_bought_items_are_gone_except_consumables(model, lists, last_steps):
         .merge(model.recommend(last_steps.user_id, k=500, seen="show"), on=PAIR)
         .empty
     )
+
+
+def test_a_returned_item_is_not_offered_again_at_once(lists, last_steps):
+    returned = last_steps.query("event_type == 'refund'")
+    assert len(returned.merge(lists, on=PAIR)) < 0.03 * len(returned) > 1
+
+
+def test_orders_and_parents_have_roles_under_any_name(funnel):
+    events = funnel.events.rename(columns={"order_id": "receipt"})
+    items = funnel.items.assign(family=pd.factorize(funnel.items.parent_id)[0]).drop(columns="parent_id")
+    schema = read(events, items, columns={"order_id": "receipt", "parent_id": "family"}).schema
+    assert (schema.roles["order_id"], schema.roles["parent_id"]) == ("receipt", "family")
+    assert schema.items.column("family").type == "category"
+    assert {"order_id", "parent_id"} <= set(read(funnel.events, funnel.items).schema.roles)
 
 
 def test_without_an_item_table_an_items_own_customers_tell_whether_it_is_bought_again(split, last_steps):

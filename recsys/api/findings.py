@@ -19,7 +19,7 @@ def findings_toml(data: Dataset, given: dict[str, Any]) -> str:
     section = {
         "date_order": settings.date_order,
         "repeats": settings.repeats,
-        "columns": settings.columns | schema.columns | schema.display,
+        "columns": settings.columns | schema.roles,
         "item_features": _types(schema.items, settings.item_features),
         "user_features": _types(schema.users, settings.user_features),
         "context_features": _types(schema.context, settings.context_features),

@@ -37,8 +37,7 @@ def what_was_read(data: Dataset) -> Iterator[Line]:
         yield "not clicked", f"{passed:,} more rows were shown{clicked}"
     if anonymous := len(data.store.anonymous.log):
         yield "no user", f"{anonymous:,} more events count toward popularity alone"
-    roles = schema.columns | schema.display
-    yield "columns", ", ".join(role if role == name else f"{role} = {name}" for role, name in roles.items())
+    yield "columns", ", ".join(role if role == name else f"{role} = {name}" for role, name in schema.roles.items())
     for line in schema.grading.describe():
         yield "kinds", line
     if schema.grading.event_types:

@@ -34,6 +34,7 @@ from recsys.ingest.placeholders import refuse_placeholders
 from recsys.ingest.roles import (
     DISPLAY_ROLES,
     ITEM,
+    PARENT,
     TIME,
     USER,
     check_roles,
@@ -127,6 +128,7 @@ def prepare(sources: Sources, seed: int) -> Dataset:
         order_lines=owners,
         has_catalogue=sources.items is not None,
         launch_column=launch_column,
+        parent_column=_parent_column(item_table, settings),
     )
     unused = {name: "it has no role in the events" for name in spare if name not in owners}
     dropped = dict(events.dropped)
@@ -192,6 +194,8 @@ def _items(
     _check_join(events.table, ids, item, keyed, MIN_CATALOGUE_MATCH)
     display = {role: name for role in DISPLAY_ROLES if (name := _display_column(keyed.table, role))}
     chosen: dict[str, FeatureType] = {name: "ignore" for role, name in display.items() if role == "image"}
+    if parent := _parent_column(keyed, settings):
+        chosen[parent] = "category"  # whatever its values look like
     chosen |= settings.item_features
     if settings.text_model:
         text_model.allow(settings.text_model)
@@ -230,6 +234,12 @@ def _context(
         clock = tuple(feature for feature in CLOCK_FEATURES if not layout.column(feature.name))
         layout = replace(layout, features=FeatureSet(layout.features.features + clock))
     return layout, values, remarks
+
+
+def _parent_column(keyed: KeyedTable | None, settings: DataConfig) -> str | None:
+    if keyed is None or (named := settings.columns.get(PARENT)) == "":
+        return None
+    return named_column(keyed.table, PARENT, named) if named else find_column(keyed.table, PARENT)
 
 
 def _display_column(table: Table, role: str) -> str | None:

@@ -9,7 +9,7 @@ from recsys.config import DataConfig, Seen
 from recsys.data.features import Features, FeatureSet
 from recsys.data.layout import Layout
 from recsys.ingest.grading import Grading
-from recsys.ingest.roles import TIME
+from recsys.ingest.roles import PARENT, TIME
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,12 @@ class Schema:
     order_lines: dict[str, str]  # event columns that describe an item or a user, and which of the two
     has_catalogue: bool  # else any item with an event may be recommended
     launch_column: str | None = None  # the items' date that says when each became available
+    parent_column: str | None = None
+
+    @property
+    def roles(self) -> dict[str, str]:
+        """The columns of the events and of the items that have one."""
+        return self.columns | self.display | ({PARENT: self.parent_column} if self.parent_column else {})
 
     @property
     def timed(self) -> bool:

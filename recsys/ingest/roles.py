@@ -7,6 +7,7 @@ from recsys.errors import InputError, suggest
 from recsys.ingest.tables import Table, plain
 
 USER, ITEM, TIME = "user_id", "item_id", "timestamp"
+PARENT = "parent_id"  # of an item: the product that a size or colour belongs to
 CONTEXT = "context"  # any number of columns, with commas between their names
 
 _USERS = ("user", "customer", "visitor", "client", "member", "household", "account", "reviewer")
@@ -33,13 +34,15 @@ SPELLINGS: dict[str, Sequence[Sequence[str]]] = {
     "label": [["label"], ["clicked", "isclick"]],
     "session_id": [["sessionid"], ["session"], ["anonymousid", "userpseudoid"]],
     "event_id": [["eventid"]],
+    "order_id": [["orderid"], ["invoiceno"], ["transactionid"], ["basketid"]],
+    PARENT: [["parentid"], ["itemgroupid"], ["parentsku"], ["parentasin"]],
     "title": [["title"], ["name", *(word + end for word in _ITEMS for end in ("title", "name"))], ["description"]],
     "image": [
         [word + end for word in ("image", "img", "thumbnail", "picture", "poster") for end in ("", "url", "link")]
     ],
 }
 DISPLAY_ROLES = ("title", "image")
-EVENT_ROLES = tuple(role for role in SPELLINGS if role not in DISPLAY_ROLES)
+EVENT_ROLES = tuple(role for role in SPELLINGS if role not in (*DISPLAY_ROLES, PARENT))
 
 
 def check_roles(named: Mapping[str, str]) -> None:

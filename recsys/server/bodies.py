@@ -110,6 +110,7 @@ class Event(Body):
     timestamp: Time | None = Field(None, description="Default: when it arrives.")
     event_id: Id | None = Field(None, description="With one, an event that is sent twice counts once.")
     session_id: Id | None = None
+    order_id: Id | None = None
     event_type: EventType | None = None
     rating: float | None = None
     weight: float | None = None
