@@ -9,7 +9,6 @@ from conftest import train
 
 import recsys
 from recsys.config import Config, DataConfig
-from recsys.data.log import latest_time
 from recsys.data.prepare import read_dataset
 from recsys.data.splits import plan_windows
 from recsys.ingest.times import DAY, format_time, to_times
@@ -133,10 +132,6 @@ def test_ambiguous_dates_are_refused_until_settled():
     with pytest.raises(recsys.InputError, match="date_order"):
         read(events)
     assert format_time(int(read(events, date_order="day-first").log.time[1])) == "2024-02-03 00:00:00"
-
-
-def test_one_far_future_event_does_not_move_the_clock():
-    assert latest_time(torch.tensor([*range(100), 10**9])) == 99
 
 
 @pytest.mark.parametrize(

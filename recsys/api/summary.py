@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from recsys.data.dataset import Dataset
 from recsys.data.features import FeatureSet
+from recsys.data.growth import clock_of
 from recsys.data.prepare import Sources
 from recsys.index.build import RECALL_AT
 from recsys.index.item_index import IndexFacts
@@ -28,10 +29,13 @@ def file_forms(sources: Sources) -> Iterator[Line]:
 def what_was_read(data: Dataset) -> Iterator[Line]:
     schema, findings, log, catalogue = data.schema, data.findings, data.log, data.items.in_catalogue
     span = "no timestamps, so row order is each user's order"
+    clock = clock_of(data)
     if schema.timed and len(log):
         order = f" (dates are {schema.settings.date_order})" if schema.settings.date_order else ""
-        span = f"from {format_time(int(log.time.min()))} to {format_time(int(log.time.max()))}{order}"
+        span = f"from {format_time(int(log.time.min()))} to {format_time(clock.now)}{order}"
     yield "events", f"{len(log):,}, {span}"
+    if misdated := int(clock.is_misdated(data.store.times).sum()):
+        yield "misdated", misdated_in_words(misdated)
     if passed := len(data.store.unclicked.log):
         clicked = f"; {len(log) / (len(log) + passed):.1%} were clicked" * schema.labelled
         yield "not clicked", f"{passed:,} more rows were shown{clicked}"
@@ -72,6 +76,10 @@ def what_was_read(data: Dataset) -> Iterator[Line]:
         rule = "a converted item is left out, unless people come back to it"
     rule = rule or "converted items are left out"
     yield "repeats", f"{findings.repeat_share:.1%} of the goal's events come back to an item; {rule}"
+
+
+def misdated_in_words(count: int) -> str:
+    return f"{count:,} events are dated far beyond the rest; they stay in their users' histories, but make no trend"
 
 
 def counted_rows(dropped: Mapping[str, int]) -> str:

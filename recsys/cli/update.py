@@ -55,7 +55,7 @@ def update(
     device: options.DeviceOption = Device.auto,
 ) -> None:
     """Add events, items and users, and the journal's events, with no training. --config sets the standing rules."""
-    from recsys.api.summary import counted_rows
+    from recsys.api.summary import counted_rows, misdated_in_words
     from recsys.ingest.times import format_time
 
     given = options.settings(config, column, header, date_order, missing_id, event_kind)
@@ -72,6 +72,8 @@ def update(
     lines = [f"Events: {change.events:,} added, {change.events_held_already:,} held already."]
     if change.events_outside_catalogue:
         lines.append(f"History only: {change.events_outside_catalogue:,} events are on items outside the catalogue.")
+    if change.events_misdated:
+        lines.append(f"Misdated: {misdated_in_words(change.events_misdated)}.")
     if change.dropped_rows:
         lines.append(f"Dropped: {counted_rows(change.dropped_rows)}.")
     lines += [f"Users: {change.users:,} added, {change.forgotten_users:,} forgotten.", _catalogue_line(change.items)]
@@ -79,6 +81,7 @@ def update(
     row = {
         "events_added": change.events,
         "events_held_already": change.events_held_already,
+        "events_misdated": change.events_misdated,
         "rows_dropped": sum(change.dropped_rows.values()),
         "users_added": change.users,
         "users_forgotten": change.forgotten_users,

@@ -9,10 +9,11 @@ from torch import Tensor
 
 from recsys.data.context import encode_context
 from recsys.data.dataset import Dataset
+from recsys.data.dating import latest_time
 from recsys.data.entities import Items, Users
 from recsys.data.features import Features
 from recsys.data.identity import handed_over, identify
-from recsys.data.log import Clock, latest_time
+from recsys.data.log import Clock
 from recsys.data.order_lines import LineHistory, OrderLines
 from recsys.data.schema import Schema
 from recsys.data.store import EventRows
@@ -121,9 +122,12 @@ def with_users(data: Dataset, keyed: KeyedTable) -> Dataset:
 
 def clock_after(clock: Clock, data: Dataset) -> Clock:
     """Moved on to the data's latest event. It never goes back."""
-    if not data.schema.timed:
-        return clock
-    return replace(clock, now=max(clock.now, latest_time(torch.cat([stored.log.time for stored in data.store.all]))))
+    return replace(clock, now=max(clock.now, latest_time(data.store.times))) if data.schema.timed else clock
+
+
+def clock_of(data: Dataset) -> Clock:
+    """One that tells when the log ends, and nothing else."""
+    return clock_after(Clock(data.schema.timed, NEVER, 1), data)
 
 
 def only_users(data: Dataset, rows: Tensor) -> Dataset:

@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 
 from recsys.ingest.kinds import FINAL, GOAL, PLAIN_CODE, has_bit
-from recsys.ingest.times import HOUR, wall_clock
+from recsys.ingest.times import DAY, SECOND, wall_clock
 from recsys.tensors.containers import Tensors
 from recsys.tensors.keys import pair_key, split_key
 from recsys.tensors.ragged import lookup, offsets_of, spans, sum_by, true_at
 
+JUST_NOW = (2 * DAY, 60 * SECOND)  # before and after the wall clock
 EXCESS, LEAST_EXCESSIVE = 20, 1000  # times a long history, and events
 
 
@@ -187,14 +188,7 @@ class Clock:
             return log.steps_back / self.horizon
         return (self.now - log.time).clamp(min=0) / self.horizon
 
-
-def latest_time(times: Tensor) -> int:
-    """The last event's time, passing over the future, and a few stragglers dated far beyond the rest."""
-    if not len(times):
-        return 0
-    # A time without a zone is read as UTC, so it may be this far ahead. A wholly future log is a simulation.
-    if (past := times <= wall_clock() + 14 * HOUR).float().mean() > 0.5:
-        times = times[past]
-    edge = len(times) // 1000 + 1
-    early, late = (int(times.kthvalue(place).values) for place in (edge, max(len(times) - edge, 1)))
-    return int(times[times <= late + (late - early) // 4].max())
+    def is_misdated(self, times: Tensor) -> Tensor:
+        """Dated after the log's end. What has only just happened is not, however old the log is."""
+        wall = wall_clock()
+        return (times > self.now) & ((times < wall - JUST_NOW[0]) | (times > wall + JUST_NOW[1])) & self.timed

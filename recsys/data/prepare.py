@@ -11,12 +11,12 @@ from recsys.config import DataConfig, FeatureType
 from recsys.data.availability import find_launch_column, first_times, hindsight_columns
 from recsys.data.context import CLOCK_FEATURES, encode_context, taste_follows_the_clock
 from recsys.data.dataset import Dataset, Findings
+from recsys.data.dating import latest_time
 from recsys.data.entities import Items, Users
 from recsys.data.features import FeatureSet
 from recsys.data.identity import Logins, identify
 from recsys.data.ids import IdMap
 from recsys.data.layout import Layout, Remarks, Values
-from recsys.data.log import latest_time
 from recsys.data.order_lines import LineHistory, OrderLines
 from recsys.data.schema import Schema
 from recsys.data.standing import standing_events

@@ -7,7 +7,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from recsys.data.log import Clock, EventLog, latest_time
+from recsys.data.dating import latest_time
+from recsys.data.log import Clock, EventLog
 from recsys.ingest.times import ALWAYS, DAY, NEVER
 from recsys.tensors.hashing import scramble
 from recsys.tensors.ragged import lookup, sum_by, true_at

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from recsys.data.features import Features
-from recsys.data.log import EventLog
+from recsys.data.log import Clock, EventLog
 from recsys.data.splits import Cutoff
 from recsys.data.standing import still_stands
 from recsys.ingest.events import Events
@@ -165,6 +165,10 @@ class EventStore(Tensors):
     def __len__(self) -> int:
         return sum(len(stored.log) for stored in self.all)
 
+    @property
+    def times(self) -> Tensor:
+        return torch.cat([stored.log.time for stored in self.all])
+
     def shown(self, seed: int) -> StoredEvents:
         """All that users were shown, with 1 or 0 for its grade."""
         labelled = (
@@ -183,6 +187,9 @@ class EventStore(Tensors):
 
     def without_items(self, unwanted: Tensor) -> Self:
         return type(self)(*(stored.keep(~lookup(unwanted, stored.log.item)) for stored in self.all))
+
+    def well_dated(self, clock: Clock) -> Self:
+        return type(self)(*(stored.keep(~clock.is_misdated(stored.log.time)) for stored in self.all))
 
     def to_learn_from(self) -> Self:
         """The events that stand, and only the latest of a bot's, so that it cannot decide the model."""

@@ -7,11 +7,12 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
+from recsys.data.dating import latest_time
 from recsys.data.entities import Users
 from recsys.data.features import FeatureSet
 from recsys.data.identity import Logins, identify
 from recsys.data.ids import IdMap
-from recsys.data.log import EventLog, latest_time
+from recsys.data.log import EventLog
 from recsys.data.splits import Cutoff
 from recsys.data.standing import standing_events
 from recsys.data.store import EventRows, StoredEvents

@@ -32,7 +32,7 @@ class Observations:
 
     @cached_property
     def store(self) -> EventStore:
-        return self.data.store.to_learn_from()
+        return self.data.store.well_dated(self.clock).to_learn_from()
 
     @cached_property
     def log(self) -> EventLog:

@@ -6,6 +6,7 @@ import torch
 
 from recsys.config import Config
 from recsys.data.dataset import Dataset
+from recsys.data.growth import clock_of
 from recsys.device import CPU, keep_freed_memory
 from recsys.evaluation.compare import compare
 from recsys.ingest.times import format_time
@@ -47,6 +48,7 @@ def train_model(
     keep_freed_memory()
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []), torch.enable_grad():
         torch.manual_seed(config.seed)
+        whole, data = data, replace(data, store=data.store.well_dated(clock_of(data)))
         backtest = Backtest(data, config, device, deadline.seconds_left, previous)
         backtest.run(deadline.share(TOWERS_SHARE_WITH_CLICKS if data.schema.labelled else TOWERS_SHARE), progress)
         clicks = ClickOutcome(torch.zeros(len(data.items), dtype=torch.long))
@@ -66,7 +68,7 @@ def train_model(
     learnt = backtest.towers.learnt
     vectors, towers = backtest.towers.item_vectors(data.items.features, learnt).cpu(), backtest.towers.towers.cpu()
     snapshot = Snapshot.of(
-        replace(data, line_history=None), backtest.clock, backtest.plan.tables(*TASKS), config.seed, device
+        replace(whole, line_history=None), backtest.clock, backtest.plan.tables(*TASKS), config.seed, device
     ).to(CPU)
     networks = Networks(
         plan=backtest.plan,

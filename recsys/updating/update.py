@@ -32,6 +32,7 @@ class Change:
     events: int = 0
     events_held_already: int = 0
     events_outside_catalogue: int = 0  # of those that were read
+    events_misdated: int = 0  # likewise
     dropped_rows: dict[str, int] = field(default_factory=dict)
     users: int = 0  # new ones
     forgotten_users: int = 0
@@ -61,10 +62,12 @@ def update(model: Model, additions: Additions, device: torch.device, force: bool
             dropped[reason] = dropped.get(reason, 0) + count
     outside = sum(int((~data.items.in_catalogue[data.items.ids.rows(part.item)]).sum()) for part in additions.events)
     n_users = len(data.users.ids) - len(model.users.ids)
+    clock = growth.clock_after(model.clock, data) if n_events else model.clock
     change = Change(
         events=n_events,
         events_held_already=sum(map(len, additions.events)) - n_events,
         events_outside_catalogue=outside,
+        events_misdated=sum(int(clock.is_misdated(part.order).sum()) for part in additions.events),
         dropped_rows=dropped,
         users=n_users,
         items=items,
@@ -72,7 +75,7 @@ def update(model: Model, additions: Additions, device: torch.device, force: bool
 
     before, model = model, model.with_tables(data)
     if n_events:
-        model = model.recounted(data, growth.clock_after(model.clock, data), device)
+        model = model.recounted(data, clock, device)
     same_items = torch.equal(before.items.in_catalogue, data.items.in_catalogue) and all(
         map(torch.equal, before.items.features.leaves(), data.items.features.leaves())
     )
