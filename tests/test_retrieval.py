@@ -15,7 +15,7 @@ from recsys.nn.layers import Dropout
 from recsys.retrieval.softmax import NegativeSampler, log_partition, plain_log_partition
 from recsys.signals.covisitation import Covisitation
 from recsys.signals.own_items import UserItems
-from recsys.signals.popularity import TRENDING, item_signals
+from recsys.signals.popularity import TRENDING
 from recsys.tensors.selection import best_first
 from recsys.tensors.slots import Slots
 

@@ -103,11 +103,11 @@ class EventLog(Tensors):
         both = type(self)(self.offsets, *map(torch.cat, zip(self.columns, later.columns, strict=True)))
         return both._take(self.offsets + later.offsets, user.argsort(stable=True))
 
-    def with_anonymous(self, events: Self) -> Self:
-        """With one more user for each of these events."""
-        if not len(events):
+    def with_users_of(self, other: Self) -> Self:
+        """Its users come after ours."""
+        if not other.n_users:
             return self
-        more = replace(events, offsets=torch.arange(1, len(events) + 1, device=self.item.device) + len(self))
+        more = replace(other, offsets=other.offsets[1:] + len(self))
         return type(self)(*map(torch.cat, zip(self.leaves(), more.leaves(), strict=True)))
 
     def recent(self, count: int) -> Self:

@@ -166,6 +166,13 @@ class EventStore(Tensors):
         return sum(len(stored.log) for stored in self.all)
 
     @property
+    def everybody(self) -> EventLog:
+        """The users' histories, and one more user for each anonymous event."""
+        anonymous = self.anonymous.log
+        offsets = torch.arange(len(anonymous) + 1, device=anonymous.item.device)
+        return self.interactions.log.with_users_of(replace(anonymous, offsets=offsets))
+
+    @property
     def times(self) -> Tensor:
         return torch.cat([stored.log.time for stored in self.all])
 

@@ -15,8 +15,9 @@ from recsys.pipeline.stages import Pipeline
 from recsys.signals.batch import Queries
 from recsys.signals.covisitation import NEAR, Covisitation
 from recsys.signals.own_items import UserItems
-from recsys.signals.popularity import TRENDING, Popularity, item_signals
+from recsys.signals.popularity import COUNTS, TRENDING_COUNT, Popularity, user_counts
 from recsys.tensors.keys import pair_key, split_key
+from recsys.tensors.named import NamedColumns
 from recsys.tensors.ragged import is_followed, lookup, spans, sum_by, true_at
 from recsys.tensors.selection import best_items
 
@@ -35,7 +36,10 @@ def baseline_lists(pipeline: Pipeline, known: Dataset, holdout: Holdout, k: int,
     goals = known.store.to_learn_from().interactions.log.goal_events().to(allowed.device)
     trending = statistics[Popularity].trending
     if schema.has_funnel:
-        trending = _by_count(item_signals(UserItems.of(goals, pipeline.clock), len(allowed), False)[TRENDING], trending)
+        trending = _by_count(
+            NamedColumns(COUNTS, user_counts(UserItems.of(goals, pipeline.clock), len(allowed)))[TRENDING_COUNT],
+            trending,
+        )
     by_window = {
         f"most popular of the last {name}": _by_count(
             goals.keep(goals.time > pipeline.clock.now - span).users_per_item(len(allowed)), trending

@@ -5,10 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
+from torch import Tensor
 
 from recsys.data.dataset import Dataset
 from recsys.data.log import Clock
+from recsys.data.store import EventStore
 from recsys.device import CPU
+from recsys.signals.arrivals import Arrivals
 from recsys.signals.statistics import ItemTables, Observations, Statistics
 
 
@@ -42,6 +45,12 @@ class Snapshot:
 
     def recounted(self, data: Dataset, clock: Clock, device: torch.device) -> Self:
         return self.of(data, clock, map(type, self.statistics), self.seed, device).to(CPU)
+
+    def caught_up(self, users: Tensor, events: EventStore, clock: Clock, device: torch.device) -> Self:
+        """With the later events of these users in the tables that can take them. `data` stays as it was counted."""
+        data = self.data
+        arrivals = Arrivals(data.store, self.clock, users, events, clock, data.schema, len(data.items), device)
+        return replace(self, clock=clock, statistics=Statistics(entry.caught_up(arrivals) for entry in self.statistics))
 
     def with_tables(self, data: Dataset) -> Self:
         """For data with the same events, and other users or items."""

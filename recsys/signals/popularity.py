@@ -1,6 +1,6 @@
 """What is popular now, and other facts about each item's users."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 import torch
@@ -8,6 +8,7 @@ from torch import Tensor
 
 from recsys.data.log import Clock, EventLog
 from recsys.data.schema import Schema
+from recsys.signals.arrivals import Arrivals
 from recsys.signals.batch import Batch, CandidateItems
 from recsys.signals.group import SignalGroup, SignalNames
 from recsys.signals.own_items import UserItems
@@ -25,6 +26,8 @@ OLD_AGE = 8  # beyond this, an age mostly tells how long the log is
 USERS = at_each("users", HALF_LIVES)
 TRENDING, LIFETIME = USERS[0], USERS[-1]
 BLENDED = (*USERS, "is_new")
+COUNTS = (*at_each("count", HALF_LIVES), "n_users")
+TRENDING_COUNT = COUNTS[0]
 FACTS = ("first_age", "last_age", "user_activity")
 RETURNING = at_each("returning", RETURNING_HALF_LIVES)
 FACTS_OF_REPEATS = ("return_share", "visits", *RETURNING, "adoption_share", "interval")
@@ -36,10 +39,11 @@ MAINSTREAM = (*at_each("trending_taste", TASTE_HALF_LIVES), *at_each("lifetime_t
 class Popularity(SignalGroup):
     name = "popularity"
     item_references = ("trending",)
-    formats: ClassVar = {"signals": (torch.float32, 2), "trending": (torch.int64, 1)}
+    formats: ClassVar = {"signals": (torch.float32, 2), "trending": (torch.int64, 1), "counts": (torch.float32, 2)}
 
     signals: Tensor  # [N, S], named by `layout`
     trending: Tensor  # [N] items, most first
+    counts: Tensor  # [N, C], named by COUNTS: what the first signals are made from, so that they can catch up
 
     @classmethod
     def names(cls, schema: Schema) -> SignalNames:
@@ -47,25 +51,47 @@ class Popularity(SignalGroup):
 
     @classmethod
     def layout(cls, schema: Schema) -> Names:
-        return BLENDED + _facts(schema)
+        return BLENDED + _facts(schema) + COUNTS
 
     @classmethod
     def count(cls, observed: Observations) -> Self:
-        log, schema = (
-            observed.log.with_anonymous(observed.store.anonymous.log.to(observed.device)),
-            observed.data.schema,
-        )
-        signals = item_signals(UserItems.of(log, observed.clock), observed.n_items, schema.repeats)
-        return cls(signals.select(cls.layout(schema)), signals[TRENDING].argsort(descending=True, stable=True))
+        pairs = UserItems.of(observed.store.everybody.to(observed.device), observed.clock)
+        return cls.of_pairs(pairs, observed.n_items, observed.data.schema)
+
+    @classmethod
+    def of_pairs(cls, pairs: UserItems, n_items: int, schema: Schema) -> Self:
+        counts = user_counts(pairs, n_items)
+        return cls._of(counts, _item_facts(pairs, NamedColumns(COUNTS, counts), schema.repeats), schema)
+
+    @classmethod
+    def _of(cls, counts: Tensor, facts: dict[str, Tensor], schema: Schema) -> Self:
+        decayed, is_new = counts[:, : len(USERS)], NamedColumns(COUNTS, counts)["n_users"] == 0
+        # Relative to the average item, so that the signal means the same as a log grows.
+        typical = decayed.sum(dim=0).clamp(min=1e-9) / (~is_new).sum().clamp(min=1)
+        signals = NamedColumns.of(facts | {**NamedColumns(USERS, (decayed / typical + 0.1).log()), "is_new": is_new})
+        trending = signals[TRENDING].argsort(descending=True, stable=True)
+        return cls(signals.select(BLENDED + _facts(schema)).contiguous(), trending, counts)
+
+    def caught_up(self, arrivals: Arrivals) -> Self:
+        """The counts and the ages become what a new count would give. The other facts wait for one."""
+        clock, n_items, facts = arrivals.clock, arrivals.n_items, dict(self.columns(arrivals.schema))
+        elapsed = self.counts.new_tensor((clock.now - arrivals.since.now) / clock.horizon * clock.timed)
+        before, after = UserItems.of(arrivals.before, arrivals.since), UserItems.of(arrivals.after, clock)
+        fading = torch.constant_pad_nd(half_life_weights(elapsed, HALF_LIVES), (0, 1), 1)
+        counts = (self.counts - user_counts(before, n_items)).clamp_(min=0) * fading + user_counts(after, n_items)
+        for name, ages, how in (("first_age", after.first_age, "amax"), ("last_age", after.last_age, "amin")):
+            older = (facts[name].expm1() + elapsed).masked_fill_(facts["is_new"] > 0, 0 if how == "amax" else OLD_AGE)
+            facts[name] = _age_signal(older.scatter_reduce_(0, after.item, ages, how)) * (counts[:, -1] > 0)
+        return self._of(counts, facts, arrivals.schema)
 
     def padded(self, n_items: int, schema: Schema) -> Self:
         nobody, n_old = EventLog.of_items(self.trending[:0], self.trending[:0], 1), len(self.trending)
-        blank = item_signals(UserItems.of(nobody, Clock(False, 0, 1)), 1, schema.repeats).select(self.layout(schema))
-        signals = torch.cat([self.signals, blank.expand(n_items - n_old, -1)])
-        return type(self)(signals, torch.cat([self.trending, torch.arange(n_old, n_items)]))
+        blank = self.of_pairs(UserItems.of(nobody, Clock(False, 0, 1)), n_items - n_old, schema)
+        blank = replace(blank, trending=blank.trending + n_old)
+        return type(self)(*map(torch.cat, zip(self.leaves(), blank.leaves(), strict=True)))
 
     def columns(self, schema: Schema, item: Tensor | None = None) -> NamedColumns:
-        return NamedColumns(self.layout(schema), self.signals if item is None else lookup(self.signals, item))
+        return NamedColumns(BLENDED + _facts(schema), self.signals if item is None else lookup(self.signals, item))
 
     def blend_signals(self, batch: Batch, candidates: CandidateItems) -> NamedColumns:
         return self.columns(batch.schema, candidates.rows)
@@ -84,24 +110,27 @@ def _facts(schema: Schema) -> Names:
     return FACTS + FACTS_OF_REPEATS if schema.repeats else FACTS
 
 
-def item_signals(pairs: UserItems, n_items: int, repeats: bool) -> NamedColumns:
-    """[N, signals]. A user counts once per item, so no one account makes a trend."""
+def user_counts(pairs: UserItems, n_items: int) -> Tensor:
+    """[N, C], named by COUNTS. A user counts once per item, so no one account makes a trend."""
+    weights = half_life_weights(pairs.last_age, HALF_LIVES) * pairs.grade[:, None]
+    return sum_by(pairs.item, torch.constant_pad_nd(weights, (0, 1), 1), n_items)
+
+
+def _age_signal(ages: Tensor) -> Tensor:
+    return ages.clamp(max=OLD_AGE).log1p()
+
+
+def _item_facts(pairs: UserItems, counts: NamedColumns, repeats: bool) -> dict[str, Tensor]:
+    n_users = counts["n_users"]
 
     def total(values: Tensor) -> Tensor:
-        return sum_by(pairs.item, values, n_items)
+        return sum_by(pairs.item, values, len(n_users))
 
     def age(values: Tensor, how: str) -> Tensor:
-        extreme = values.new_zeros(n_items).scatter_reduce_(0, pairs.item, values, how, include_self=False)
-        return extreme.clamp(max=OLD_AGE).log1p()
+        return _age_signal(torch.zeros_like(n_users).scatter_reduce_(0, pairs.item, values, how, include_self=False))
 
-    n_users = total(torch.ones_like(pairs.grade))
-    counts = NamedColumns(USERS, total(half_life_weights(pairs.last_age, HALF_LIVES) * pairs.grade[:, None]))
-    # Relative to the average item, so that the signal means the same as a log grows.
-    typical = counts.tensor.sum(dim=0).clamp(min=1e-9) / (n_users > 0).sum().clamp(min=1)
     activity = lookup(pairs.events.lengths, pairs.user).log1p()
-    signals = {
-        **NamedColumns(USERS, (counts.tensor / typical + 0.1).log()),
-        "is_new": n_users == 0,
+    facts = {
         "first_age": age(pairs.first_age, "amax"),
         "last_age": age(pairs.last_age, "amin"),
         "user_activity": total(activity - activity.mean()) / (n_users + 3),
@@ -112,11 +141,11 @@ def item_signals(pairs: UserItems, n_items: int, repeats: bool) -> NamedColumns:
         loyalty = (pairs.visits - 0.5).sqrt()[:, None]
         customers = total(half_life_weights(pairs.first_age, (CUSTOMER_HALF_LIFE,)) * loyalty)
         adopting = total(half_life_weights(pairs.first_age, (TRENDING_HALF_LIFE,))).squeeze(1)
-        signals |= {
+        facts |= {
             "return_share": total(returned.float()) / (n_users + 3),
             "visits": total(pairs.visits.log()) / (n_users + 3),
             **NamedColumns(RETURNING, ((returning + 0.1) / (customers + 2)).log()),
-            "adoption_share": (adopting + 0.2) / (counts[TRENDING] + 0.4),
+            "adoption_share": (adopting + 0.2) / (counts[TRENDING_COUNT] + 0.4),
             "interval": (total(pairs.first_age - pairs.last_age) / (total(pairs.visits - 1) + 1)).log1p(),
         }
-    return NamedColumns.of(signals)
+    return facts

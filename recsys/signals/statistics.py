@@ -11,6 +11,7 @@ from recsys.data.dataset import Dataset
 from recsys.data.log import Clock, EventLog
 from recsys.data.schema import Schema
 from recsys.data.store import EventStore
+from recsys.signals.arrivals import Arrivals
 from recsys.tensors.containers import Tensors, field_names
 from recsys.tensors.named import Names
 
@@ -68,6 +69,10 @@ class ItemTables(Tensors):
             rows = table.new_full((n_items - len(table), *table.shape[1:]), -1 if name in self.item_references else 0)
             tables[name] = torch.cat([table, rows])
         return replace(self, **tables)
+
+    def caught_up(self, arrivals: Arrivals) -> Self:
+        """With events that came since `count`. A server calls it every few seconds, so most tables wait instead."""
+        return self
 
     def has_rows_for(self, n_items: int) -> bool:
         return all(table.shape[:1] == (n_items,) for table in self.leaves())
