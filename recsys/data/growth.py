@@ -122,7 +122,11 @@ def with_users(data: Dataset, keyed: KeyedTable) -> Dataset:
 
 def clock_after(clock: Clock, data: Dataset) -> Clock:
     """Moved on to the data's latest event. It never goes back."""
-    return replace(clock, now=max(clock.now, latest_time(data.store.times))) if data.schema.timed else clock
+    return (
+        replace(clock, now=max(clock.now, latest_time(data.store.times, data.schema.turnover)))
+        if data.schema.timed
+        else clock
+    )
 
 
 def clock_of(data: Dataset) -> Clock:

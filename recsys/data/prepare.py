@@ -17,10 +17,12 @@ from recsys.data.features import FeatureSet
 from recsys.data.identity import Logins, identify
 from recsys.data.ids import IdMap
 from recsys.data.layout import Layout, Remarks, Values
+from recsys.data.log import EventLog
 from recsys.data.order_lines import LineHistory, OrderLines
 from recsys.data.schema import Schema
 from recsys.data.standing import standing_events
 from recsys.data.store import EventRows, EventStore
+from recsys.data.turnover import Turnover, measure_turnover
 from recsys.errors import InputError
 from recsys.ingest import text_model
 from recsys.ingest.events import Events, read_events
@@ -128,6 +130,7 @@ def prepare(sources: Sources, seed: int) -> Dataset:
         order_lines=owners,
         has_catalogue=sources.items is not None,
         launch_column=launch_column,
+        turnover=_turnover(log) if events.time is not None else None,
         parent_column=_parent_column(item_table, settings),
     )
     unused = {name: "it has no role in the events" for name in spare if name not in owners}
@@ -148,6 +151,11 @@ def prepare(sources: Sources, seed: int) -> Dataset:
         exports=() if schema.timed else (events.digest(),),
         line_history=LineHistory.from_nothing(schema, tuple(lines.values())) if lines else None,
     )
+
+
+def _turnover(log: EventLog) -> Turnover | None:
+    goals = log.goal_events()
+    return measure_turnover(goals.keep(goals.time <= latest_time(goals.time)))
 
 
 def _check_events(events: Events, columns: dict[str, str], grading: Grading, sources: Sources) -> None:

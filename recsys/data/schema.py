@@ -8,6 +8,7 @@ import torch
 from recsys.config import DataConfig, Seen
 from recsys.data.features import Features, FeatureSet
 from recsys.data.layout import Layout
+from recsys.data.turnover import Turnover
 from recsys.ingest.grading import Grading
 from recsys.ingest.roles import PARENT, TIME
 
@@ -28,6 +29,7 @@ class Schema:
     has_catalogue: bool  # else any item with an event may be recommended
     launch_column: str | None = None  # the items' date that says when each became available
     parent_column: str | None = None
+    turnover: Turnover | None = None  # None without timestamps, or where the same items stay popular
 
     @property
     def roles(self) -> dict[str, str]:

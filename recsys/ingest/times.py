@@ -149,3 +149,10 @@ def one_time(moment: Moment, where: str, order: DateOrder | None) -> int:
 
 def format_time(time: int) -> str:
     return str(np.datetime64(time, "us").astype("datetime64[s]")).replace("T", " ")
+
+
+def format_duration(span: int) -> str:
+    """Roughly, as in "80 minutes"."""
+    units = {"days": DAY, "hours": HOUR, "minutes": 60 * SECOND}
+    name = next((name for name, unit in units.items() if span >= 2 * unit), "seconds")
+    return f"{span / units.get(name, SECOND):.0f} {name}"
