@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -15,7 +17,7 @@ from recsys.nn.layers import Dropout
 from recsys.retrieval.softmax import NegativeSampler, log_partition, plain_log_partition
 from recsys.signals.covisitation import Covisitation
 from recsys.signals.own_items import UserItems
-from recsys.signals.popularity import TRENDING
+from recsys.signals.popularity import TRENDING, Popularity
 from recsys.tensors.selection import best_first
 from recsys.tensors.slots import Slots
 
@@ -111,5 +113,6 @@ def test_habits_count_an_item_once_per_basket():
 def test_trends_follow_recent_users_and_not_one_bot():
     old, recent = [(user, 0, 0) for user in range(9)], [(user, 1, 99) for user in range(3)]
     log = log_of(*old, *recent, *((9, 2, time) for time in range(100)))
-    signals = item_signals(UserItems.of(log, Clock(True, now=100, horizon=10)), 4, True)
+    schema = SimpleNamespace(repeats=True)
+    signals = Popularity.of_pairs(UserItems.of(log, Clock(True, now=100, horizon=10)), 4, schema).columns(schema)
     assert signals[TRENDING].argsort(descending=True).tolist() == [1, 2, 0, 3]

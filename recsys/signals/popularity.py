@@ -1,5 +1,6 @@
 """What is popular now, and other facts about each item's users."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
@@ -26,6 +27,8 @@ OLD_AGE = 8  # beyond this, an age mostly tells how long the log is
 USERS = at_each("users", HALF_LIVES)
 TRENDING, LIFETIME = USERS[0], USERS[-1]
 BLENDED = (*USERS, "is_new")
+RATES = at_each("rate", HALF_LIVES[2:])
+RATE_SHRINKAGE = 1.5  # users, toward the average item's rate
 COUNTS = (*at_each("count", HALF_LIVES), "n_users")
 TRENDING_COUNT = COUNTS[0]
 FACTS = ("first_age", "last_age", "user_activity")
@@ -39,19 +42,25 @@ MAINSTREAM = (*at_each("trending_taste", TASTE_HALF_LIVES), *at_each("lifetime_t
 class Popularity(SignalGroup):
     name = "popularity"
     item_references = ("trending",)
-    formats: ClassVar = {"signals": (torch.float32, 2), "trending": (torch.int64, 1), "counts": (torch.float32, 2)}
+    formats: ClassVar = {
+        "signals": (torch.float32, 2),
+        "trending": (torch.int64, 1),
+        "counts": (torch.float32, 2),
+        "ages": (torch.float32, 1),
+    }
 
     signals: Tensor  # [N, S], named by `layout`
     trending: Tensor  # [N] items, most first
     counts: Tensor  # [N, C], named by COUNTS: what the first signals are made from, so that they can catch up
+    ages: Tensor  # [N]: since its first event, in horizons
 
     @classmethod
     def names(cls, schema: Schema) -> SignalNames:
-        return SignalNames(BLENDED, _facts(schema), MAINSTREAM)
+        return SignalNames(BLENDED + RATES * schema.timed, _facts(schema), MAINSTREAM)
 
     @classmethod
     def layout(cls, schema: Schema) -> Names:
-        return BLENDED + _facts(schema) + COUNTS
+        return BLENDED + RATES + _facts(schema) + COUNTS
 
     @classmethod
     def count(cls, observed: Observations) -> Self:
@@ -61,16 +70,18 @@ class Popularity(SignalGroup):
     @classmethod
     def of_pairs(cls, pairs: UserItems, n_items: int, schema: Schema) -> Self:
         counts = user_counts(pairs, n_items)
-        return cls._of(counts, _item_facts(pairs, NamedColumns(COUNTS, counts), schema.repeats), schema)
+        ages = counts.new_zeros(n_items).scatter_reduce_(0, pairs.item, pairs.first_age, "amax")
+        return cls._of(counts, ages, _item_facts(pairs, NamedColumns(COUNTS, counts), schema.repeats), schema)
 
     @classmethod
-    def _of(cls, counts: Tensor, facts: dict[str, Tensor], schema: Schema) -> Self:
+    def _of(cls, counts: Tensor, ages: Tensor, facts: dict[str, Tensor], schema: Schema) -> Self:
         decayed, is_new = counts[:, : len(USERS)], NamedColumns(COUNTS, counts)["n_users"] == 0
         # Relative to the average item, so that the signal means the same as a log grows.
         typical = decayed.sum(dim=0).clamp(min=1e-9) / (~is_new).sum().clamp(min=1)
+        facts = facts | {**_rates(decayed[:, 2:], ages, is_new), "first_age": _age_signal(ages)}
         signals = NamedColumns.of(facts | {**NamedColumns(USERS, (decayed / typical + 0.1).log()), "is_new": is_new})
         trending = signals[TRENDING].argsort(descending=True, stable=True)
-        return cls(signals.select(BLENDED + _facts(schema)).contiguous(), trending, counts)
+        return cls(signals.select(BLENDED + RATES + _facts(schema)).contiguous(), trending, counts, ages)
 
     def caught_up(self, arrivals: Arrivals) -> Self:
         """The counts and the ages become what a new count would give. The other facts wait for one."""
@@ -79,10 +90,11 @@ class Popularity(SignalGroup):
         before, after = UserItems.of(arrivals.before, arrivals.since), UserItems.of(arrivals.after, clock)
         fading = torch.constant_pad_nd(half_life_weights(elapsed, HALF_LIVES), (0, 1), 1)
         counts = (self.counts - user_counts(before, n_items)).clamp_(min=0) * fading + user_counts(after, n_items)
-        for name, ages, how in (("first_age", after.first_age, "amax"), ("last_age", after.last_age, "amin")):
-            older = (facts[name].expm1() + elapsed).masked_fill_(facts["is_new"] > 0, 0 if how == "amax" else OLD_AGE)
-            facts[name] = _age_signal(older.scatter_reduce_(0, after.item, ages, how)) * (counts[:, -1] > 0)
-        return self._of(counts, facts, arrivals.schema)
+        was_new, has_users = facts["is_new"] > 0, counts[:, -1] > 0
+        ages = (self.ages + elapsed).masked_fill_(was_new, 0).scatter_reduce_(0, after.item, after.first_age, "amax")
+        idle = (facts["last_age"].expm1() + elapsed).masked_fill_(was_new, OLD_AGE)
+        facts["last_age"] = _age_signal(idle.scatter_reduce_(0, after.item, after.last_age, "amin")) * has_users
+        return self._of(counts, ages * has_users, facts, arrivals.schema)
 
     def padded(self, n_items: int, schema: Schema) -> Self:
         nobody, n_old = EventLog.of_items(self.trending[:0], self.trending[:0], 1), len(self.trending)
@@ -90,8 +102,14 @@ class Popularity(SignalGroup):
         blank = replace(blank, trending=blank.trending + n_old)
         return type(self)(*map(torch.cat, zip(self.leaves(), blank.leaves(), strict=True)))
 
+    @property
+    def n_users(self) -> Tensor:
+        return self.counts[:, -1]
+
     def columns(self, schema: Schema, item: Tensor | None = None) -> NamedColumns:
-        return NamedColumns(BLENDED + _facts(schema), self.signals if item is None else lookup(self.signals, item))
+        return NamedColumns(
+            BLENDED + RATES + _facts(schema), self.signals if item is None else lookup(self.signals, item)
+        )
 
     def blend_signals(self, batch: Batch, candidates: CandidateItems) -> NamedColumns:
         return self.columns(batch.schema, candidates.rows)
@@ -116,6 +134,16 @@ def user_counts(pairs: UserItems, n_items: int) -> Tensor:
     return sum_by(pairs.item, torch.constant_pad_nd(weights, (0, 1), 1), n_items)
 
 
+def _rates(counts: Tensor, ages: Tensor, is_new: Tensor) -> NamedColumns:
+    """Users per unit of time since the item's first, over the average item's. A count would hold a young item down."""
+    half_lives = ages.new_tensor(HALF_LIVES[2:], dtype=torch.float64) / math.log(2)
+    exposure = (-torch.expm1(-ages[:, None] / half_lives) * half_lives).float()
+    # The first user only starts the clock.
+    counts = (counts - half_life_weights(ages, HALF_LIVES[2:])).clamp_(min=0) * ~is_new[:, None]
+    expected = exposure * counts.sum(dim=0) / exposure.sum(dim=0).clamp(min=1e-9)
+    return NamedColumns(RATES, ((counts + RATE_SHRINKAGE) / (expected + RATE_SHRINKAGE)).log())
+
+
 def _age_signal(ages: Tensor) -> Tensor:
     return ages.clamp(max=OLD_AGE).log1p()
 
@@ -126,15 +154,9 @@ def _item_facts(pairs: UserItems, counts: NamedColumns, repeats: bool) -> dict[s
     def total(values: Tensor) -> Tensor:
         return sum_by(pairs.item, values, len(n_users))
 
-    def age(values: Tensor, how: str) -> Tensor:
-        return _age_signal(torch.zeros_like(n_users).scatter_reduce_(0, pairs.item, values, how, include_self=False))
-
+    last_age = torch.zeros_like(n_users).scatter_reduce_(0, pairs.item, pairs.last_age, "amin", include_self=False)
     activity = lookup(pairs.events.lengths, pairs.user).log1p()
-    facts = {
-        "first_age": age(pairs.first_age, "amax"),
-        "last_age": age(pairs.last_age, "amin"),
-        "user_activity": total(activity - activity.mean()) / (n_users + 3),
-    }
+    facts = {"last_age": _age_signal(last_age), "user_activity": total(activity - activity.mean()) / (n_users + 3)}
     if repeats:
         returned = pairs.visits > 1
         returning = total(half_life_weights(pairs.last_age, RETURNING_HALF_LIVES) * returned[:, None])
