@@ -64,7 +64,7 @@ def check_model(model: Model, thorough: bool) -> None:
         within(log.offsets, 0, len(log) + 1, "events")
         within(log.item, 0, n_items, "events")
         features(stored.details.context, schema.context.features, len(log), "events")
-    by_item = [items.in_catalogue, model.index.vectors, *networks.id_rows.leaves()]
+    by_item = [items.in_catalogue, items.listed, model.index.vectors, *networks.id_rows.leaves()]
     require(all(len(values) == n_items for values in by_item), "item tables")
     for by_user in (model.trained_lengths, model.users.session):
         require((by_user.shape, by_user.dtype) == ((n_users,), torch.int64), "user tables")

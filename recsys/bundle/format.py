@@ -81,7 +81,11 @@ def version_of(model: Model) -> Version:
         id_types={name: table.ids.type for name, table in tables.items()},
         journal_place=model.journal_place,
     )
-    arrays: dict[str, Any] = {"items.in_catalogue": model.items.in_catalogue, "items.vectors": index.vectors}
+    arrays: dict[str, Any] = {
+        "items.in_catalogue": model.items.in_catalogue,
+        "items.vectors": index.vectors,
+        "items.listed": model.items.listed,
+    }
     for name, table in tables.items():
         arrays |= {f"{name}.keys": table.ids.keys, f"{name}.order": table.ids.order}
         arrays |= _flatten(f"{name}.features", table.features)
@@ -130,11 +134,13 @@ def _assemble(facts: _Facts, files: Parts) -> Model:
 
     table = pa.ipc.open_file(pa.py_buffer(files.content("items.arrow"))).read_all()
     attributes = {name: column.chunk(0) for name, column in zip(table.column_names, table.columns, strict=True)}
-    in_catalogue, vectors = (torch.from_numpy(files.array(f"items.{name}")) for name in ("in_catalogue", "vectors"))
+    in_catalogue, vectors, listed = (
+        torch.from_numpy(files.array(f"items.{name}")) for name in ("in_catalogue", "vectors", "listed")
+    )
     users = Users(
         ids("users"), _gather(Features, files, "users.features"), torch.from_numpy(files.array("users.session"))
     )
-    items = Items(ids("items"), _gather(Features, files, "items.features"), in_catalogue, attributes)
+    items = Items(ids("items"), _gather(Features, files, "items.features"), in_catalogue, attributes, listed)
     data = Dataset(
         schema,
         facts.findings,

@@ -18,6 +18,7 @@ from recsys.ingest.grading import EventType, Goal, Grading
 from recsys.ingest.ids import fingerprints
 from recsys.ingest.kinds import GRADES, Action, is_kind
 from recsys.ingest.tables import matching, without
+from recsys.ingest.times import NEVER
 from recsys.parsing import parse
 
 _RENAMED_IN_2 = {
@@ -46,7 +47,8 @@ def _to_format_2(facts: Any, parts: Parts) -> tuple[Any, Parts]:
     for old, new in _RENAMED_IN_2.items():
         parts = replace(parts, paths={part.replace(old, new): path for part, path in parts.paths.items()})
     facts, parts = _with_kinds(_with_signal_names(facts), parts)
-    return facts, replace(parts, derived={**parts.derived, **_sessions(facts, parts)})
+    listed = {"items.listed": np.full(len(parts.array("items.in_catalogue")), NEVER)}
+    return facts, replace(parts, derived={**parts.derived, **_sessions(facts, parts), **listed})
 
 
 def _sessions(facts: Any, parts: Parts) -> dict[str, Any]:
@@ -158,6 +160,7 @@ def _with_signal_names(facts: Any) -> Any:
         "sources": ["trending", "covisitation", "tower", *["repeat"] * repeats],
         "lists": {"blend": blend, "pair": pair, "user": user},
         "clicks": {"pair": click_pair, "user": click_user} if labelled else {},
+        "catches_up": False,
     }
     layouts = {
         "signals.popularity": f"{popularity} {item_facts}".split(),

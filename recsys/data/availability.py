@@ -41,6 +41,12 @@ def existing_items(items: Items, store: EventStore, launch_column: str | None, t
     return existed
 
 
+def listing_times(items: Items, launch_column: str | None) -> Tensor:
+    """[N]: when each item came into the catalogue, or NEVER where nothing says."""
+    launched = _times(items.attributes[launch_column]) if launch_column else items.listed
+    return torch.where(items.listed > NEVER, items.listed, launched)
+
+
 def find_launch_column(layout: Layout, items: Items, first: Tensor, span: tuple[int, int]) -> str | None:
     """The date that items' first events follow most closely, if any does. `span` is the log's."""
     delays = {}

@@ -11,6 +11,7 @@ from recsys.data.features import Features, FeatureSet
 from recsys.data.ids import IdMap
 from recsys.data.layout import Layout, Values
 from recsys.ingest.ids import can_hold
+from recsys.ingest.times import NEVER
 from recsys.tensors.ragged import true_at
 
 
@@ -48,6 +49,7 @@ class Items:
     features: Features
     in_catalogue: Tensor  # the others count as history only
     attributes: Values  # every column but vectors, for rules and for display
+    listed: Tensor  # the model's clock when a change brought it into the catalogue; else NEVER
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -55,7 +57,9 @@ class Items:
     @classmethod
     def of(cls, ids: IdMap, features: FeatureSet, in_catalogue: bool) -> Self:
         """Items of which nothing but the id is known."""
-        return cls(ids, features.blank(len(ids)), torch.full((len(ids),), in_catalogue), {})
+        return cls(
+            ids, features.blank(len(ids)), torch.full((len(ids),), in_catalogue), {}, torch.full((len(ids),), NEVER)
+        )
 
     def grown(self, ids: IdMap, features: FeatureSet, in_catalogue: bool) -> Self:
         """`ids` extends ours. Nothing is known of the new ones."""
@@ -66,8 +70,14 @@ class Items:
         attributes = {
             name: pa.concat_arrays([values, pa.nulls(n_new, values.type)]) for name, values in self.attributes.items()
         }
-        listed = torch.constant_pad_nd(self.in_catalogue, (0, n_new), in_catalogue)
-        return type(self)(ids, _padded(self.features, features, len(ids)), listed, attributes)
+        offered = torch.constant_pad_nd(self.in_catalogue, (0, n_new), in_catalogue)
+        listed = torch.constant_pad_nd(self.listed, (0, n_new), NEVER)
+        return type(self)(ids, _padded(self.features, features, len(ids)), offered, attributes, listed)
+
+    def listed_since(self, before: Self, now: int) -> Self:
+        """Those that were not in the catalogue `before` came at this time."""
+        was = torch.constant_pad_nd(before.in_catalogue, (0, len(self) - len(before)))
+        return replace(self, listed=self.listed.masked_fill(self.in_catalogue & ~was, now))
 
     def described(self, ids: pa.Array, values: Values, layout: Layout) -> Self:
         """These items take the given columns' values, and keep their others."""

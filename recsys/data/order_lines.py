@@ -102,7 +102,11 @@ class LineHistory:
         }
         roles = {lines.role for lines in self.lines}
         if ITEM in roles:
-            items = replace(self.items.grown(items.ids, schema.item_features, True), in_catalogue=items.in_catalogue)
+            items = replace(
+                self.items.grown(items.ids, schema.item_features, True),
+                in_catalogue=items.in_catalogue,
+                listed=items.listed,
+            )
         if USER in roles:
             users = self.users.grown(users.ids, schema.users.features)
         for lines in self.lines:

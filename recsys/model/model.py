@@ -1,6 +1,7 @@
 """A trained model: everything that the model folder holds, on the CPU."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -60,6 +61,13 @@ class Model:
     def log(self) -> EventLog:
         return self.data.log
 
+    @cached_property
+    def latest_event(self) -> int:
+        """The clock's time; or that of an event which has only just come, after too long a pause to move the clock."""
+        times = self.data.store.times
+        later = times[times > self.clock.now]
+        return max([self.clock.now, *later[~self.clock.is_misdated(later)].sort().values[-1:].tolist()])
+
     @property
     def clicks(self) -> bool:
         return ClickRates in self.snapshot.statistics
@@ -70,6 +78,7 @@ class Model:
 
     def with_tables(self, data: Dataset) -> Self:
         """For data with more users or items, or other values for them. The items still need their new vectors."""
+        data = replace(data, items=data.items.listed_since(self.items, self.clock.now))
         return replace(
             self,
             snapshot=self.snapshot.with_tables(data),

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from recsys.signals.dormancy import DORMANCY
 from recsys.signals.popularity import TRENDING, USERS, Popularity
 from recsys.signals.reader import full_names
 from recsys.signals.tower import TOWER_SCORE
@@ -16,6 +17,8 @@ STARTING_TREND_WEIGHT = 0.3
 # A log too small to fit the blend keeps these, and a little of what is trending.
 STARTING_WEIGHTS = {
     TOWER_SCORE: 1.0,
+    DORMANCY: -1.0,
+    "content.match": 0.5,
     "funnel.has_intent": 3.0,
     "funnel.intent_2": 2.0,
     "funnel.view_0.25": 2.0,
