@@ -62,7 +62,9 @@ def main(task):
     torch.manual_seed(0)
     data, truth = read_dataset(*tables(task), DataConfig(), 0), pd.read_parquet(task / "truth.parquet").astype(str)
     log, n_items = data.log, len(data.items)
-    items = ItemInputs(torch.arange(1, n_items + 1), data.items.features, torch.zeros(n_items, 0))
+    items = ItemInputs(
+        torch.arange(1, n_items + 1), data.items.features, torch.zeros(n_items, 0), torch.zeros(n_items).bool()
+    )
     train, check = (
         ExampleSet(examples(data, log.user[events], events - log.offsets[log.user[events]], log.item[events]), items)
         for events in (true_at(~log.starts_history & (log.steps_back > 0)), true_at(log.steps_back == 0))

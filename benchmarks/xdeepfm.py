@@ -86,7 +86,9 @@ def compare_whole_ranker(device="cpu"):
     ranker = Ranker(*sets, RankerShape(ITEMS, 64, 1, 1), config).to(device)
     with torch.device(device), torch.no_grad():
         features = Features(torch.randint(24, (ITEMS, 8), dtype=torch.int32), torch.ones(ITEMS, 8))
-        scorer = Scorer(ranker, ItemInputs(torch.arange(ITEMS), features, torch.randn(ITEMS, 64)), config)
+        scorer = Scorer(
+            ranker, ItemInputs(torch.arange(ITEMS), features, torch.randn(ITEMS, 64), torch.zeros(ITEMS).bool()), config
+        )
         pairs = (n_users, CANDIDATES)
         given = (torch.randn(n_users, 64), torch.randint(ITEMS, (n_users, 50)), torch.randn(n_users, 1))
         requests = RankerInputs(

@@ -10,7 +10,10 @@ from conftest import train
 from test_data import read
 
 import recsys
+from recsys.data.features import Features
 from recsys.ingest import text_model
+from recsys.signals.content import ContentMatch, content_matches
+from recsys.signals.content_regression import PENALTY, Regression
 
 
 def new_items_match_taste(model, items):
@@ -70,3 +73,28 @@ def test_text_is_encoded_once_and_places_new_items(shop, tmp_path, monkeypatch):
         model.update(items=pd.DataFrame({"item_id": ["x"], "title": ["word1"]}))
     model.configure(settings)
     assert model.update(items=pd.DataFrame({"item_id": ["x"], "title": ["word1"]})).items.added == 1
+
+
+def test_the_match_of_a_new_item_is_the_ridge_formula(shop):
+    model = train(shop.events[shop.events.item_id < "P120"], shop.items)
+    pipeline, items = model.engine.pipeline, model.model.items
+    design = pipeline.retriever.view.statistics[ContentMatch].design(items.features)
+    matrix = (
+        torch.zeros(len(items), int(design.tokens.max()) + 1).scatter_add_(1, design.tokens, design.weights).double()
+    )
+    known, queries = matrix[:120], model.engine.queries(model.users.find([1, 2, 3]))
+    profiles = torch.stack(
+        [matrix[queries.history.item[queries.history.user == user]].mean(dim=0) for user in range(3)]
+    )
+    wanted = profiles @ torch.linalg.inv(known.T @ known + PENALTY * torch.eye(known.shape[1])) @ matrix[120:].T
+    batch = pipeline.retriever.view.batch(queries, pipeline.clock, torch.zeros(3, 0))
+    found = content_matches(batch, torch.arange(120, 150), by=("match",))
+    torch.testing.assert_close(found.double(), wanted * 120, atol=1e-3, rtol=1e-3)
+
+
+def test_rare_tokens_are_fitted_to_what_the_common_ones_leave(monkeypatch):
+    monkeypatch.setattr("recsys.signals.content_regression.JOINT_TOKENS", 1)
+    brand = torch.arange(4000) % 8 + 1
+    design = Features(torch.stack([torch.zeros_like(brand), brand], dim=1), torch.ones(4000, 2))
+    weights = Regression.of(design, 9).weights(brand[:, None].float())[:, 0]
+    np.testing.assert_allclose(weights[0] + weights[1:], np.arange(1, 9), atol=0.2)

@@ -18,6 +18,8 @@ from recsys.ranking.scorer import Scorer
 from recsys.retrieval.retriever import Retriever
 from recsys.signals.batch import ItemView
 from recsys.signals.click_rates import ClickRates
+from recsys.signals.content import ContentMatch
+from recsys.signals.tower import TowerSignals
 
 Network = TypeVar("Network", bound=nn.Module)
 
@@ -25,8 +27,8 @@ Network = TypeVar("Network", bound=nn.Module)
 def build_pipeline(snapshot: Snapshot, networks: Networks, config: RankerConfig, device: torch.device) -> Pipeline:
     """It keeps no events, so a backtest can hold one for each cut-off."""
     index, id_rows, plan = networks.index.to(device), networks.id_rows, networks.plan
-    view = _view(snapshot, index.vectors, config)
-    items = ItemInputs(id_rows.ranker.to(device), view.item_features, index.vectors)
+    view = _view(snapshot, index.vectors, id_rows.in_tower.to(device), config)
+    items = ItemInputs(id_rows.ranker.to(device), view.item_features, index.vectors, view.known_by_content)
     tower, blend = _placed(networks.user_tower, device), _placed(networks.blend, device)
     clicks = None
     if ClickRates in view.statistics:
@@ -39,6 +41,7 @@ def build_pipeline(snapshot: Snapshot, networks: Networks, config: RankerConfig,
         items=items,
         scorer=Scorer(_placed(networks.ranker, device), items, config) if networks.ranker else None,
         clicks=clicks,
+        new_item_lift=plan.new_item_lift,
     )
 
 
@@ -51,15 +54,23 @@ def build_click_scorer(
     device: torch.device,
 ) -> ClickScorer:
     """The part of a pipeline that predicts clicks, which needs no towers."""
-    view = _view(snapshot, torch.empty(len(id_row), 0, device=device), config)
-    items = ItemInputs(id_row.to(device), view.item_features, view.item_vectors)
+    nothing = torch.zeros(len(id_row), dtype=torch.bool, device=device)
+    view = _view(snapshot, torch.empty(len(id_row), 0, device=device), nothing, config)
+    items = ItemInputs(id_row.to(device), view.item_features, view.item_vectors, view.known_by_content)
     scorer = Scorer(_placed(ranker, device), items, config) if ranker else None
     return ClickScorer(ClickInputs(view, plan.clicks), items, scorer)
 
 
-def _view(snapshot: Snapshot, vectors: Tensor, config: RankerConfig) -> ItemView:
+def _view(snapshot: Snapshot, vectors: Tensor, learnt: Tensor, config: RankerConfig) -> ItemView:
     statistics, features = snapshot.statistics.to(vectors.device), snapshot.data.items.features.to(vectors.device)
-    return ItemView(snapshot.data.schema, statistics, features, vectors, config.history)
+    # The towers and the ranker's fields have seen the items whose launches training stages. They would look far
+    # better at new items than they are, so where the content signals can, those alone judge an item without events.
+    by_content = (
+        ~(learnt | statistics[TowerSignals].has_events)
+        if vectors.shape[1] and ContentMatch in statistics
+        else learnt & False
+    )
+    return ItemView(snapshot.data.schema, statistics, features, vectors, learnt, by_content, config.history)
 
 
 def _placed(network: Network, device: torch.device) -> Network:

@@ -19,6 +19,8 @@ from recsys.ranking.scorer import Scorer
 from recsys.retrieval.retriever import Candidates, EligibleItems, Retrieved, Retriever
 from recsys.rules.caps import Caps
 from recsys.signals.batch import Queries
+from recsys.signals.popularity import Popularity
+from recsys.tensors.ragged import lookup
 
 # Candidates per batch. The largest tensor is [candidates, DNN width]: about 5 MB on a CPU, 400 MB on a GPU.
 CANDIDATES_AT_ONCE = {"cpu": 12_800, "cuda": 409_600}
@@ -45,6 +47,7 @@ class Pipeline:
     items: ItemInputs
     scorer: Scorer | None
     clicks: ClickScorer | None
+    new_item_lift: float
 
     @property
     def schema(self) -> Schema:
@@ -53,6 +56,13 @@ class Pipeline:
     def at(self, time: int | None) -> Self:
         """With the ages of histories and of items taken at that time."""
         return self if time is None else replace(self, clock=replace(self.clock, now=time))
+
+    def uncertainty(self, items: Tensor) -> Tensor:
+        """1 for an item that nothing is known of, less with each user, and 0 once the towers have learnt it."""
+        view, rows = self.retriever.view, items.clamp(min=0)
+        return (
+            (lookup(view.statistics[Popularity].n_users, rows) + 1).rsqrt_().masked_fill_(lookup(view.learnt, rows), 0)
+        )
 
     def in_batches(self, work: Callable[[Tensor, Queries], Done], queries: Queries, k: int = 0) -> list[Done]:
         """`work(rows, batch)` for each batch. Like histories go together, so little of the tower's work is padding."""
@@ -109,6 +119,8 @@ class Pipeline:
         scores = candidates.score
         if rerank and self.scorer:
             scores = self.scorer(self.inputs(retrieved, given))
+            if self.new_item_lift:
+                scores += self.new_item_lift * self.uncertainty(candidates.item)
             if self.clicks:
                 # Clicks alone reward whatever was shown most. This term asks how often a showing earned one.
                 logits = self.clicks.logits(retrieved.batch.queries, self.clock, candidates.item, self.clock.now)

@@ -1,6 +1,7 @@
 """What a ranker reads."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -23,6 +24,13 @@ class ItemInputs(Rows):
     id_row: Tensor  # [N]; rare items share row 0
     features: Features
     vectors: Tensor  # [N, D], from the item tower
+    is_blank: Tensor  # [N]: the ranker reads neither its features nor its vector
+
+    def as_read(self) -> Self:
+        kept = ~self.is_blank[:, None]
+        return replace(
+            self, features=replace(self.features, weights=self.features.weights * kept), vectors=self.vectors * kept
+        )
 
 
 @dataclass(frozen=True)

@@ -116,6 +116,7 @@ class Ranker(nn.Module):
         return self.dien.auxiliary_loss(lookup(summary, history.clamp(min=0)), history >= 0, others)
 
     def _encode_items(self, folded: Sequence[Tensor], items: ItemInputs) -> tuple[Tensor, ItemParts]:
+        items = items.as_read()
         own, features = self.tables["ids"](items), self.tables["item"](items.features)
         main = torch.cat([own[:, None], features], dim=1)
         projected = (items.vectors @ self.item_project).view(

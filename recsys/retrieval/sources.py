@@ -1,24 +1,30 @@
 """The sources of candidates."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from torch import Tensor
 
+from recsys.data.features import Features
 from recsys.data.log import EventLog
 from recsys.data.schema import Schema
 from recsys.index.item_index import ItemIndex
 from recsys.index.scope import Scope
 from recsys.signals.batch import Batch
+from recsys.signals.content import ContentMatch, content_matches
 from recsys.signals.covisitation import Covisitation
+from recsys.signals.dormancy import Dormancy
 from recsys.signals.funnel import OwnFunnel
 from recsys.signals.own_items import favourites
 from recsys.signals.popularity import Popularity
 from recsys.signals.registry import register
-from recsys.signals.statistics import ItemTables, Statistics
+from recsys.signals.statistics import ItemTables, Observations, Statistics
 from recsys.tensors.ragged import lookup, true_at
+from recsys.tensors.selection import best_first
 
 N_TRENDING = N_REMINDERS = 48
+DORMANT = 2.0  # log odds
+LEAST_NEW_ITEMS, NEW_ITEMS_SEARCHED = 12, 4096
 
 
 @dataclass(frozen=True)
@@ -74,6 +80,47 @@ class CovisitationSource(Source):
 
     def propose(self, batch: Batch, search: Search) -> Tensor:
         return batch.statistics[Covisitation].neighbours_of_latest(batch.queries.liked)
+
+
+@register
+@dataclass(frozen=True)
+class ContentSource(Source):
+    """The items without events whose features suit the user's whole history."""
+
+    name, priority, is_signal = "content", 25, False
+    is_saved = False
+
+    tokens: Tensor  # the items' features
+    weights: Tensor
+
+    @classmethod
+    def applies(cls, schema: Schema) -> bool:
+        return bool(schema.item_features) and schema.has_catalogue
+
+    @classmethod
+    def count(cls, observed: Observations) -> Self:
+        return cls(*observed.data.items.features.to(observed.device).leaves())
+
+    def prepare(self, statistics: Statistics, allowed: Tensor) -> Tensor:
+        """Where there are too many to search, those most likely to find any users at all."""
+        items = true_at(allowed & (statistics[Popularity].n_users == 0))
+        if 2 * len(items) < allowed.sum():  # among items with events, a dormant one has no chance
+            items = items[lookup(statistics[Dormancy].log_odds, items) < DORMANT]
+        if len(items) <= NEW_ITEMS_SEARCHED:
+            return items
+        promise = statistics[ContentMatch].popularity(Features(self.tokens, self.weights).take(items))[:, 0]
+        promise -= lookup(statistics[Dormancy].log_odds, items)
+        return items[promise.argsort(descending=True, stable=True)[:NEW_ITEMS_SEARCHED]]
+
+    def propose(self, batch: Batch, search: Search) -> Tensor:
+        assert search.prepared is not None
+        # As many as their share of the allowed items warrants.
+        items = search.prepared
+        count = min(max(search.count * len(items) // max(len(search.scope.items), 1), LEAST_NEW_ITEMS), len(items))
+        if not count:
+            return items.new_empty(len(batch.queries), 0)
+        matches = content_matches(batch, items) / lookup(batch.statistics[Dormancy].log_odds, items).exp()
+        return lookup(items, best_first(matches, items, count))
 
 
 @register

@@ -87,6 +87,8 @@ class ItemView:
     statistics: Statistics
     item_features: Features  # [N]
     item_vectors: Tensor  # [N, D]; D is 0 where clicks are predicted, which needs no towers
+    learnt: Tensor  # [N]: the towers have a vector for the item's id
+    known_by_content: Tensor  # [N]: it has no events, so the content signals speak for it and its vector does not
     ranker_history: int  # how many of a user's latest items the ranker reads
 
     def batch(self, queries: Queries, clock: Clock, user_vectors: Tensor) -> "Batch":

@@ -36,13 +36,22 @@ class Factors(SignalGroup):
 
     @classmethod
     def count(cls, observed: Observations) -> Self:
-        user, item = split_key(observed.log.liked_pairs())
-        per_user, per_item = lookup(torch.bincount(user), user), lookup(torch.bincount(item), item)
-        values = (per_user + USER_SHRINKAGE).rsqrt() * (per_item + ITEM_SHRINKAGE).rsqrt()
-        return cls(low_rank(user, item, values, (observed.log.n_users, observed.n_items), RANK, observed.seed))
+        return cls(observed.once(factorised)[0])
 
     def pair_signals(self, batch: Batch, candidates: CandidateItems) -> NamedColumns:
         return batch.once(Taste.of).closeness(self.vectors, candidates.rows)
+
+
+def liked_pairs(observed: Observations) -> Tensor:
+    return observed.log.liked_pairs()
+
+
+def factorised(observed: Observations) -> tuple[Tensor, Tensor]:
+    """The items' factors, and how many users liked each."""
+    user, item = split_key(observed.once(liked_pairs))
+    per_user, per_item = torch.bincount(user), torch.bincount(item, minlength=observed.n_items)
+    values = (lookup(per_user, user) + USER_SHRINKAGE).rsqrt() * (lookup(per_item, item) + ITEM_SHRINKAGE).rsqrt()
+    return low_rank(user, item, values, (observed.log.n_users, observed.n_items), RANK, observed.seed), per_item
 
 
 def low_rank(user: Tensor, item: Tensor, values: Tensor, shape: tuple[int, int], rank: int, seed: int) -> Tensor:

@@ -14,6 +14,7 @@ from recsys.signals.batch import Batch, CandidateItems
 from recsys.signals.group import SignalGroup, SignalNames
 from recsys.signals.registry import register
 from recsys.signals.taste import CLOSENESS, Taste
+from recsys.signals.tower import closeness
 from recsys.tensors.decay import FOREVER, at_each, half_life_weights
 from recsys.tensors.named import NamedColumns, Names
 from recsys.tensors.ragged import is_followed, lookup, sum_by, true_at
@@ -128,7 +129,7 @@ class Funnel(SignalGroup):
         return NamedColumns.join(
             (OF_PAIR, batch.once(OwnFunnel.of).spread(OF_PAIR, candidates)),
             (IN_VAIN, candidates.slots.spread(shown.user, shown.item, in_vain).log1p()),
-            (CONVERTED, converted.closeness(batch.item_vectors, candidates.rows).tensor),
+            (CONVERTED, closeness(batch, converted, candidates).tensor),
         )
 
     def user_signals(self, batch: Batch) -> NamedColumns:

@@ -1,0 +1,163 @@
+"""Who would take an item, by its features alone: ridge regression from the items' tokens to their users.
+
+With F the tokens of the items that have users, and p the sum of those of a user's whole history, an item with
+tokens f scores p' (F'F + λI)^-1 f. A constant token carries what is true of every item.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from recsys.data.features import Features, FeatureSet
+from recsys.data.schema import Schema
+from recsys.signals.batch import Batch, CandidateItems
+from recsys.signals.content_regression import Regression
+from recsys.signals.factors import ITEM_SHRINKAGE, RANK, factorised, liked_pairs
+from recsys.signals.group import SignalGroup, SignalNames
+from recsys.signals.registry import register
+from recsys.signals.statistics import Observations
+from recsys.tensors.keys import split_key
+from recsys.tensors.named import NamedColumns, Names
+from recsys.tensors.ragged import lookup, sum_by, true_at
+
+TOKENS = 8192  # the commonest
+HISTORY_EVENTS = 2048
+CONSTANT = 0  # its column
+MATCHES = ("match", "match_by_factors", "match_by_other_tokens")
+OF_PAIR = (*MATCHES[1:], "all_matches", "all_matches_root", "popularity", "typical_popularity")
+
+
+@register
+@dataclass(frozen=True)
+class ContentMatch(SignalGroup):
+    """Its signals are 0 for an item that the towers have learnt."""
+
+    name = "content"
+    formats: ClassVar = {
+        "column": (torch.int32, 1),
+        "is_list": (torch.bool, 1),
+        "joint": (torch.float32, 2),
+        "crossed": (torch.float32, 2),
+        "alone": (torch.float32, 1),
+        "to_factors": (torch.float32, 2),
+        "to_popularity": (torch.float32, 2),
+        "factors": (torch.float16, 2),
+    }
+
+    # K columns, J of them joint, R factors. All but `factors` are scaled so that an average item scores about 1.
+    column: Tensor  # [tokens]; -1 for one that is too rare
+    is_list: Tensor  # [slots]
+    joint: Tensor  # [J, J]: (F'F + λI)^-1
+    crossed: Tensor  # [J, J]
+    alone: Tensor  # [K - J]: the same, for the rest of its diagonal
+    to_factors: Tensor  # [K, R]: the regression to the low-rank model, which also knows what goes with a user's items
+    to_popularity: Tensor  # [K, 2]: to an item's users, and to their log
+    factors: Tensor  # [N, R]: what each item adds to its user's side of that model
+
+    @classmethod
+    def names(cls, schema: Schema) -> SignalNames:
+        return SignalNames(MATCHES[:1], OF_PAIR) if schema.item_features else SignalNames()
+
+    @classmethod
+    def count(cls, observed: Observations) -> Self:
+        (factors, n_users), known = observed.once(factorised), observed.data.schema.item_features
+        items = true_at(n_users > 0)
+        features, n_items = observed.data.items.features.to(observed.device).take(items), max(len(items), 1)
+        slots = [feature.type == "list" for feature in known.features for _ in range(feature.slots)]
+        column, is_list = _columns(features, known), torch.tensor(slots, device=observed.device)
+        regression = Regression.of(_design(features, column, is_list), int((column >= 0).sum()) + 1)
+        user, item = split_key(observed.once(liked_pairs))
+        root, users = (n_users + ITEM_SHRINKAGE).sqrt()[:, None], n_users[items] * n_items / max(len(user), 1)
+        tables = {
+            "joint": regression.joint * n_items,
+            "crossed": regression.crossed(user, torch.searchsorted(items, item)) * n_items,
+            "alone": regression.alone * n_items,
+            "to_factors": regression.weights((factors * root * RANK)[items]),
+            "to_popularity": regression.weights(torch.stack([users, users.log() - users.log().mean()], dim=1)),
+        }
+        solved = {name: torch.from_numpy(table).float().to(observed.device) for name, table in tables.items()}
+        return cls(column=column, is_list=is_list, factors=(factors / root).half(), **solved)
+
+    def padded(self, n_items: int, schema: Schema) -> Self:
+        return replace(self, factors=functional.pad(self.factors, (0, 0, 0, n_items - len(self.factors))))
+
+    def has_rows_for(self, n_items: int) -> bool:
+        n_columns = len(self.joint) + len(self.alone)
+        fits = (
+            len(self.to_factors) == len(self.to_popularity) == n_columns > self.column.max() >= self.column.min() >= -1
+        )
+        return len(self.factors) == n_items and bool(fits)
+
+    def design(self, features: Features) -> Features:
+        return _design(features, self.column, self.is_list)
+
+    def popularity(self, features: Features) -> Tensor:
+        """[rows, 2]: the log of the users that they predict, over the average item's: by mean, and typically."""
+        mean, typical = self.design(features).pooled(self.to_popularity, [0]).squeeze(1).unbind(1)
+        return torch.stack([(mean.clamp(min=0) + 0.1).log(), typical], dim=1)
+
+    def blend_signals(self, batch: Batch, candidates: CandidateItems) -> NamedColumns:
+        return self._of_unlearnt(MATCHES[:1], batch, candidates, lambda _, matches: matches[:, :1].asinh())
+
+    def pair_signals(self, batch: Batch, candidates: CandidateItems) -> NamedColumns:
+        def signals(features: Features, matches: Tensor) -> Tensor:
+            mean = matches.mean(dim=1, keepdim=True)
+            return torch.cat(
+                [matches[:, 1:].asinh(), mean.asinh(), mean.clamp(min=0).sqrt(), self.popularity(features)], dim=1
+            )
+
+        return self._of_unlearnt(OF_PAIR, batch, candidates, signals)
+
+    def _of_unlearnt(
+        self, names: Names, batch: Batch, candidates: CandidateItems, compute: Callable[[Features, Tensor], Tensor]
+    ) -> NamedColumns:
+        """`compute` gets those candidates' features and MATCHES."""
+        rows = candidates.rows.flatten()
+        signals = batch.item_vectors.new_zeros(len(rows), len(names))
+        if len(cells := true_at(~lookup(batch.learnt, rows) & (candidates.item.flatten() >= 0))):
+            features, tastes = batch.item_features.take(lookup(rows, cells)), batch.once(_tastes)
+            design, first = self.design(features), (cells // candidates.rows.shape[1] * tastes.shape[1])[:, None]
+            matches = Features(design.tokens + first, design.weights).pooled(tastes.flatten(0, 1), [0]).squeeze(1)
+            signals[cells] = compute(features, matches)
+        return NamedColumns(names, signals.view(*candidates.rows.shape, -1))
+
+
+def content_matches(batch: Batch, items: Tensor, by: Names = MATCHES) -> Tensor:
+    """[B, items]: the sum of these matches, for every user and each of these items."""
+    design = batch.statistics[ContentMatch].design(batch.item_features.take(items))
+    tastes = NamedColumns(MATCHES, batch.once(_tastes)).select(by).sum(dim=2)
+    return design.pooled(tastes.T.contiguous(), [0]).squeeze(1).T.contiguous()
+
+
+def _tastes(batch: Batch) -> Tensor:
+    """[B, K, 3]: what each token adds to an item's MATCHES with the user."""
+    content, liked = batch.statistics[ContentMatch], batch.queries.liked.recent(HISTORY_EVENTS)
+    n_columns, n_joint = len(content.to_popularity), len(content.joint)
+    share = (liked.grade / lookup(sum_by(liked.user, liked.grade, liked.n_users), liked.user))[:, None]
+    had = content.design(batch.item_features.take(liked.item))
+    cells = (had.tokens + (liked.user * n_columns)[:, None]).flatten()
+    profile = sum_by(cells, (had.weights * share).flatten(), liked.n_users * n_columns).view(-1, n_columns)
+    direct = torch.cat([profile[:, :n_joint] @ content.joint, profile[:, n_joint:] * content.alone], dim=1)
+    factors = sum_by(liked.user, lookup(content.factors, liked.item) * share, liked.n_users)
+    crossed = functional.pad(profile[:, :n_joint] @ content.crossed, (0, len(content.alone)))
+    return torch.stack([direct, factors @ content.to_factors.T, crossed], dim=2)
+
+
+def _columns(features: Features, known: FeatureSet) -> Tensor:
+    counts = torch.bincount(features.tokens[features.weights != 0], minlength=known.first_tokens[-1])
+    common = counts.argsort(descending=True, stable=True)[: min(int((counts > 0).sum()), TOKENS - 1)]
+    numbers = torch.arange(CONSTANT + 1, len(common) + 1, dtype=torch.int32, device=counts.device)
+    return numbers.new_full(counts.shape, -1).index_copy_(0, common, numbers)
+
+
+def _design(features: Features, column: Tensor, is_list: Tensor) -> Features:
+    """Rows of F. Each entry of a list counts as 1, so that a film with three genres is as much of each."""
+    columns = lookup(column, features.tokens).long()
+    weights = torch.where(is_list, features.weights.sign(), features.weights) * (columns >= 0)
+    return Features(
+        functional.pad(columns.clamp_(min=0), (0, 1), value=CONSTANT), functional.pad(weights, (0, 1), value=1)
+    )
