@@ -22,11 +22,11 @@ from recsys.ingest.keyed import KeyedTable
 from recsys.ingest.roles import ITEM, TIME, USER, find_column
 from recsys.ingest.tables import Table
 from recsys.ingest.times import Moment, to_times
+from recsys.model.live import with_unknown_items
 from recsys.model.record import ClickResult
 from recsys.pipeline.engine import Engine
 from recsys.pipeline.pairs import Pairs, predict
 from recsys.signals.click_rates import ClickRates
-from recsys.updating.catalogue import with_unknown_items
 
 PREDICTION_COLUMNS = [USER, ITEM, "score", "unknown"]
 UNKNOWN = (None, "user", "item", "user+item")

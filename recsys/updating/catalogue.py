@@ -1,6 +1,6 @@
 """Embedding and indexing the catalogue, and changing it without training."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -8,11 +8,11 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
-from recsys.data.dataset import Dataset
 from recsys.data.entities import Items
 from recsys.errors import RefusedError
-from recsys.index.build import exact_index, refill_index
+from recsys.index.build import refill_index
 from recsys.ingest.tables import is_list
+from recsys.model.fold_in import folded_in
 from recsys.model.indexing import index_items, item_tower
 from recsys.model.model import Model
 
@@ -53,15 +53,7 @@ def _differs(old: pa.Array, new: pa.Array) -> Tensor:
 def reindex(model: Model, device: torch.device, retune: bool) -> Model:
     """Unless `retune`, an approximate index keeps its clusters and its settings while they fit."""
     features, learnt = model.items.features.to(device), model.networks.id_rows.in_tower.to(device)
-    vectors = item_tower(model).to(device).embed(features, learnt).cpu()
+    vectors = item_tower(model).to(device).embed(features, learnt)
+    vectors = (folded_in(vectors, learnt, model.data, model.clock) if model.networks.plan.catches_up else vectors).cpu()
     index = None if retune else refill_index(model.index, vectors, model.items.in_catalogue)
     return model.with_index(index or index_items(vectors, model.snapshot, model.networks.user_tower, model.config))
-
-
-def with_unknown_items(model: Model, data: Dataset) -> Model:
-    """For one request about items that the model lacks. `data` has them, outside its catalogue."""
-    new = torch.arange(len(model.items), len(data.items))
-    vectors = item_tower(model).embed(data.items.features.take(new), torch.zeros(len(new), dtype=torch.bool))
-    vectors = torch.cat([model.index.vectors, vectors])
-    index = replace(model.index, vectors=vectors) if model.index.facts.kind == "approximate" else exact_index(vectors)
-    return model.with_tables(data).with_index(index)

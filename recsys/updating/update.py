@@ -15,7 +15,7 @@ from recsys.ingest.events import Events
 from recsys.ingest.keyed import KeyedTable
 from recsys.model.model import Model
 from recsys.pipeline.request import known
-from recsys.tensors.ragged import true_at
+from recsys.tensors.ragged import lookup, true_at
 from recsys.updating.catalogue import CatalogueChange, compare_catalogues, reindex
 
 
@@ -75,11 +75,12 @@ def update(model: Model, additions: Additions, device: torch.device, force: bool
 
     before, model = model, model.with_tables(data)
     if n_events:
-        model = model.recounted(data, clock, device)
+        model = model.recounted(model.data, clock, device)
     same_items = torch.equal(before.items.in_catalogue, data.items.in_catalogue) and all(
         map(torch.equal, before.items.features.leaves(), data.items.features.leaves())
     )
-    return (model if same_items else reindex(model, device, retune=False)), change
+    has_unlearnt = n_events and not lookup(model.networks.id_rows.in_tower, data.log.item).all()  # their vectors move
+    return (model if same_items and not has_unlearnt else reindex(model, device, retune=False)), change
 
 
 def sessions_of(model: Model, users: pa.Array) -> Tensor:

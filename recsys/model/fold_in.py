@@ -1,0 +1,40 @@
+"""A vector for an item that has events, but that the towers have not learnt."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from recsys.data.dataset import Dataset
+from recsys.data.log import Clock
+from recsys.tensors.ragged import lookup, sum_by, true_at
+from recsys.tensors.selection import best_in_groups
+
+REACH = 8  # events before and after
+USERS_PER_ITEM = 64  # the latest
+FEATURES_WORTH = 8.0  # users
+MOST_SHARE = 0.7  # so that features always count
+
+
+def folded_in(vectors: Tensor, learnt: Tensor, data: Dataset, clock: Clock) -> Tensor:
+    """`vectors` [N, D], with those of such items turned toward the learnt items that their users took about then."""
+    log, learnt = data.log.to(vectors.device), learnt.to(vectors.device)
+    if lookup(learnt, log.item).all():
+        return vectors
+    log = log.histories(log.user[~lookup(learnt, log.item)].unique())
+    log = log.keep((log.grade > 0) & ~clock.is_misdated(log.time))
+    last = log.by_pair()[2]
+    events = last[~lookup(learnt, lookup(log.item, last))]
+    events = events[best_in_groups(log.item[events], 1 / (1 + clock.ages(log)[events]), USERS_PER_ITEM)[0]]
+    near = (events[:, None] + torch.arange(-REACH, REACH + 1, device=events.device)).clamp(0, max(len(log) - 1, 0))
+    items = lookup(log.item, near)
+    weights = (lookup(learnt, items) & (lookup(log.user, near) == lookup(log.user, events)[:, None])).float()
+    if not len(usable := true_at(weights.any(dim=1))):
+        return vectors
+    weights = functional.normalize(weights[usable], p=1, dim=1)
+    tastes = functional.embedding_bag(items[usable], vectors, mode="sum", per_sample_weights=weights)
+    placed, place, n_users = log.item[events[usable]].unique(return_inverse=True, return_counts=True)
+    share = (n_users / (n_users + FEATURES_WORTH)).clamp(max=MOST_SHARE)[:, None]
+    # What everybody takes says nothing about this item.
+    usual = torch.bincount(data.log.item, minlength=len(vectors)).to(vectors.device) * learnt
+    direction = functional.normalize(sum_by(place, tastes - (usual / usual.sum()) @ vectors, len(placed)), dim=1)
+    return vectors.index_copy(0, placed, functional.normalize(vectors[placed].lerp(direction, share), dim=1))
