@@ -10,7 +10,15 @@ import pyarrow as pa
 from recsys.api.summary import Line, aligned
 from recsys.batch.formats import csv_bytes, json_text
 from recsys.cli.options import Format
-from recsys.evaluation.verdict import CLICK_HEADER, candidate_recall, click_row, conclusion, own_and_new, standing
+from recsys.evaluation.verdict import (
+    CLICK_HEADER,
+    candidate_recall,
+    click_row,
+    conclusion,
+    own_and_new,
+    side_lines,
+    standing,
+)
 from recsys.model.record import OURS, Evaluation
 from recsys.progress import printable
 
@@ -57,7 +65,7 @@ def print_verdict(verdict: Evaluation | None, file: TextIO) -> None:
         for result in verdict.overall
     ]
     _print_table(["", f"NDCG@{verdict.k}", "recall", *segments, "our lead (95% interval)", ""], rows, file)
-    print(conclusion(verdict), file=file)
+    print(conclusion(verdict), *side_lines(verdict), sep="\n", file=file)
     if verdict.clicks:
         print(f"\nPredicting clicks on {verdict.clicks[0].rows:,} shown rows:", file=file)
         _print_table(CLICK_HEADER, [click_row(result) for result in verdict.clicks], file)

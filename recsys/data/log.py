@@ -182,6 +182,7 @@ class Clock:
     timed: bool
     now: int
     horizon: int  # how far ahead a list should hold: microseconds, or else a number of events
+    is_fast: bool = False  # the horizon comes from the items' turnover, and is shorter than the backtest's windows
 
     def ages(self, log: EventLog) -> Tensor:
         if not self.timed:

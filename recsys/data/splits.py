@@ -9,6 +9,7 @@ from torch import Tensor
 
 from recsys.data.dating import latest_time
 from recsys.data.log import Clock, EventLog
+from recsys.data.turnover import Turnover
 from recsys.ingest.times import ALWAYS, DAY, NEVER
 from recsys.tensors.hashing import scramble
 from recsys.tensors.ragged import lookup, sum_by, true_at
@@ -18,6 +19,7 @@ MAX_WINDOWS = 6
 LEAST_DAYS = 6  # of a log that is cut into whole days
 LEAST_KNOWN_SHARE = 0.25  # of the events, at the first cut-off before it is rounded
 LEAST_OF_UNIT = 0.7  # windows this near a week or a day are rounded to it
+HORIZONS_PER_TURNOVER = 4
 ENOUGH_QUERIES = 60_000
 MAX_EVENTS_AHEAD = 5
 WINDOWS_PER_HISTORY = 12  # without timestamps, a window is about this part of a typical history
@@ -55,15 +57,24 @@ class Window:
     clock: Clock
     cutoff: Cutoff
     stop: Tensor  # [users]: the events from the cut-off up to this place in each history are the labels
+    end: int = ALWAYS  # with timestamps, the time of that
 
     def users(self) -> Tensor:
         return true_at(self.stop > self.cutoff.lengths)
 
+    @property
+    def n_horizons(self) -> int:
+        """How many lists, one after the other, it takes to cover it."""
+        return max(round((self.end - self.clock.now) / self.clock.horizon), 1) if self.clock.timed else 1
 
-def plan_windows(log: EventLog, timed: bool, whole_days: bool = False) -> tuple[Clock, list[Window]]:
+
+def plan_windows(
+    log: EventLog, timed: bool, whole_days: bool = False, turnover: Turnover | None = None
+) -> tuple[Clock, list[Window]]:
     """The clock of the whole log, and its last windows, oldest first. A tiny log may have none.
 
     With `whole_days`, a window is at least a day, if the log is long enough.
+    A list should hold for a window, unless the items turn over within one.
     """
     clock, windows = _by_time(log, whole_days) if timed else (None, [])
     if clock is None or len(windows) < 2:
@@ -72,6 +83,9 @@ def plan_windows(log: EventLog, timed: bool, whole_days: bool = False) -> tuple[
         clock = Clock(False, latest_time(log.time) * timed, horizon)
         # Users keep the first half of their history, or short histories would vanish from training.
         windows = _by_place(log, clock, (log.lengths + 1) // 2)
+    elif turnover and turnover.time < clock.horizon:
+        clock = replace(clock, horizon=max(turnover.time // HORIZONS_PER_TURNOVER, 1), is_fast=True)
+        return clock, [replace(window, clock=replace(clock, now=window.clock.now)) for window in windows[::-1]]
     queries = 0
     for count, window in enumerate(windows, start=1):
         queries += len(window.users())
@@ -88,6 +102,18 @@ def plan_fresh_windows(log: EventLog, clock: Clock, learnt_until: int, trained_l
     count = min(max(round(span / clock.horizon), 1), MAX_WINDOWS) if span > 0 else 0
     cutoffs = [max(clock.now - step * clock.horizon, learnt_until) for step in range(1, count + 1)]
     return _cut_at(log, clock, cutoffs)[::-1]
+
+
+def window_from(log: EventLog, clock: Clock, time: int, until: int) -> Window:
+    """For lists that are made at `time` and hold for a horizon, but no longer than `until`."""
+    end = min(time + clock.horizon, until)
+    return Window(replace(clock, now=time), Cutoff.at_time(log, time), Cutoff.at_time(log, end).lengths, end)
+
+
+def request_times(times: Tensor, start: int, last: int, count: int) -> list[int]:
+    """`start`, and up to `count - 1` moments until `last` that lie as the demand does."""
+    times = times[(times > start) & (times <= last)].sort().values
+    return [start, *times[torch.arange(1, count) * len(times) // count].unique().tolist()] if len(times) else [start]
 
 
 def progress(log: EventLog, timed: bool) -> Tensor:
@@ -123,8 +149,8 @@ def _cut_at(log: EventLog, clock: Clock, times: list[int]) -> list[Window]:
     cutoffs = [Cutoff.at_time(log, time) for time in times]
     stops = [log.lengths, *(cutoff.lengths for cutoff in cutoffs)]
     return [
-        Window(replace(clock, now=time), cutoff, stop)
-        for time, cutoff, stop in zip(times, cutoffs, stops, strict=False)
+        Window(replace(clock, now=time), cutoff, stop, end)
+        for time, cutoff, stop, end in zip(times, cutoffs, stops, [clock.now, *times], strict=False)
     ]
 
 

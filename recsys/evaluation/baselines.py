@@ -6,13 +6,16 @@ import torch
 from torch import Tensor
 
 from recsys.config import Seen
-from recsys.data.dataset import Dataset
 from recsys.data.log import EventLog
+from recsys.data.store import EventStore
 from recsys.evaluation.holdout import Holdout
+from recsys.evaluation.metrics import Truth
 from recsys.ingest.kinds import FINAL, Action, has_bit, is_action
 from recsys.ingest.times import DAY, HOUR, SECOND
+from recsys.model.record import CONTENT_RULE
 from recsys.pipeline.stages import Pipeline
 from recsys.signals.batch import Queries
+from recsys.signals.content import MATCHES, ContentMatch, content_matches
 from recsys.signals.covisitation import NEAR, Covisitation
 from recsys.signals.own_items import UserItems
 from recsys.signals.popularity import COUNTS, TRENDING_COUNT, Popularity, user_counts
@@ -23,17 +26,20 @@ from recsys.tensors.selection import best_items
 
 CART_RULE = "carted or viewed, not yet bought"
 _LATEST_FIRST = "the same, with a view as good as a cart"
+_OF_THE_LAST = "most popular of the last"
 SHORT_WINDOWS = {"5 minutes": 300 * SECOND, "hour": HOUR, "6 hours": 6 * HOUR, "day": DAY, "week": 7 * DAY}
 KNN_EVENTS = 256
 USERS_AT_ONCE = 512  # item kNN holds [users * KNN_EVENTS, neighbours]
 
+ITEMS_AT_ONCE = 16_384
+
 Scored = tuple[Tensor, Tensor]  # (user, item) keys, and positive scores that add up
 
 
-def baseline_lists(pipeline: Pipeline, known: Dataset, holdout: Holdout, k: int, seen: Seen) -> dict[str, Tensor]:
+def baseline_lists(pipeline: Pipeline, known: EventStore, holdout: Holdout, k: int, seen: Seen) -> dict[str, Tensor]:
     """[B, k] items by baseline. They leave out what our lists do, and popular items fill any that would be short."""
     schema, statistics, allowed = pipeline.schema, pipeline.retriever.view.statistics, holdout.allowed
-    goals = known.store.to_learn_from().interactions.log.goal_events().to(allowed.device)
+    goals = known.to_learn_from().interactions.log.goal_events().to(allowed.device)
     trending = statistics[Popularity].trending
     if schema.has_funnel:
         trending = _by_count(
@@ -41,7 +47,7 @@ def baseline_lists(pipeline: Pipeline, known: Dataset, holdout: Holdout, k: int,
             trending,
         )
     by_window = {
-        f"most popular of the last {name}": _by_count(
+        f"{_OF_THE_LAST} {name}": _by_count(
             goals.keep(goals.time > pipeline.clock.now - span).users_per_item(len(allowed)), trending
         )
         for name, span in SHORT_WINDOWS.items()
@@ -50,23 +56,32 @@ def baseline_lists(pipeline: Pipeline, known: Dataset, holdout: Holdout, k: int,
     usual = "recent popularity" if pipeline.clock.timed else "popularity"
     orders = {name: items[lookup(allowed, items)] for name, items in ({usual: trending} | by_window).items()}
 
+    new_items = true_at(allowed & (statistics[Popularity].columns(schema)["is_new"] > 0))
+    by_content = ContentMatch in statistics and 2 * len(new_items) > allowed.sum()
+
     parts: dict[str, list[Tensor]] = {}
     for rows in torch.arange(len(holdout), device=allowed.device).split(USERS_AT_ONCE):
         batch = holdout.queries.take(rows)
         forbidden = batch.forbidden(seen, pipeline.retriever.comes_back)
         rules = [(name, order, list[Scored]()) for name, order in orders.items()]
         rules += [(name, orders[usual], scored) for name, scored in _personal_rules(pipeline, batch).items()]
+        if by_content:
+            rules.append((CONTENT_RULE, orders[usual], [_content(pipeline, batch, new_items, k)]))
         for name, popular, scored in rules:
             parts.setdefault(name, []).append(_best(scored, popular, batch.history, allowed, forbidden, k))
-    lists = {name: torch.cat(items) for name, items in parts.items()}
+    return {name: torch.cat(items) for name, items in parts.items()}
+
+
+def in_best_form(lists: dict[str, Tensor], truth: Truth) -> dict[str, Tensor]:
+    """An engineer would tune a rule, so only its best form is kept."""
 
     def better(names: Iterable[str]) -> str:
-        """An engineer would tune a rule, so it gets its best form."""
-        return max(names, key=lambda name: float(holdout.truth.ndcg(lists[name]).mean()))
+        return max(names, key=lambda name: float(truth.ndcg(lists[name]).mean()))
 
     if CART_RULE in lists:
-        lists[CART_RULE] = lists[better([CART_RULE, _LATEST_FIRST])]
-    unwanted = {*by_window, _LATEST_FIRST} - {better(orders)}
+        lists = lists | {CART_RULE: lists[better([CART_RULE, _LATEST_FIRST])]}
+    usual, by_window = next(iter(lists)), [name for name in lists if name.startswith(_OF_THE_LAST)]
+    unwanted = {*by_window, _LATEST_FIRST} - {better([usual, *by_window])}
     return {name: items for name, items in lists.items() if name not in unwanted}
 
 
@@ -97,6 +112,20 @@ def _open_interest(liked: EventLog, carts_first: bool) -> Scored:
     score = 1 + (is_carted & carts_first) + 1 / (2 + lookup(liked.steps_back, last))
     wanted = sum_by(pair, is_open, len(last))
     return lookup(pair_key(liked.user, liked.item), last)[wanted], score[wanted]
+
+
+def _content(pipeline: Pipeline, queries: Queries, items: Tensor, k: int) -> Scored:
+    view = pipeline.retriever.view
+    batch = view.batch(queries, pipeline.clock, view.item_vectors.new_zeros(len(queries), 0))
+    blocks = [
+        content_matches(batch, part, by=MATCHES[:1]).topk(min(k, len(part)), dim=1)
+        for part in items.split(ITEMS_AT_ONCE)
+    ]
+    best = torch.cat(
+        [part[block.indices] for part, block in zip(items.split(ITEMS_AT_ONCE), blocks, strict=True)], dim=1
+    )
+    scores = torch.cat([block.values for block in blocks], dim=1).clamp(min=0)
+    return pair_key(torch.arange(len(queries), device=best.device)[:, None], best).flatten(), scores.flatten()
 
 
 def _neighbours(table: Covisitation, liked: EventLog) -> Scored:

@@ -1,17 +1,18 @@
 """Our lists beside the baselines', on the same users and the same later events."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from recsys.config import Seen
-from recsys.data.dataset import Dataset
 from recsys.data.log import Clock
 from recsys.data.schema import Schema
+from recsys.data.store import EventStore
 from recsys.evaluation import metrics
-from recsys.evaluation.baselines import baseline_lists
+from recsys.evaluation.baselines import baseline_lists, in_best_form
 from recsys.evaluation.holdout import Holdout
 from recsys.evaluation.metrics import Truth
 from recsys.index.exact import exact_search
@@ -46,31 +47,86 @@ def tower_lists(tower: UserTower, vectors: Tensor, holdout: Holdout, clock: Cloc
     return torch.cat(lists)[order.argsort()]
 
 
+@dataclass(frozen=True)
+class Checkpoint:
+    """The system at one time, and the requests of that time."""
+
+    pipeline: Pipeline
+    holdout: Holdout
+    known: EventStore  # the events up to then
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    lists: dict[str, Tensor]  # ours
+    baselines: dict[str, Tensor]
+    segments: dict[str, Truth]
+    found: Tensor  # [B]: the recall of the candidates
+    n_candidates: int
+    item_users: Tensor
+    allowed: Tensor
+
+
 def compare(
-    pipeline: Pipeline,
-    holdout: Holdout,
-    known: Dataset,
-    k: int,
-    window: str,
-    others: Mapping[str, Tensor],
-    seen: Seen | None = None,
+    moments: Iterable[Checkpoint], k: int, window: str, others: Mapping[str, Tensor], seen: Seen | None = None
 ) -> Evaluation:
-    """`known` is the data behind the pipeline. `others` are more lists to judge, by name."""
-    item_users = known.log.users_per_item(len(known.items)).to(holdout.allowed.device)
+    """A user who asks at two moments counts as two. `others` are more lists to judge, by name."""
+    outcomes = [_outcome(moment, k, seen) for moment in moments]
+    last = outcomes[-1]
+    segments = {name: Truth.join([outcome.segments[name] for outcome in outcomes]) for name in last.segments}
+    baselines = in_best_form(_joined([outcome.baselines for outcome in outcomes]), segments[EVERYBODY])
+    lists = {**_joined([outcome.lists for outcome in outcomes]), **baselines, **others}
+    surprise = -((last.item_users + 1) / (last.item_users.sum() + len(last.item_users))).log2()
+    results = []
+    for segment, truth in segments.items():
+        results += _results(segment, lists, truth, surprise, last.allowed)
+    found = torch.cat([outcome.found for outcome in outcomes])
+    return Evaluation(k, window, last.n_candidates, float(found.mean()), tuple(results))
+
+
+def with_side_results(
+    evaluation: Evaluation, checkpoints: Mapping[str, Checkpoint], seen: Seen | None = None
+) -> Evaluation:
+    """With a segment for each of these other kinds of request."""
+    results = list(evaluation.results)
+    for segment, checkpoint in checkpoints.items():
+        results += (
+            replace(result, segment=segment) for result in compare([checkpoint], evaluation.k, "", {}, seen).overall
+        )
+    return replace(evaluation, results=tuple(results))
+
+
+def _outcome(moment: Checkpoint, k: int, seen: Seen | None) -> _Outcome:
+    pipeline, holdout, known = moment.pipeline, moment.holdout, moment.known
+    item_users = known.interactions.log.users_per_item(len(holdout.allowed)).to(holdout.allowed.device)
     candidates = holdout_lists(pipeline, holdout, max(pipeline.n_candidates, k), rerank=False, seen=seen)
     lists = {OURS: candidates[:, :k]}
     if pipeline.scorer:
         lists = {OURS: holdout_lists(pipeline, holdout, k, rerank=True, seen=seen), RETRIEVAL: candidates[:, :k]}
-    lists |= {**baseline_lists(pipeline, known, holdout, k, seen or pipeline.schema.seen), **others}
-    surprise = -((item_users + 1) / (item_users.sum() + len(item_users))).log2()
-    results = []
-    for segment, truth in _segments(holdout, item_users, pipeline.schema):
-        if len(users := true_at(truth.counts > 0)):
-            ours = metrics.ndcg(truth.hits(lists[OURS][users], users), truth.counts[users])
-            for name, items in lists.items():
-                results.append(_result(name, segment, items[users], users, truth, ours, surprise, holdout.allowed))
-    found = metrics.recall(holdout.truth.hits(candidates), holdout.truth.counts)
-    return Evaluation(k, window, candidates.shape[1], float(found.mean()), tuple(results))
+    return _Outcome(
+        lists=lists,
+        baselines=baseline_lists(pipeline, known, holdout, k, seen or pipeline.schema.seen),
+        segments=dict(_segments(holdout, item_users, pipeline.schema)),
+        found=metrics.recall(holdout.truth.hits(candidates), holdout.truth.counts),
+        n_candidates=candidates.shape[1],
+        item_users=item_users,
+        allowed=holdout.allowed,
+    )
+
+
+def _joined(parts: Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:
+    return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+
+
+def _results(
+    segment: str, lists: Mapping[str, Tensor], truth: Truth, surprise: Tensor, allowed: Tensor
+) -> list[Result]:
+    if not len(users := true_at(truth.counts > 0)):
+        return []
+    ours = metrics.ndcg(truth.hits(lists[OURS][users], users), truth.counts[users])
+    return [
+        _result(name, segment, items[users], users, truth, ours, surprise, allowed) for name, items in lists.items()
+    ]
 
 
 def paired_interval(differences: Tensor) -> tuple[float, float, float]:

@@ -1,5 +1,6 @@
 """Judging a saved model on events that came after its training."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -17,19 +18,20 @@ from recsys.data.splits import Cutoff
 from recsys.data.standing import standing_events
 from recsys.data.store import EventRows, StoredEvents
 from recsys.data.visits import are_one_visit_users, mid_visit_places, next_goal_basket
-from recsys.errors import InputError, RefusedError
-from recsys.evaluation.compare import compare
+from recsys.errors import InputError, RefusedError, collecting_notes
+from recsys.evaluation.compare import Checkpoint, compare, with_side_results
 from recsys.evaluation.holdout import Holdout
 from recsys.evaluation.metrics import Truth
+from recsys.evaluation.replay import replay_times, replayed
 from recsys.ingest.events import Events
 from recsys.ingest.ids import id_text
 from recsys.ingest.kinds import GOAL, has_bit
 from recsys.ingest.numbers import strict_numbers
 from recsys.ingest.roles import ITEM, TIME, USER, id_column
 from recsys.ingest.tables import Table
-from recsys.ingest.times import format_time
+from recsys.ingest.times import format_duration, format_time
 from recsys.model.model import Model
-from recsys.model.record import Evaluation
+from recsys.model.record import NOT_RENEWED, Evaluation
 from recsys.pipeline.engine import Engine
 from recsys.pipeline.histories import places_among
 from recsys.pipeline.request import Request, UserBatch
@@ -42,8 +44,11 @@ SUPPLIED = "supplied lists"
 LEAST_SHARED_EVENTS = 3  # a user who repeats may match a shorter history by chance
 
 
-def evaluate(engine: Engine, events: Events, request: Request, supplied: Table | None) -> Evaluation:
-    model, schema = engine.model, engine.model.schema
+def evaluate(engine: Engine, events: Events, ask: Callable[[Engine], Request], supplied: Table | None) -> Evaluation:
+    """`ask` makes the request, for this engine or for one that knows of more items."""
+    model, schema, request = engine.model, engine.model.schema, ask(engine)
+    if request.exclusions:
+        raise InputError("An evaluation takes items to exclude for everybody, so the table cannot name users.")
     table, events = events.table, events.where(events.clicked & events.by_someone)
     if not has_bit(events.code, GOAL).any():
         raise InputError(
@@ -66,6 +71,7 @@ def evaluate(engine: Engine, events: Events, request: Request, supplied: Table |
         if len(known.store) < len(model.data.store):
             engine = Engine(model := model.recounted(known, model.clock, engine.device), engine.device)
 
+    in_words = window
     queries, answers = engine.queries(UserBatch(ids, rows)), standing_events(later)
     # Someone else's lists were made before the visits.
     by_visit = time is not None and supplied is None and are_one_visit_users(queries.history.lengths)
@@ -78,9 +84,14 @@ def evaluate(engine: Engine, events: Events, request: Request, supplied: Table |
     others = {}
     if supplied is not None:
         others[SUPPLIED] = _read_lists(supplied, ids.take(judged.numpy()), items, request.k).to(engine.device)
-    evaluation = compare(
-        engine.pipeline, holdout.to(engine.device), model.data, request.k, window, others, request.eligible.seen
-    )
+    once, seen = Checkpoint(engine.pipeline, holdout.to(engine.device), model.data.store), request.eligible.seen
+    if supplied is None and len(times := replay_times(model, events)) > 1:
+        window = f"{in_words}, sent live, with lists that hold for {format_duration(model.clock.horizon)}"
+        with collecting_notes():  # the request's own have been given
+            evaluation = compare(replayed(engine, events, times, ask), request.k, window, others, seen)
+        evaluation = with_side_results(evaluation, {NOT_RENEWED: once}, seen)
+    else:
+        evaluation = compare([once], request.k, window, others, seen)
     return replace(evaluation, goal=events.grading.goal_in_words)
 
 

@@ -1,6 +1,8 @@
 """Ranking metrics, one value per user."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Self
 
 import torch
@@ -26,6 +28,16 @@ class Truth(Tensors):
     @classmethod
     def of_pairs(cls, keys: Tensor, n_users: int) -> Self:
         return cls(keys, torch.bincount(split_key(keys)[0], minlength=n_users))
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        """Each part's users come after those of the one before."""
+        firsts = accumulate((len(part.counts) for part in parts), initial=0)
+        keys = [
+            part.keys + pair_key(part.keys.new_tensor(first), part.keys.new_zeros(()))
+            for part, first in zip(parts, firsts, strict=False)
+        ]
+        return cls(torch.cat(keys), torch.cat([part.counts for part in parts]))
 
     def where(self, wanted: Tensor) -> Self:
         return self.of_pairs(self.keys[wanted], len(self.counts))

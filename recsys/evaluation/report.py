@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from recsys.errors import InputError, RefusedError, RetryableError
 from recsys.evaluation import charts
-from recsys.evaluation.verdict import CLICK_HEADER, candidate_recall, click_row, conclusion, standing
+from recsys.evaluation.verdict import CLICK_HEADER, candidate_recall, click_row, conclusion, side_lines, standing
 from recsys.model.record import EVERYBODY, ClickResult, Evaluation, TrainingRecord
 from recsys.pipeline.engine import Engine
 from recsys.pipeline.request import UserBatch
@@ -74,6 +74,7 @@ def _verdict(evaluation: Evaluation) -> Iterator[str]:
     segments = {name: list(results) for name, results in groupby(evaluation.results, lambda result: result.segment)}
     del segments[EVERYBODY]
     yield f"<h2>{ndcg} by segment</h2><p>The same lists, judged on only part of what users did next.</p>"
+    yield from (f"<p>{escape(line)}</p>" for line in side_lines(evaluation))
     yield _cards(
         {
             f"{name.capitalize()} ({results[0].users:,} users)": charts.bars(results)

@@ -1,8 +1,11 @@
 """An evaluation in plain words."""
 
 from recsys.model.record import (
+    CONTENT_RULE,
     EVERYBODY,
     FIRST_TIME,
+    NEW_ITEMS_ALONE,
+    NOT_RENEWED,
     OURS,
     REMINDERS,
     REPEATS,
@@ -68,6 +71,24 @@ def conclusion(evaluation: Evaluation | None) -> str:
     if any(result.recommender == RERANKED for result in evaluation.overall):
         sentence += " Re-ranking did not help here, so lists keep retrieval's order."
     return sentence
+
+
+def side_lines(evaluation: Evaluation) -> list[str]:
+    """A sentence on each kind of request that was judged apart."""
+    openings = {
+        NEW_ITEMS_ALONE: "New items (a fifth of the catalogue, with their events hidden, ranked alone)",
+        NOT_RENEWED: "Lists that are made once and left for the whole window",
+    }
+    lines = []
+    for segment, opening in openings.items():
+        if rivals := baselines(evaluation, segment):
+            ours, strongest = evaluation.segment(segment)[0], max(rivals, key=lambda result: result.ndcg)
+            rival = next((result for result in rivals if result.recommender == CONTENT_RULE), strongest)
+            lines.append(
+                f"{opening}: NDCG@{evaluation.k} {ours.ndcg:.4f}, against {rival.ndcg:.4f} for {rival.recommender} "
+                f"({standing(rival)}, {ours.users:,} users)."
+            )
+    return lines
 
 
 def click_row(result: ClickResult) -> list[str]:

@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 
 OURS, RETRIEVAL, RERANKED = "recsys", "retrieval alone", "with re-ranking"
+CONTENT_RULE = "ridge regression on features"
 EVERYBODY, REMINDERS, REPEATS, FIRST_TIME = "all", "reminders", "repeat items", "first-time items"
+# These two are judged on lists of their own.
+NEW_ITEMS_ALONE, NOT_RENEWED = "lists of new items alone", "lists that are not renewed"
 
 
 @dataclass(frozen=True)
