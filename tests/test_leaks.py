@@ -18,9 +18,11 @@ from recsys.data.features import Feature
 from recsys.data.log import Clock
 from recsys.data.prepare import read_dataset
 from recsys.data.splits import Cutoff
+from recsys.data.turnover import Turnover
 from recsys.device import CPU
 from recsys.evaluation.metrics import Truth
 from recsys.ingest.times import DAY
+from recsys.model.record import EVERYBODY, NOT_RENEWED
 from recsys.parsing import parse
 from recsys.pipeline.build import build_pipeline
 from recsys.progress import SILENT
@@ -68,7 +70,7 @@ def shaped(shape, events, items):
     return events[["user_id", "item_id", "timestamp"]], dated, users
 
 
-# Two choices are made from the whole log, and hold no label: where the cut-offs fall, and how columns are read.
+# Three things come from the whole log, and hold no label: its turnover, the cut-offs, and how columns are read.
 @pytest.fixture
 def fixed_cut_offs(monkeypatch):
     def plan(log, *_):
@@ -77,6 +79,7 @@ def fixed_cut_offs(monkeypatch):
         return clock, splits._cut_at(log, clock, times)[::-1]
 
     monkeypatch.setattr("recsys.training.backtest.plan_windows", plan)
+    monkeypatch.setattr("recsys.data.prepare.measure_turnover", lambda log: Turnover(3 * DAY, 450))
 
 
 @pytest.fixture
@@ -94,8 +97,8 @@ def before_the_last_cut_off(tables):
     torch.manual_seed(0)
     with torch.enable_grad():
         (backtest := Backtest(data, config, CPU)).run(Deadline(), SILENT)
-    *earlier, latest = backtest.folds
-    known = backtest.validation.snapshot.data
+    latest = backtest.folds[-1]
+    known = backtest.validation.system.snapshot.data
     users = (known.log.lengths > 0).nonzero().flatten()
     queries = Queries.of(known.store, users, known.users.features.take(users), data.schema, 0)
     allowed = latest.holdout.allowed
@@ -103,8 +106,8 @@ def before_the_last_cut_off(tables):
     found = [allowed.nonzero(), *lists.leaves()]
     if data.schema.labelled:
         found.append(latest.pipeline.clicks.logits(queries, latest.pipeline.clock, lists.item, 0))
-    example_sets = collect_examples([*earlier, *backtest.cold_folds], SILENT)
-    assert len(example_sets) == (4 if data.schema.item_features else 2)
+    example_sets = collect_examples(backtest.training_folds, SILENT)
+    assert len(example_sets) == (6 if data.schema.item_features else 4)
     for part in example_sets:
         found += [
             *part.examples.leaves(),
@@ -172,8 +175,10 @@ def test_on_short_lived_items_the_verdict_holds_for_the_next_window(table):
     tables = {"none": None, "undated": born.drop(columns="published"), "dated": born}
     model = train(events[early], tables[table], config={"ranker": {**TINY["ranker"], "candidates": 100}}, repeats=False)
     assert model.model.schema.launch_column == ("published" if table == "dated" else None)
-    verdict, outcome = model.verdict.overall[0].ndcg, model.evaluate(events[~early]).overall[0].ndcg
-    assert verdict == pytest.approx(outcome, rel=0.15)
+    outcome = model.evaluate(events[~early])
+    # An item table keeps the items that come later off the lists, until it is updated too.
+    for segment in (NOT_RENEWED, *[EVERYBODY] * (table == "none")):
+        assert model.verdict.segment(segment)[0].ndcg == pytest.approx(outcome.segment(segment)[0].ndcg, rel=0.15)
 
 
 def catalogue_at(data, time):
@@ -215,7 +220,7 @@ def test_a_warm_start_sees_order_lines_as_they_were(shop, monkeypatch):
     model, snapshots = train(first), []
     model.update(second.assign(price=second.price + 1000))
     monkeypatch.setattr(
-        "recsys.training.backtest.build_pipeline", lambda *given: snapshots.append(given[0]) or build_pipeline(*given)
+        "recsys.training.folds.build_pipeline", lambda *given: snapshots.append(given[0]) or build_pipeline(*given)
     )
     third = third.assign(price=third.price + 2000, brand=third.brand.mask(third.item_id < "P005", "a new brand"))
     recsys.train(third, start_from=model, verbose=False)

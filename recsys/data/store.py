@@ -192,8 +192,9 @@ class EventStore(Tensors):
             self.anonymous.keep(cutoff.knows(anonymous.user - 1, anonymous.time)),
         )
 
-    def without_items(self, unwanted: Tensor) -> Self:
-        return type(self)(*(stored.keep(~lookup(unwanted, stored.log.item)) for stored in self.all))
+    def since_launch(self, ages: Tensor, clock: Clock) -> Self:
+        """Without the events that are older than their item, by `ages` [N]."""
+        return type(self)(*(part.keep(clock.ages(part.log) <= lookup(ages, part.log.item)) for part in self.all))
 
     def well_dated(self, clock: Clock) -> Self:
         return type(self)(*(stored.keep(~clock.is_misdated(stored.log.time)) for stored in self.all))

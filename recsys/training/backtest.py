@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import dropwhile
 
 import torch
@@ -12,23 +12,23 @@ from torch import Tensor
 from recsys.config import Config
 from recsys.data.dataset import Dataset
 from recsys.data.growth import clock_after
-from recsys.data.splits import MAX_WINDOWS, Window, plan_fresh_windows, plan_windows
+from recsys.data.splits import ENOUGH_QUERIES, MAX_WINDOWS, Window, plan_fresh_windows, plan_windows
 from recsys.data.standing import standing_events
 from recsys.evaluation.holdout import Holdout
 from recsys.index.build import exact_index
+from recsys.model.fold_in import folded_in
 from recsys.model.model import Model
 from recsys.model.networks import IdRows, Networks
 from recsys.model.plan import SignalPlan
 from recsys.model.snapshot import Snapshot
-from recsys.pipeline.build import build_pipeline
-from recsys.pipeline.stages import Pipeline
 from recsys.progress import Progress
 from recsys.retrieval.blend import Blend
 from recsys.signals.group import TASKS, Task
-from recsys.tensors.hashing import scramble
 from recsys.tensors.ragged import lookup
 from recsys.training.budget import Deadline
+from recsys.training.folds import NEW_ITEM_QUERY_SHARE, Fold, System, Validation
 from recsys.training.holdouts import HoldoutSampler
+from recsys.training.launches import with_recent_launches, with_unseen_items
 from recsys.training.towers import TowerTrainer
 
 LEAST_QUERIES, MAX_QUERIES = 800, 25_000  # per window
@@ -40,28 +40,9 @@ LEAST_VALIDATION_USERS = 100  # the noise in fewer would stop the towers long be
 CATCH_UP_SHARE = 1.0  # of the towers' first training, over all windows
 FINAL_SHARE = 0.35
 FIRST_FIT_SHARE = 0.5  # of the time
-COLD_WINDOWS = 2
-COLD_QUERY_SHARE = 4  # they get this many times fewer queries
-HIDDEN_ONE_IN = 5  # items
+UNSEEN_WINDOWS, LAUNCH_WINDOWS = 2, 2  # that are replayed again with staged launches
+SMALL_CATALOGUE = 3000  # it has few items to learn from, so every window hides some
 LEAST_EVENTS_FOR_AN_ID = 20  # in the ranker, whose id tables overfit quickly
-
-
-@dataclass(frozen=True)
-class Fold:
-    """The system at one cut-off, which knows nothing of the holdout's answers."""
-
-    pipeline: Pipeline
-    holdout: Holdout
-
-
-@dataclass(frozen=True)
-class Validation:
-    """The latest cut-off, at which the verdict is given. Its networks have no rankers yet."""
-
-    snapshot: Snapshot
-    networks: Networks
-    holdout: Holdout  # as a nightly run would ask, unless:
-    within_visits: bool
 
 
 class Backtest:
@@ -77,12 +58,14 @@ class Backtest:
         self.data, self.config, self.device, self.is_warm = data, config, device, previous is not None
         searchable = min(MAX_SEARCHED_PAIRS, seconds * SEARCHED_PAIRS_PER_SECOND_OF_LIMIT) / len(data.items)
         self.limit = int(max(min(MAX_QUERIES, searchable, seconds * QUERIES_PER_SECOND_OF_LIMIT), LEAST_QUERIES))
+        self.may_have_unseen_items = bool(data.schema.item_features) and data.schema.has_catalogue
         self.tower_curve: list[float] = []
         self.folds: list[Fold] = []  # one per window, oldest first
-        self.cold_folds: list[Fold] = []  # in which only items with hidden events are ranked
+        self.unseen_folds: list[Fold] = []  # in which only items with hidden events are ranked
+        self.launch_folds: list[Fold] = []  # in which such items compete with the rest
         self.validation: Validation | None = None
         if previous:
-            self.plan, grown = previous.networks.plan, previous.with_tables(data)
+            self.plan, grown = replace(previous.networks.plan, catches_up=True), previous.with_tables(data)
             self.clock = clock_after(previous.clock, data)
             since, lengths = previous.record.learnt_until, grown.trained_lengths
             if data.schema.order_lines:  # an update overwrites their values, so no cut-off may lie before the last one
@@ -94,10 +77,12 @@ class Backtest:
             self.plan = SignalPlan.of_registered(data.schema)
             # A cart takes days to become a purchase, however busy the shop is.
             whole_days = data.schema.has_funnel and not data.schema.grading.goal.is_final
-            clock, windows = plan_windows(data.log, data.schema.timed, whole_days)
+            clock, windows = plan_windows(data.log, data.schema.timed, whole_days, data.schema.turnover)
             self.clock, windows = clock_after(clock, data), self._with_answers(windows)
             self.windows = windows if len(windows) >= 2 else []  # one to learn from and one to judge by
             self.blend, self.ranker_row = Blend(self.plan.lists.blend), self._ranker_rows()
+        if self.windows and self.windows[0].n_horizons > 1:  # then no window is left out, however many users it has
+            self.limit = max(min(self.limit, ENOUGH_QUERIES // len(self.windows)), LEAST_QUERIES)
         self.blend.to(device)
         self.towers = TowerTrainer(data, config.tower, device, previous)
 
@@ -118,6 +103,15 @@ class Backtest:
         counts = torch.bincount(store.to_learn_from().interactions.log.item, minlength=len(self.data.items))
         return (counts >= LEAST_EVENTS_FOR_AN_ID).cumsum(0) * (counts >= LEAST_EVENTS_FOR_AN_ID)
 
+    @property
+    def training_folds(self) -> list[Fold]:
+        """All but the latest window's."""
+        return self.folds[:-1] + self.unseen_folds + self.launch_folds
+
+    def forget_folds(self) -> None:
+        """Each holds tables of the catalogue's size."""
+        self.folds, self.unseen_folds, self.launch_folds, self.validation = [], [], [], None
+
     def run(self, deadline: Deadline, progress: Progress) -> None:
         """Leaves the towers trained on the whole log."""
         if not self.is_warm:
@@ -125,17 +119,26 @@ class Backtest:
                 self.towers.fit(self.data, self.clock, None, deadline, progress)
                 return
             self._fit_towers(deadline.share(FIRST_FIT_SHARE), progress)
-        share = CATCH_UP_SHARE / max((MAX_WINDOWS if self.is_warm else len(self.windows)) - 1, 1)
+        share, behind = CATCH_UP_SHARE / max((MAX_WINDOWS if self.is_warm else len(self.windows)) - 1, 1), 0
         with progress.task("Replaying the latest windows", len(self.windows) + 1) as advance:
             for to_come, window in zip(reversed(range(len(self.windows))), self.windows, strict=True):
                 sampler = self._sampler(window)
-                if self.folds:
-                    self.towers.refresh(sampler.known, window.clock, share, deadline.share(1 / (to_come + 3)))
-                self.folds.append(self._training_fold(sampler) if to_come else self._validation_fold(sampler))
-                if 0 < to_come <= COLD_WINDOWS and len(self.data.schema.item_features):
-                    self.cold_folds += self._cold_folds(sampler, salt=to_come)
+                # In every other window the towers have aged, as they do between two trainings.
+                if behind and not (self.clock.timed and to_come % 2):
+                    self.towers.refresh(
+                        sampler.known, window.clock, share * behind, deadline.share(behind / (to_come + 3))
+                    )
+                    behind = 0
+                if to_come:
+                    self.folds.append(self._system(sampler).training_fold(self.limit, self.windows[-1].clock.now))
+                    self._stage_launches(sampler, to_come)
+                else:
+                    self.validation = self._validation(sampler)
+                    self.folds.append(self.validation.held_out_fold())
+                behind += 1
                 advance(1)
             self.towers.refresh(self.data, self.clock, FINAL_SHARE, deadline)
+            advance(1)
 
     def _sampler(self, window: Window) -> HoldoutSampler:
         known = self.data.as_of(window.cutoff)
@@ -147,34 +150,34 @@ class Backtest:
         judge = holdout if len(holdout) >= LEAST_VALIDATION_USERS else None
         self.tower_curve = self.towers.fit(sampler.known, sampler.window.clock, judge, deadline, progress)
 
-    def _training_fold(self, sampler: HoldoutSampler) -> Fold:
-        return self._fold(*self._system(sampler), sampler.for_training(self.limit))
+    def _validation(self, sampler: HoldoutSampler) -> Validation:
+        unseen = with_unseen_items(sampler, salt=0) if self.may_have_unseen_items else None
+        return Validation(
+            self._system(sampler, TASKS),
+            self.limit,
+            self._system(unseen, TASKS) if unseen and unseen.known.log else None,
+        )
 
-    def _validation_fold(self, sampler: HoldoutSampler) -> Fold:
-        system, holdout = self._system(sampler, tasks=TASKS), sampler.sample(self.limit).to(self.device)
-        self.validation = Validation(*system, holdout, sampler.within_visits)
-        if self.data.schema.has_funnel:
-            return self._fold(*system, sampler.for_training(self.limit))
-        has_context = bool(self.data.schema.context.features)
-        return self._fold(*system, sampler.sample(self.limit, in_context=True) if has_context else holdout)
+    def _stage_launches(self, sampler: HoldoutSampler, to_come: int) -> None:
+        def folds(staged: HoldoutSampler, holdout: Holdout) -> list[Fold]:
+            return [self._system(staged).fold(holdout)] if holdout and staged.known.log else []
 
-    def _cold_folds(self, sampler: HoldoutSampler, salt: int) -> list[Fold]:
-        known, items = sampler.known, sampler.known.items
-        hidden = items.in_catalogue & (scramble(torch.arange(len(items)), self.config.seed + salt) % HIDDEN_ONE_IN == 0)
-        known = replace(known, store=known.store.without_items(hidden), items=replace(items, in_catalogue=hidden))
-        sampler = replace(sampler, known=known, targets=hidden, hidden=hidden)
-        holdout = sampler.for_training(self.limit // COLD_QUERY_SHARE + 1)
-        return [self._fold(*self._system(sampler), holdout)] if holdout and known.log else []
+        limit = self.limit // NEW_ITEM_QUERY_SHARE + 1
+        if self.may_have_unseen_items and (to_come <= UNSEEN_WINDOWS or len(self.data.items) < SMALL_CATALOGUE):
+            unseen = with_unseen_items(sampler, salt=to_come)
+            self.unseen_folds += folds(unseen, unseen.for_any_time(limit))
+        if to_come <= LAUNCH_WINDOWS and sampler.window.n_horizons == 1:  # else real launches are most of the demand
+            launched = with_recent_launches(sampler, salt=MAX_WINDOWS + to_come)
+            self.launch_folds += folds(launched, launched.for_training(limit))
 
-    def _system(self, sampler: HoldoutSampler, tasks: Sequence[Task] = ("lists",)) -> tuple[Snapshot, Networks]:
-        """As it would have been at the cut-off. No network knows the ids of hidden items."""
+    def _system(self, sampler: HoldoutSampler, tasks: Sequence[Task] = ("lists",)) -> System:
+        """As it would have been at the cut-off. No network knows the id of an item whose launch is staged."""
+        known, clock = sampler.known, sampler.window.clock
         id_rows = IdRows(self.towers.learnt.cpu(), self.ranker_row, torch.zeros_like(self.ranker_row))
-        if (hidden := sampler.hidden) is not None:
-            id_rows = id_rows.map(lambda rows: rows * ~hidden)
-        vectors = self.towers.item_vectors(sampler.known.items.features, id_rows.in_tower)
+        if (ages := sampler.ages) is not None:
+            id_rows = id_rows.map(lambda rows: rows * ages.isinf())
+        vectors = self.towers.item_vectors(known.items.features, id_rows.in_tower)
+        vectors = folded_in(vectors, id_rows.in_tower, known, clock)
         networks = Networks(self.plan, deepcopy(self.towers.towers.user), exact_index(vectors), self.blend, id_rows)
-        kinds = self.plan.tables(*tasks)
-        return Snapshot.of(sampler.known, sampler.window.clock, kinds, self.config.seed, self.device), networks
-
-    def _fold(self, snapshot: Snapshot, networks: Networks, holdout: Holdout) -> Fold:
-        return Fold(build_pipeline(snapshot, networks, self.config.ranker, self.device), holdout.to(self.device))
+        snapshot = Snapshot.of(known, clock, self.plan.tables(*tasks), self.config.seed, self.device)
+        return System(sampler, snapshot, networks, self.config.ranker, self.device)

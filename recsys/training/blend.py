@@ -1,5 +1,6 @@
 """Fitting the weights of retrieval's sources."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -13,6 +14,7 @@ from recsys.pipeline.stages import Pipeline
 from recsys.retrieval.blend import Blend
 from recsys.signals.batch import Queries
 from recsys.tensors.containers import Rows
+from recsys.training.folds import Fold
 from recsys.training.listwise import auxiliary_loss, has_hit, listwise_loss, targets
 
 MAX_QUERIES = 6000
@@ -39,8 +41,12 @@ class _Pools(Rows):
         )
 
 
-def fit_blend(blend: Blend, folds: Sequence[tuple[Pipeline, Holdout]]) -> None:
-    parts = [part for pipeline, holdout in folds for part in _pools(pipeline, holdout, MAX_QUERIES // len(folds))]
+def fit_blend(blend: Blend, folds: Sequence[Fold]) -> None:
+    moments = [moment for fold in folds for moment in fold.moments]
+    share = MAX_QUERIES / max(sum(len(moment.holdout) for moment in moments), 1)
+    parts = [
+        part for fold in moments for part in _pools(fold.pipeline, fold.holdout, math.ceil(share * len(fold.holdout)))
+    ]
     if not any(len(part.gain) for part in parts):
         return
     width = max(part.gain.shape[1] for part in parts)
@@ -54,7 +60,7 @@ def fit_blend(blend: Blend, folds: Sequence[tuple[Pipeline, Holdout]]) -> None:
             scores, pools.interest, pools.empty
         )
         total = (misfit + PRIOR_STRENGTH * (blend.weights - prior).square().sum()) / (1 + pools.gain.sum())
-        if folds[0][0].clock.timed:
+        if folds[0].pipeline.clock.timed:
             total = total + blend.shortfall_on_a_surge().square().sum()
         total.backward()
         return total

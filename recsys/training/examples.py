@@ -12,7 +12,7 @@ from recsys.progress import Progress
 from recsys.ranking.inputs import ItemInputs, RankerInputs
 from recsys.signals.batch import Queries
 from recsys.tensors.containers import Rows
-from recsys.training.backtest import Fold
+from recsys.training.folds import Fold
 from recsys.training.listwise import has_hit, targets
 
 
@@ -57,7 +57,8 @@ def collect_examples(folds: list[Fold], progress: Progress) -> list[ExampleSet]:
     example_sets = []
     with progress.task("Collecting the ranker's examples", len(folds)) as advance:
         for fold in folds:
-            if examples := make_examples(fold.pipeline, fold.holdout):
-                example_sets.append(ExampleSet(examples, fold.pipeline.items))
+            # A window's moments go together, so that no batch is all about what was hot at one of them.
+            if parts := [part for moment in fold.moments if (part := make_examples(moment.pipeline, moment.holdout))]:
+                example_sets.append(ExampleSet(Examples.join(parts), fold.pipeline.items))
             advance(1)
     return example_sets

@@ -30,7 +30,7 @@ LEAST_INTEREST_QUERIES = 1000  # of users who went on to weaker events alone; el
 class PastRequests(Rows):
     user: Tensor
     start: Tensor  # the place in the user's history at which the answers begin
-    length: Tensor  # of the history that comes with the request: the same, or none
+    length: Tensor  # of the history that comes with the request
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class HoldoutSampler:
     window: Window
     targets: Tensor  # [N]: the items whose events count as answers
     seed: int
-    hidden: Tensor | None = None  # [N]: items whose events are left out of the histories
+    ages: Tensor | None = None  # [N]: where launches are staged, events older than this are left out of the histories
 
     @cached_property
     def within_visits(self) -> bool:
@@ -61,8 +61,8 @@ class HoldoutSampler:
         holdout = self._holdout(requests, limit, in_context=True, with_interest=not self.known.schema.repeats)
         return replace(holdout, truth=holdout.interest or holdout.truth)
 
-    def for_training(self, limit: int) -> Holdout:
-        """A few users come again without their history, as new users would; and in a funnel, some in mid-visit."""
+    def for_training(self, limit: int, mid_visit: bool = False) -> Holdout:
+        """A few users come again with no history, as new ones would; and some in mid-visit, if asked or in a funnel."""
         nightly = self._nightly()
         if self.within_visits:
             return self._holdout(
@@ -73,9 +73,21 @@ class HoldoutSampler:
             )
         again = self._some(nightly, NO_HISTORY_ONE_IN)
         parts = [nightly, replace(again, length=torch.zeros_like(again.length))]
-        if self.known.schema.has_funnel:
+        if mid_visit or self.known.schema.has_funnel:
             parts.append(self._some(self._mid_visit(), MID_VISIT_ONE_IN))
         return self._holdout(PastRequests.join(parts), limit, in_context=True, with_interest=True)
+
+    def for_any_time(self, limit: int) -> Holdout:
+        """For targets whose events are all hidden. Such an item suits whoever took it at any point of their history.
+
+        Where items turn over, only the last turnover counts, or old items would seem the better ones.
+        """
+        users, turnover = true_at(self.window.cutoff.lengths > 0), self.known.schema.turnover
+        length = self.window.cutoff.lengths[users]
+        start = torch.zeros_like(length)
+        if turnover and self.window.clock.timed:
+            start = Cutoff.at_time(self.whole.log, self.window.clock.now - turnover.time).lengths[users]
+        return self._holdout(PastRequests(users, start, length), limit, in_context=False, with_interest=True)
 
     def _nightly(self) -> PastRequests:
         start = self.window.cutoff.lengths[users := self.window.users()]
@@ -107,7 +119,8 @@ class HoldoutSampler:
             theirs = features.hiding(of_events.take(spans(first, later.lengths)[1]), hidden[later.user])
             wanted &= (theirs.tokens == context.tokens[later.user]).all(dim=1)
         later = later.keep(wanted)
-        answers = later.keep(next_goal_basket(later)) if self.within_visits else later.goal_events()
+        is_next = self.within_visits and bool((requests.start >= requests.length).all())
+        answers = later.keep(next_goal_basket(later)) if is_next else later.goal_events()
 
         order = scramble(pair_key(requests.user, requests.length), self.seed).argsort(stable=True)
         chosen = order[answers.lengths[order] > 0][:limit]
@@ -126,8 +139,8 @@ class HoldoutSampler:
         is_nightly = torch.constant_pad_nd(requests.length == cutoff.lengths[requests.user], (0, 1), True)
         times = torch.where(is_nightly, cutoff.times[torch.constant_pad_nd(requests.user, (0, 1), -1)], by_place.times)
         store = store.as_of(Cutoff(requests.length, times))
-        if self.hidden is not None:
-            store = store.without_items(self.hidden)
+        if self.ages is not None:
+            store = store.since_launch(self.ages, self.window.clock)
         # A user table is today's, so nothing was known of a user who had not come yet.
         had_come = (known.interactions.log.lengths + known.unclicked.log.lengths)[requests.user] > 0
         features = self.known.users.features_of(requests.user.masked_fill(~had_come, -1), schema.users.features)

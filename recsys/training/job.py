@@ -8,14 +8,13 @@ from recsys.config import Config
 from recsys.data.dataset import Dataset
 from recsys.data.growth import clock_of
 from recsys.device import CPU, keep_freed_memory
-from recsys.evaluation.compare import compare
-from recsys.ingest.times import format_time
+from recsys.evaluation.compare import compare, with_side_results
+from recsys.ingest.times import format_duration, format_time
 from recsys.model.indexing import index_items
 from recsys.model.model import Model
 from recsys.model.networks import IdRows, Networks
 from recsys.model.record import RERANKED, Evaluation, Result, TrainingRecord
 from recsys.model.snapshot import Snapshot
-from recsys.pipeline.build import build_pipeline
 from recsys.progress import Progress
 from recsys.ranking.coactions import field_pairs
 from recsys.ranking.ranker import Ranker
@@ -25,6 +24,7 @@ from recsys.training.blend import fit_blend
 from recsys.training.budget import Deadline
 from recsys.training.clicks import ClickBacktest, ClickOutcome
 from recsys.training.examples import collect_examples
+from recsys.training.exposure import new_item_lift
 from recsys.training.objectives import LISTS
 from recsys.training.ranker import FIT_SHARE, RankerTrainer
 
@@ -64,7 +64,7 @@ def train_model(
             ranker, record = _second_stage(backtest, record, clicks, deadline.share(RANKER_SHARE), progress)
 
     progress.say("Indexing the catalogue")
-    backtest.folds, backtest.cold_folds, backtest.validation = [], [], None  # each holds tables of the catalogue's size
+    backtest.forget_folds()
     learnt = backtest.towers.learnt
     vectors, towers = backtest.towers.item_vectors(data.items.features, learnt).cpu(), backtest.towers.towers.cpu()
     snapshot = Snapshot.of(
@@ -88,15 +88,16 @@ def _second_stage(
     """Learn from the earlier windows, be judged on the latest, and only then learn from that too."""
     if not backtest.folds:
         return None, record
-    *earlier, latest = backtest.folds
-    fit_blend(backtest.blend, [(fold.pipeline, fold.holdout) for fold in earlier])
-    example_sets = collect_examples(earlier + backtest.cold_folds, progress)
+    fit_blend(backtest.blend, backtest.training_folds)
+    example_sets = collect_examples(backtest.training_folds, progress)
     if sum(map(len, example_sets)) < LEAST_RANKER_QUERIES:
         return None, replace(record, verdict=_verdict(backtest, None, clicks))
 
-    n_ids, held_out = int(backtest.ranker_row.max()) + 1, collect_examples([latest], progress)
+    n_ids, held_out = int(backtest.ranker_row.max()) + 1, collect_examples(backtest.folds[-1:], progress)
     trainer = RankerTrainer.new(backtest.data.schema, n_ids, example_sets, backtest.config.ranker, LISTS)
     curve = trainer.fit(example_sets, held_out, deadline.share(FIT_SHARE), progress)
+    lift = new_item_lift(backtest.launch_folds, trainer.ranker, backtest.config.ranker)
+    backtest.plan = replace(backtest.plan, new_item_lift=lift)
     verdict = _verdict(backtest, trainer.ranker, clicks)
     record = replace(record, ranker_curve=tuple(curve), fields_helped=trainer.with_fields, verdict=verdict)
     reranked, retrieval = verdict.overall[:2]
@@ -117,7 +118,7 @@ def _continued(
     trainer = RankerTrainer.continuing(previous, backtest.data.schema, backtest.device)
     if not backtest.folds:
         return trainer.ranker, record
-    example_sets = collect_examples(backtest.folds[:-1] + backtest.cold_folds, progress)
+    example_sets = collect_examples(backtest.training_folds, progress)
     trainer.finish(example_sets, deadline.share(EARLIER_WINDOWS_SHARE))
     verdict = _verdict(backtest, trainer.ranker, clicks)
     trainer.finish(example_sets + collect_examples(backtest.folds[-1:], progress), deadline)
@@ -126,16 +127,19 @@ def _continued(
 
 def _verdict(backtest: Backtest, ranker: Ranker | None, clicks: ClickOutcome) -> Evaluation:
     assert backtest.validation
-    snapshot, networks, before = backtest.validation.snapshot, backtest.validation.networks, clicks.before or clicks
+    system, before = backtest.validation.system, clicks.before or clicks
+    snapshot, networks = system.snapshot, system.networks
     id_rows = replace(networks.id_rows, click_ranker=before.id_row)
-    networks = replace(networks, id_rows=id_rows, ranker=ranker, click_ranker=before.ranker)
-    pipeline = build_pipeline(snapshot, networks, backtest.config.ranker, backtest.device)
+    networks = replace(networks, plan=backtest.plan, id_rows=id_rows, ranker=ranker, click_ranker=before.ranker)
     if (clock := snapshot.clock).timed:
-        what = "the next item within the visits" if backtest.validation.within_visits else "the events"
+        what = "the next item within the visits" if system.sampler.within_visits else "the events"
         window = f"{what} after {format_time(clock.now)}"
+        if system.is_renewed:
+            window += f", with live events and lists that hold for {format_duration(clock.horizon)}"
     else:
         window = f"each user's last {clock.horizon} events" if clock.horizon > 1 else "each user's last event"
-    verdict = compare(pipeline, backtest.validation.holdout, snapshot.data, VERDICT_K, window, {})
+    verdict = compare(backtest.validation.checkpoints(networks), VERDICT_K, window, {})
+    verdict = with_side_results(verdict, backtest.validation.side_checkpoints(networks))
     return replace(verdict, clicks=clicks.results, goal=snapshot.data.schema.grading.goal_in_words)
 
 
