@@ -6,10 +6,12 @@ from functools import partial
 from typing import Any
 
 import pyarrow as pa
+import torch
 
 from recsys.api.histories import require_ratings
 from recsys.api.inputs import named_values, stored_form
 from recsys.bundle.journal import Journal, as_table
+from recsys.data.dating import ZONE_AHEAD
 from recsys.data.growth import checked_export
 from recsys.errors import InputError
 from recsys.ingest.events import Events, read_events
@@ -71,6 +73,13 @@ def checked_events(model: Model, events: Sequence[Mapping[str, Any]]) -> list[di
     if unfit := set(read.dropped) - {f"no {ITEM}", "an event_id seen before", "shown to nobody"}:
         raise InputError(f"An event has {min(unfit)}. None was stored.")
     return rows
+
+
+def count_misdated(model: Model, rows: Sequence[Mapping[str, str]]) -> int:
+    """Those that are dated in the future. One from the past may yet turn out to be the log's next."""
+    times = pa.array([row[TIME] for row in rows], pa.string()).cast(pa.timestamp("us")).cast(pa.int64())
+    clock = replace(model.clock, now=max(model.clock.now, wall_clock() + ZONE_AHEAD))
+    return int(clock.is_misdated(torch.tensor(times.to_numpy())).sum())
 
 
 def store_live(model: Model, journal: Journal, rows: Sequence[Mapping[str, str]]) -> None:

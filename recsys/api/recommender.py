@@ -19,6 +19,7 @@ from recsys.api.frames import as_frame
 from recsys.api.histories import HistoryEntries
 from recsys.api.inputs import Id, Ids
 from recsys.api.live import events_to_add
+from recsys.api.live_engine import LiveEngine
 from recsys.api.options import Options, goal_names
 from recsys.api.origin import Origin
 from recsys.api.predicting import judge_predictions, predictions
@@ -61,7 +62,12 @@ class Recommender:
 
     @cached_property
     def engine(self) -> Engine:
+        """Without the journal's events in its trends."""
         return Engine(self.model, self.device)
+
+    @cached_property
+    def live(self) -> LiveEngine:
+        return LiveEngine(self.engine, self.origin.journal)
 
     @property
     def users(self) -> UserLookup:
@@ -84,7 +90,7 @@ class Recommender:
     @property
     def data_age(self) -> float:
         """Seconds since the model's latest event, or without timestamps since it last changed."""
-        latest, generation = self.model.clock.now / SECOND, self.origin.generation
+        latest, generation = self.model.latest_event / SECOND, self.origin.generation
         if not self.model.schema.timed:
             latest = datetime.fromisoformat(generation.created).timestamp() if generation else float("inf")
         return max(wall_clock() / SECOND - latest, 0)
@@ -129,9 +135,9 @@ class Recommender:
             rerank=rerank,
             seen=seen,
         )
-        request = options.request(self.engine)
+        request = options.request(engine := self.live.latest())
         answer = explained if explain else Engine.recommend
-        return as_frame(answer(self.engine, self.users.find(users, history, features, session), request, titles))
+        return as_frame(answer(engine, self.users.find(users, history, features, session), request, titles))
 
     def similar(
         self,
@@ -150,8 +156,8 @@ class Recommender:
         """
         request = Options(
             k=k, only_items=only_items, exclude_items=exclude_items, where=where, max_per=max_per
-        ).request(self.engine)
-        return as_frame(similar(self.engine, inputs.distinct_items(self.model, items), request, titles))
+        ).request(engine := self.live.latest())
+        return as_frame(similar(engine, inputs.distinct_items(self.model, items), request, titles))
 
     def predict(
         self, pairs: TableSource, *, context: Mapping[str, Any] | None = None, at: Moment | None = None
@@ -163,7 +169,9 @@ class Recommender:
         >>> recommender.predict(pd.DataFrame({"user_id": [7, 7], "item_id": ["P042", "P007"]}))
         """
         frame = as_frame(
-            predictions(self.engine, self.users, read_table(pairs, "pairs", self.model.schema.settings), context, at)
+            predictions(
+                self.live.latest(), self.users, read_table(pairs, "pairs", self.model.schema.settings), context, at
+            )
         )
         return frame.set_axis(pairs.index) if isinstance(pairs, pd.DataFrame) else frame
 
@@ -187,14 +195,10 @@ class Recommender:
         """
         schema = self.model.schema
         supplied = None if recommendations is None else read_table(recommendations, "recommendations", schema.settings)
-        request = Options(k=k, only_items=only_items, exclude_items=exclude_items, where=where, seen=seen).request(
-            self.engine
-        )
-        if request.exclusions:
-            raise InputError("An evaluation takes items to exclude for everybody, so the table cannot name users.")
+        options = Options(k=k, only_items=only_items, exclude_items=exclude_items, where=where, seen=seen)
         rows = growth.later_events(self.model.data, read_table(events, "events", schema.settings), goal_names(goal))
         return replace(
-            later.evaluate(self.engine, rows, request, supplied), clicks=judge_predictions(self.engine, rows)
+            later.evaluate(self.engine, rows, options.request, supplied), clicks=judge_predictions(self.engine, rows)
         )
 
     def write_report(
@@ -223,7 +227,7 @@ class Recommender:
         >>> recommender.user_embeddings([7, 12])
         """
         people = self.users.with_live(self.users.everybody()) if users is None else self.users.find(users)
-        return _embeddings(USER, people.ids, self.engine.user_vectors(people))
+        return _embeddings(USER, people.ids, self.live.latest().user_vectors(people))
 
     def build_index(self, items: "TableSource | None" = None, *, force: bool = False) -> CatalogueChange:
         """Embed the catalogue and index it again. `items` replaces the catalogue, with no training.
@@ -294,6 +298,7 @@ class Recommender:
         """
         self.engine.check_rules()  # a standing rule that cannot be applied must not be stored
         self.origin = self.origin.saved(self.model, ModelFolder(folder), force)
+        self.__dict__.pop("live", None)  # the folder, and so the journal, may be another
         assert self.id
         return self.id
 
@@ -302,6 +307,7 @@ class Recommender:
         if checked:
             engine.check_rules()
         self.model, self.__dict__["engine"], self.origin = model, engine, self.origin.changed_by(made_by)
+        self.__dict__.pop("live", None)
 
 
 def load(folder: str | os.PathLike[str] = "model", *, device: str = "auto", verify: bool = True) -> Recommender:

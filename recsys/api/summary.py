@@ -8,7 +8,7 @@ from recsys.data.growth import clock_of
 from recsys.data.prepare import Sources
 from recsys.index.build import RECALL_AT
 from recsys.index.item_index import IndexFacts
-from recsys.ingest.times import format_time
+from recsys.ingest.times import format_duration, format_time
 from recsys.model.model import Model
 from recsys.progress import printable
 from recsys.retrieval.sources import TowerSource
@@ -36,6 +36,8 @@ def what_was_read(data: Dataset) -> Iterator[Line]:
     yield "events", f"{len(log):,}, {span}"
     if misdated := int(clock.is_misdated(data.store.times).sum()):
         yield "misdated", misdated_in_words(misdated)
+    if turnover := schema.turnover:
+        yield "turnover", f"half of what is popular changes in {format_duration(turnover.time)}"
     if passed := len(data.store.unclicked.log):
         clicked = f"; {len(log) / (len(log) + passed):.1%} were clicked" * schema.labelled
         yield "not clicked", f"{passed:,} more rows were shown{clicked}"
@@ -92,6 +94,7 @@ def what_was_learnt(model: Model) -> Iterator[Line]:
     words = {
         "trending": f"{popular} items",
         "covisitation": "co-visitation",
+        "content": "new items by their features",
         "repeat": "own items",
         "reminder": "reminders",
     }

@@ -26,6 +26,7 @@ from recsys.api.options import Options
 from recsys.api.recommender import Recommender
 from recsys.batch.formats import write_tables
 from recsys.batch.output import OUR_FILE, Output
+from recsys.errors import collecting_notes
 from recsys.ingest.ids import fingerprints
 from recsys.pipeline.request import UserBatch
 from recsys.progress import Advance
@@ -61,13 +62,16 @@ class Run:
         journal = recommender.origin.journal
         if until is None:
             until = last if journal and (last := journal.last_place()) > recommender.model.journal_place else 0
-        self.until, self.request = until, options.request(recommender.engine)
+        self.until, self.options, self.engine = until, options, recommender.live.until(until)
+        self.request = options.request(self.engine)
         self.people = recommender.users.everybody(until) if users is None else inputs.people(recommender.model, users)
 
     @cached_property
     def id(self) -> str:
         """Of the model, the options and the inputs' contents. The journal is left out: it may grow between shards."""
-        request, people, digest = self.request, self.people, hashlib.sha256()
+        people, digest, counted = self.people, hashlib.sha256(), self.recommender.engine
+        with collecting_notes():  # they have been given
+            request = self.request if self.engine is counted else self.options.request(counted)
         facts = (
             version("recsys"),
             self.recommender.id,
@@ -133,7 +137,7 @@ class Run:
             batches = []
             for batch in places.split(step):
                 people = self.recommender.users.with_live(self.people.take(batch), self.until)
-                batches.append(self.recommender.engine.recommend(people, self.request))
+                batches.append(self.engine.recommend(people, self.request))
                 advance(len(batch))
             return pa.concat_tables(batches)
 
@@ -156,7 +160,8 @@ class Run:
             except pa.ArrowInvalid as error:
                 output.remove(path)
                 raise OSError(f"the part {path.name} was damaged") from error
-            shown[model.items.ids.rows(pc.unique(items).cast(pa.large_string())).numpy()] = True
+            rows = model.items.ids.rows(pc.unique(items).cast(pa.large_string())).numpy()
+            shown[rows[rows >= 0]] = True  # the others are known only from the journal
             n_rows += len(items)
         people: UserBatch = self.people.take(members)
         journal = self.recommender.origin.journal

@@ -57,6 +57,13 @@ class Journal:
     def last_place(self) -> int:
         return self._ask("select coalesce(max(place), 0) from events", [], [(0,)])[0][0]  # type: ignore[no-any-return]
 
+    def place_before(self, until: int, count: int) -> int:
+        """That of the event before the last `count` up to this place, or 0."""
+        found = self._ask(
+            "select place from events where place <= ? order by 1 desc limit 1 offset ?", [until, count], []
+        )
+        return int(found[0][0]) if found else 0
+
     def count(self, after: int) -> int:
         return int(self._ask("select count(*) from events where place > ?", [after], [(0,)])[0][0])
 

@@ -107,7 +107,7 @@ def predict(
         output,
         [model, pairs_file],
         PREDICTION_COLUMNS,
-        lambda: predictions(recommender.engine, recommender.users, table, given, at),
+        lambda: predictions(recommender.live.latest(), recommender.users, table, given, at),
     )
     kind = "probabilities" if recommender.model.clicks else "scores, which compare only within one user,"
     say(f"Wrote {n_rows:,} {kind} to {shown(output)}.")

@@ -42,9 +42,9 @@ def recommend(
     from recsys.pipeline.explain import explained
 
     recommender = recsys.load(model, device=device, verify=False)
-    items = options.listed(history)
+    engine, items = recommender.live.latest(), options.listed(history)
     person = recommender.users.find(user, items or None, pairs(feature, "--feature"), session)
-    if (user, session) != (None, None) and recommender.engine.unknown_users(person)[0]:
+    if (user, session) != (None, None) and engine.unknown_users(person)[0]:
         who = f'session "{session}"' if user is None else f'user "{user}"'
         basis = "the history and features that you gave" if items or feature else "what is popular now"
         say(f"note: The model does not know {printable(who)}, so this list comes from {basis}.")
@@ -63,7 +63,7 @@ def recommend(
         seen=seen and str(seen),
     )
     answer = explained if explain else Engine.recommend
-    rows = answer(recommender.engine, person, asked.request(recommender.engine), True)
+    rows = answer(engine, person, asked.request(engine), True)
     if len(rows) < k:
         say(f"note: The rules and the user's history leave only {len(rows):,} items.")
     print_rows(rows, format)
@@ -91,11 +91,11 @@ def similar(
     recommender = recsys.load(model, device=device, verify=False)
     only, exclude = (options.table(recommender, path, "items") for path in (only_items, exclude_items))
     asked = Options(k=k, only_items=only, exclude_items=exclude, where=where, max_per=caps(max_per))
-    request, ids = asked.request(recommender.engine), recommender.model.items.ids
+    request, ids = asked.request(engine := recommender.live.latest()), recommender.model.items.ids
     rows = ids.rows(pa.array([item], pa.large_string()))
     is_listed = rows[0] >= 0 and recommender.model.items.in_catalogue[rows[0]]
     wanted = ids.ids(rows) if is_listed else distinct_items(recommender.model, item)
-    print_rows(similar_items(recommender.engine, wanted, request, titles=True), format)
+    print_rows(similar_items(engine, wanted, request, titles=True), format)
 
 
 def evaluate(

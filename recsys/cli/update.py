@@ -68,7 +68,7 @@ def update(
     )
     change = recommender.update(events, items, users, remove_items=removed, forget_users=forgotten, force=force)
     recommender.save(model)
-    latest = format_time(recommender.model.clock.now) if recommender.model.schema.timed else None
+    latest = format_time(recommender.model.latest_event) if recommender.model.schema.timed else None
     lines = [f"Events: {change.events:,} added, {change.events_held_already:,} held already."]
     if change.events_outside_catalogue:
         lines.append(f"History only: {change.events_outside_catalogue:,} events are on items outside the catalogue.")

@@ -7,10 +7,11 @@ from typing import Any, TypeAlias, TypeVar
 import pyarrow as pa
 
 from recsys.api import inputs
-from recsys.api.live import checked_events, store_live
+from recsys.api.live import checked_events, count_misdated, store_live
 from recsys.api.predicting import predictions
 from recsys.api.recommender import Recommender
-from recsys.errors import collecting_notes
+from recsys.api.summary import misdated_in_words
+from recsys.errors import collecting_notes, note
 from recsys.ingest.roles import ITEM, USER
 from recsys.ingest.tables import Table
 from recsys.pipeline.engine import Engine
@@ -23,16 +24,19 @@ from recsys.server.current import CurrentModel
 Answer: TypeAlias = dict[str, Any]
 Question: TypeAlias = Recommend | Similar | Predict | Callable[[Recommender], Answer]
 Result = TypeVar("Result")
+QUICK_SECONDS = 0.1
 _OF_THE_ASKER = {"user_id", "user_ids", "item_id", "item_ids", "session_id", "history", "features", "explain"}
 
 
 class Answerer:
     def __init__(self, current: CurrentModel, on_batch: Callable[[int], None]) -> None:
         self.current, self.on_batch, self.recommender = current, on_batch, current.recommender
+        self.engine = self.recommender.live.current
 
     def __call__(self, questions: Sequence[Question]) -> list[Answer | Exception]:
         """Lists for single users with the same options are computed together."""
         self.recommender = self.current.recommender
+        self.engine = self.recommender.live.current
         answers: dict[int, Answer | Exception] = {}
         groups: dict[str, dict[int, Recommend]] = {}
         for at, question in enumerate(questions):
@@ -48,9 +52,7 @@ class Answerer:
         self.on_batch(len(bodies))
         names = [str(body.user_id).strip() for body in bodies]
         with collecting_notes() as notes:
-            table = self.recommender.engine.recommend(
-                self.recommender.users.find(names), self._request(bodies[0]), titles=True
-            )
+            table = self.engine.recommend(self.recommender.users.find(names), self._request(bodies[0]), titles=True)
         lists = {user: list(rows) for user, rows in groupby(self._rows(table), lambda row: row[USER])}
         return [
             self._answer([row | {USER: body.user_id} for row in lists.get(name, [])], notes)
@@ -64,14 +66,11 @@ class Answerer:
                 users = question.user_id if question.user_ids is None else question.user_ids
                 people = recommender.users.find(users, question.entries(), question.features, question.session_id)
                 answer = explained if question.explain else Engine.recommend
-                table = answer(recommender.engine, people, self._request(question), True)
+                table = answer(self.engine, people, self._request(question), True)
             elif isinstance(question, Similar):
                 items = (question.item_ids or []) if question.item_id is None else [question.item_id]
                 table = similar(
-                    recommender.engine,
-                    inputs.distinct_items(recommender.model, items),
-                    self._request(question),
-                    titles=True,
+                    self.engine, inputs.distinct_items(recommender.model, items), self._request(question), titles=True
                 )
             elif isinstance(question, Predict):
                 ids = {role: [getattr(pair, role) for pair in question.pairs] for role in (USER, ITEM)}
@@ -79,21 +78,17 @@ class Answerer:
                     role: inputs.id_table(recommender.model, given, role).column(role) for role, given in ids.items()
                 }
                 table = predictions(
-                    recommender.engine,
-                    recommender.users,
-                    Table("the pairs", pa.table(columns)),
-                    question.context,
-                    question.at,
+                    self.engine, recommender.users, Table("the pairs", pa.table(columns)), question.context, question.at
                 )
             else:
                 return question(recommender)
         return self._answer(self._rows(table), notes)
 
     def _request(self, body: Filtered) -> Request:
-        return body.options().request(self.recommender.engine)
+        return body.options().request(self.engine)
 
     def _rows(self, table: pa.Table) -> list[dict[str, Any]]:
-        model = self.recommender.model
+        model = self.engine.model
         if "image" in model.schema.display and "rank" in table.column_names:
             items = model.items.ids.rows(table[ITEM].combine_chunks().cast(pa.large_string()))
             table = table.append_column("image", model.titles(items.numpy(), "image"))
@@ -114,13 +109,18 @@ def store_events(current: CurrentModel, bodies: Sequence[NewEvents]) -> list[Ans
                 checked_events(recommender.model, [event.model_dump() for event in body.events]) if body.events else []
             )
             items = pa.array([row[ITEM].strip() for row in fit if ITEM in row], pa.large_string())
-            known(recommender.model.items.ids, items, "in these events, which count from the next update")
+            if recommender.model.schema.has_catalogue:
+                known(recommender.model.items.ids, items, "in these events, which count from the next update")
+            if misdated := count_misdated(recommender.live.current.model, fit):
+                note(f"{misdated_in_words(misdated)}.")
         rows.extend(fit)
         return {"stored": len(fit), "notes": notes}
 
     answers = [_attempt(check, body) for body in bodies]
     if rows and (journal := recommender.origin.journal):
         store_live(recommender.model, journal, rows)
+        if recommender.live.seconds < QUICK_SECONDS:  # else the answer does not wait for it
+            current.catch_up()
     return answers
 
 

@@ -85,8 +85,9 @@ def _add_api(app: FastAPI, current: CurrentModel, metrics: Metrics, questions: B
         recommender, model = current.recommender, current.recommender.model
         details = {
             "model": recommender.id,
-            "latest_event": format_time(model.clock.now) if model.schema.timed else None,
+            "latest_event": format_time(model.latest_event) if model.schema.timed else None,
             "data_age_seconds": round(recommender.data_age),
+            "live_events": recommender.live.n_events,
             "problem": current.problem,
         }
         return {"status": "ok", **(details if request.scope["is_trusted"] else {})}

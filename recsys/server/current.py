@@ -2,12 +2,13 @@
 
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from recsys.api.options import Options
 from recsys.api.recommender import Recommender, load_version
 from recsys.bundle.folder import Generation, ModelFolder
-from recsys.errors import collecting_notes
+from recsys.errors import RecsysError, collecting_notes
 from recsys.progress import Progress, printable
 
 SECONDS_BETWEEN_LOOKS, SECONDS_BETWEEN_RETRIES = 0.25, 5
@@ -35,14 +36,21 @@ class CurrentModel:
                 self.recommender = self._opened(generation)
                 self.swaps += 1
                 Progress().say(f"Now serving {generation.id}.")
+            self.recommender.live.latest()
             self.problem = None
         except Exception as error:  # whatever is wrong with the new version, the old one must go on
             if str(error) != self.problem:
                 Progress().say(f"Still serving {self.recommender.id}: {printable(str(error))}")
             self.problem, self._failed = str(error), (generation, time.monotonic() + SECONDS_BETWEEN_RETRIES)
 
+    def catch_up(self) -> None:
+        """The events are stored by now, so a failure here is for `look` to report."""
+        with suppress(RecsysError):
+            self.recommender.live.latest()
+
     def _opened(self, generation: Generation) -> Recommender:
         recommender = load_version(self.folder, generation, self.device, verify=True, mapped=False)
         with collecting_notes():
-            recommender.engine.recommend(recommender.users.find(None), Options().request(recommender.engine))
+            engine = recommender.live.latest()
+            engine.recommend(recommender.users.find(None), Options().request(engine))
         return recommender

@@ -41,20 +41,20 @@ def users(recommender: Recommender, prefix: str) -> dict[str, Any]:
 
 def history(recommender: Recommender, user: str) -> dict[str, Any]:
     """Newest first, live events included."""
-    model, person = recommender.model, recommender.users.find(user)
-    log = recommender.engine.queries(person).history
+    engine, person = recommender.live.current, recommender.users.find(user)
+    model, log = engine.model, engine.queries(person).history
     latest = log.recent(HISTORY_SHOWN)
     events = zip(_cards(model, latest.item), latest.time.tolist(), latest.grade.tolist(), strict=True)
     rows = [
         card | {"time": format_time(time) if model.schema.timed else None, "liked": grade > 0}
         for card, time, grade in events
     ]
-    return {"items": rows[::-1], "events": len(log), "known": not recommender.engine.unknown_users(person)[0]}
+    return {"items": rows[::-1], "events": len(log), "known": not engine.unknown_users(person)[0]}
 
 
 def items(recommender: Recommender, words: str) -> dict[str, Any]:
     """By the start of the id or by part of the title, the most popular first."""
-    model = recommender.model
+    model = recommender.live.current.model
     wanted = model.items.in_catalogue
     if words:
         found = torch.zeros_like(wanted).index_fill_(0, _starting_with(model.items.ids, words), True)
