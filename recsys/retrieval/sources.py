@@ -108,7 +108,7 @@ class ContentSource(Source):
             items = items[lookup(statistics[Dormancy].log_odds, items) < DORMANT]
         if len(items) <= NEW_ITEMS_SEARCHED:
             return items
-        promise = statistics[ContentMatch].popularity(Features(self.tokens, self.weights).take(items))[:, 0]
+        promise = statistics[ContentMatch].popularity(Features(self.tokens, self.weights).take(items))
         promise -= lookup(statistics[Dormancy].log_odds, items)
         return items[promise.argsort(descending=True, stable=True)[:NEW_ITEMS_SEARCHED]]
 

@@ -25,10 +25,11 @@ from recsys.tensors.named import NamedColumns, Names
 from recsys.tensors.ragged import lookup, sum_by, true_at
 
 TOKENS = 8192  # the commonest
+MATCH_SHARES = (0.2, 0.4, 0.4)  # of their mean
 HISTORY_EVENTS = 2048
 CONSTANT = 0  # its column
 MATCHES = ("match", "match_by_factors", "match_by_other_tokens")
-OF_PAIR = (*MATCHES[1:], "all_matches", "all_matches_root", "popularity", "typical_popularity")
+OF_PAIR = (*MATCHES[1:], "mean_match", "mean_match_root", "popularity_if_new_user")
 
 
 @register
@@ -44,7 +45,7 @@ class ContentMatch(SignalGroup):
         "crossed": (torch.float32, 2),
         "alone": (torch.float32, 1),
         "to_factors": (torch.float32, 2),
-        "to_popularity": (torch.float32, 2),
+        "to_popularity": (torch.float32, 1),
         "factors": (torch.float16, 2),
     }
 
@@ -55,7 +56,7 @@ class ContentMatch(SignalGroup):
     crossed: Tensor  # [J, J]
     alone: Tensor  # [K - J]: the same, for the rest of its diagonal
     to_factors: Tensor  # [K, R]: the regression to the low-rank model, which also knows what goes with a user's items
-    to_popularity: Tensor  # [K, 2]: to an item's users, and to their log
+    to_popularity: Tensor  # [K]
     factors: Tensor  # [N, R]: what each item adds to its user's side of that model
 
     @classmethod
@@ -77,7 +78,7 @@ class ContentMatch(SignalGroup):
             "crossed": regression.crossed(user, torch.searchsorted(items, item)) * n_items,
             "alone": regression.alone * n_items,
             "to_factors": regression.weights((factors * root * RANK)[items]),
-            "to_popularity": regression.weights(torch.stack([users, users.log() - users.log().mean()], dim=1)),
+            "to_popularity": regression.weights(users[:, None])[:, 0],
         }
         solved = {name: torch.from_numpy(table).float().to(observed.device) for name, table in tables.items()}
         return cls(column=column, is_list=is_list, factors=(factors / root).half(), **solved)
@@ -96,33 +97,38 @@ class ContentMatch(SignalGroup):
         return _design(features, self.column, self.is_list)
 
     def popularity(self, features: Features) -> Tensor:
-        """[rows, 2]: the log of the users that they predict, over the average item's: by mean, and typically."""
-        mean, typical = self.design(features).pooled(self.to_popularity, [0]).squeeze(1).unbind(1)
-        return torch.stack([(mean.clamp(min=0) + 0.1).log(), typical], dim=1)
+        """[rows]: the log of the users that they predict, over those of an average item."""
+        design = self.design(features)
+        return ((lookup(self.to_popularity, design.tokens) * design.weights).sum(dim=1).clamp_(min=0) + 0.1).log()
 
     def blend_signals(self, batch: Batch, candidates: CandidateItems) -> NamedColumns:
-        return self._of_unlearnt(MATCHES[:1], batch, candidates, lambda _, matches: matches[:, :1].asinh())
+        return self._of_unlearnt(MATCHES[:1], batch, candidates, lambda user, features, matches: matches[:, :1].asinh())
 
     def pair_signals(self, batch: Batch, candidates: CandidateItems) -> NamedColumns:
-        def signals(features: Features, matches: Tensor) -> Tensor:
-            mean = matches.mean(dim=1, keepdim=True)
-            return torch.cat(
-                [matches[:, 1:].asinh(), mean.asinh(), mean.clamp(min=0).sqrt(), self.popularity(features)], dim=1
-            )
+        def signals(user: Tensor, features: Features, matches: Tensor) -> Tensor:
+            mean = matches @ matches.new_tensor(MATCH_SHARES)
+            # A match holds it already. Given apart, it would let the ranker tell hidden items by heart.
+            popularity = self.popularity(features) * (lookup(batch.queries.liked.lengths, user) == 0)
+            return torch.column_stack([matches[:, 1:].asinh(), mean.asinh(), mean.clamp(min=0).sqrt(), popularity])
 
         return self._of_unlearnt(OF_PAIR, batch, candidates, signals)
 
     def _of_unlearnt(
-        self, names: Names, batch: Batch, candidates: CandidateItems, compute: Callable[[Features, Tensor], Tensor]
+        self,
+        names: Names,
+        batch: Batch,
+        candidates: CandidateItems,
+        compute: Callable[[Tensor, Features, Tensor], Tensor],
     ) -> NamedColumns:
-        """`compute` gets those candidates' features and MATCHES."""
+        """`compute` gets those candidates' users, features and MATCHES."""
         rows = candidates.rows.flatten()
         signals = batch.item_vectors.new_zeros(len(rows), len(names))
         if len(cells := true_at(~lookup(batch.learnt, rows) & (candidates.item.flatten() >= 0))):
             features, tastes = batch.item_features.take(lookup(rows, cells)), batch.once(_tastes)
-            design, first = self.design(features), (cells // candidates.rows.shape[1] * tastes.shape[1])[:, None]
+            design, user = self.design(features), cells // candidates.rows.shape[1]
+            first = (user * tastes.shape[1])[:, None]
             matches = Features(design.tokens + first, design.weights).pooled(tastes.flatten(0, 1), [0]).squeeze(1)
-            signals[cells] = compute(features, matches)
+            signals[cells] = compute(user, features, matches)
         return NamedColumns(names, signals.view(*candidates.rows.shape, -1))
 
 

@@ -13,7 +13,8 @@ from recsys.data.features import Features
 PENALTY = 20.0  # λ, in items
 # The commonest tokens are solved for together. Rarer ones seldom meet, so each is fitted to what those leave over.
 JOINT_TOKENS = 1024
-SAMPLED_USERS, SAMPLED_PAIRS = 16_000, 500_000
+CROSSED_PENALTY = 6.0
+SAMPLED_CELLS, SAMPLED_PAIRS = 16_000_000, 500_000  # of the users' dense profiles, and of users and items
 Matrix = NDArray[np.float32]
 
 
@@ -48,7 +49,7 @@ class Regression:
         from scipy.sparse import csr_array
 
         number = user.unique(return_inverse=True)[1].cpu().numpy()
-        step = max(int(number.max(initial=0)) // SAMPLED_USERS, len(number) // SAMPLED_PAIRS) + 1
+        step = max(int(number.max(initial=0)) * len(self.joint) // SAMPLED_CELLS, len(number) // SAMPLED_PAIRS) + 1
         rows, columns = number[number % step == 0] // step, item.cpu().numpy()[number % step == 0]
         if not len(rows):
             return np.zeros_like(self.joint)
@@ -59,7 +60,7 @@ class Regression:
         )
         profiles = (taken @ self.common).toarray()
         gram, own = profiles.T @ profiles, self.common.T @ (self.common * taken.power(2).sum(axis=0)[:, None])
-        penalty = PENALTY * len(rows) / self.common.shape[0]
+        penalty = CROSSED_PENALTY * len(rows) / self.common.shape[0]
         return np.asarray(_solve(gram, penalty, gram - own.toarray()) @ self.joint)
 
 
