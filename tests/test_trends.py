@@ -1,5 +1,6 @@
 """Time scales from the log's turnover, and trends that are exact as of any moment."""
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -34,6 +35,15 @@ def test_turnover_follows_the_life_of_items(news, shop):
     faster = news.assign(timestamp=day(0) + (news.timestamp - day(0)) / 100)
     assert read(faster).schema.turnover.time == pytest.approx(read(news).schema.turnover.time / 100, rel=0.02)
     assert read(shop.events).schema.turnover is None and read(news.drop(columns="timestamp")).schema.turnover is None
+
+
+def test_flash_sales_on_a_steady_catalogue_are_no_turnover():
+    random = np.random.default_rng(0)
+    item, time = random.integers(3000, size=60_000), random.uniform(0, 30, 60_000)
+    sale, length = random.uniform(0, 30, 3000), 10 ** random.uniform(-2.5, 1, 60_000)
+    time = np.where(random.random(60_000) < 0.7, (sale[item] + length * random.random(60_000)) % 30, time)
+    events = pd.DataFrame({"user_id": random.integers(9000, size=60_000), "item_id": item, "timestamp": day(time)})
+    assert read(events).schema.turnover is None
 
 
 def test_on_a_fast_catalogue_lists_are_judged_as_they_are_renewed(model):

@@ -84,7 +84,11 @@ def plan_windows(
         # Users keep the first half of their history, or short histories would vanish from training.
         windows = _by_place(log, clock, (log.lengths + 1) // 2)
     elif turnover and turnover.time < clock.horizon:
-        clock = replace(clock, horizon=max(turnover.time // HORIZONS_PER_TURNOVER, 1), is_fast=True)
+        clock = replace(
+            clock,
+            horizon=max(turnover.time // HORIZONS_PER_TURNOVER, min(DAY, clock.horizon) * whole_days, 1),
+            is_fast=True,
+        )
         return clock, [replace(window, clock=replace(clock, now=window.clock.now)) for window in windows[::-1]]
     queries = 0
     for count, window in enumerate(windows, start=1):

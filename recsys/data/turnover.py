@@ -10,7 +10,8 @@ from recsys.data.log import EventLog
 LEAST_EVENTS, SAMPLE = 1000, 50_000
 LEAST_LAG = 8  # events
 LEAST_MATCHES = 300  # for a chance to be trusted as the highest
-FADED = 1 / 6  # where the chance never falls this far, the same items stay popular
+# The chance must fall this far within this many turnovers. Else the same items stay popular, whatever bursts they have.
+FADED, TURNOVERS_TO_FADE = 1 / 6, 5
 
 
 @dataclass(frozen=True)
@@ -37,10 +38,12 @@ def measure_turnover(log: EventLog) -> Turnover | None:
         matches[at] = (torch.searchsorted(keys, asked + 2 * lag) - torch.searchsorted(keys, asked + lag)).sum()
         chances[at] = matches[at] / (lag * len(asked))
     peak = int((chances * (matches >= LEAST_MATCHES)).argmax())
-    if matches[peak] < LEAST_MATCHES or chances[-1] > FADED * chances[peak]:
+    falling, log_lags = np.minimum.accumulate(chances[peak:]), np.log(lags[peak:])
+    halved = np.interp(-chances[peak] / 2, -falling, log_lags)
+    later = np.interp(halved + np.log(TURNOVERS_TO_FADE), log_lags, falling)
+    if matches[peak] < LEAST_MATCHES or later > FADED * chances[peak]:
         return None
-    falling = np.minimum.accumulate(chances[peak:])
-    events = 1.5 * np.exp(np.interp(-chances[peak] / 2, -falling, np.log(lags[peak:])))  # the middle of its span
+    events = 1.5 * float(np.exp(halved))  # the middle of its span
     edge = n_events // 100
     pace = int(times[-1 - edge] - times[edge]) / (n_events - 2 * edge)
     return Turnover(round(events * pace), round(events)) if events * pace >= 1 else None
