@@ -37,11 +37,12 @@ def test_turnover_follows_the_life_of_items(news, shop):
     assert read(shop.events).schema.turnover is None and read(news.drop(columns="timestamp")).schema.turnover is None
 
 
-def test_flash_sales_on_a_steady_catalogue_are_no_turnover():
+@pytest.mark.parametrize("share", [0.02, 0.2])
+def test_flash_sales_on_a_steady_catalogue_are_no_turnover(share):
     random = np.random.default_rng(0)
-    item, time = random.integers(3000, size=60_000), random.uniform(0, 30, 60_000)
-    sale, length = random.uniform(0, 30, 3000), 10 ** random.uniform(-2.5, 1, 60_000)
-    time = np.where(random.random(60_000) < 0.7, (sale[item] + length * random.random(60_000)) % 30, time)
+    on_sale, time = random.random(60_000) < share, random.uniform(0, 30, 60_000)
+    item = np.where(on_sale, random.integers(20, size=60_000), random.integers(3000, size=60_000))
+    time = np.where(on_sale, item * 1.5 + time / 3000, time)
     events = pd.DataFrame({"user_id": random.integers(9000, size=60_000), "item_id": item, "timestamp": day(time)})
     assert read(events).schema.turnover is None
 

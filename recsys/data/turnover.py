@@ -10,8 +10,8 @@ from recsys.data.log import EventLog
 LEAST_EVENTS, SAMPLE = 1000, 50_000
 LEAST_LAG = 8  # events
 LEAST_MATCHES = 300  # for a chance to be trusted as the highest
-# The chance must fall this far within this many turnovers. Else the same items stay popular, whatever bursts they have.
-FADED, TURNOVERS_TO_FADE = 1 / 6, 5
+FADED = 1 / 6  # where the chance never falls this far, the same items stay popular
+TURNOVERS_TO_LIVE = 4  # before and after an item's median event
 
 
 @dataclass(frozen=True)
@@ -40,10 +40,14 @@ def measure_turnover(log: EventLog) -> Turnover | None:
     peak = int((chances * (matches >= LEAST_MATCHES)).argmax())
     falling, log_lags = np.minimum.accumulate(chances[peak:]), np.log(lags[peak:])
     halved = np.interp(-chances[peak] / 2, -falling, log_lags)
-    later = np.interp(halved + np.log(TURNOVERS_TO_FADE), log_lags, falling)
-    if matches[peak] < LEAST_MATCHES or later > FADED * chances[peak]:
+    if matches[peak] < LEAST_MATCHES or falling[-1] > FADED * chances[peak]:
         return None
     events = 1.5 * float(np.exp(halved))  # the middle of its span
+    # A few flash sales make such a curve too. Most of the demand must be that short-lived.
+    counts = (keys // n_events).unique_consecutive(return_counts=True)[1]
+    medians = keys[counts.cumsum(0) - 1 - counts // 2].repeat_interleave(counts)
+    if (keys - medians)[keys != medians].abs().median() > TURNOVERS_TO_LIVE * events:
+        return None
     edge = n_events // 100
     pace = int(times[-1 - edge] - times[edge]) / (n_events - 2 * edge)
     return Turnover(round(events * pace), round(events)) if events * pace >= 1 else None
