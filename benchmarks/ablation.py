@@ -60,10 +60,10 @@ def towers_alone(fold):
 def ablate(task):
     config = Config()
     backtest = run_backtest(task, config)
-    *earlier, latest = backtest.folds
-    fit_blend(backtest.blend, [(fold.pipeline, fold.holdout) for fold in earlier])
-    example_sets, held_out = collect_examples(earlier + backtest.cold_folds, SILENT), collect_examples([latest], SILENT)
-    holdout, n_ids, times = backtest.validation.holdout, int(backtest.ranker_row.max()) + 1, {}
+    latest = backtest.folds[-1]
+    fit_blend(backtest.blend, backtest.training_folds)
+    example_sets, held_out = collect_examples(backtest.training_folds, SILENT), collect_examples([latest], SILENT)
+    holdout, n_ids, times = latest.holdout, int(backtest.ranker_row.max()) + 1, {}
 
     def ndcg_of(name, seed):
         torch.manual_seed(seed)

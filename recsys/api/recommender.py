@@ -156,8 +156,8 @@ class Recommender:
         """
         request = Options(
             k=k, only_items=only_items, exclude_items=exclude_items, where=where, max_per=max_per
-        ).request(engine := self.live.latest())
-        return as_frame(similar(engine, inputs.distinct_items(self.model, items), request, titles))
+        ).request(self.engine)
+        return as_frame(similar(self.engine, inputs.distinct_items(self.model, items), request, titles))
 
     def predict(
         self, pairs: TableSource, *, context: Mapping[str, Any] | None = None, at: Moment | None = None

@@ -91,11 +91,11 @@ def similar(
     recommender = recsys.load(model, device=device, verify=False)
     only, exclude = (options.table(recommender, path, "items") for path in (only_items, exclude_items))
     asked = Options(k=k, only_items=only, exclude_items=exclude, where=where, max_per=caps(max_per))
-    request, ids = asked.request(engine := recommender.live.latest()), recommender.model.items.ids
+    request, ids = asked.request(recommender.engine), recommender.model.items.ids
     rows = ids.rows(pa.array([item], pa.large_string()))
     is_listed = rows[0] >= 0 and recommender.model.items.in_catalogue[rows[0]]
     wanted = ids.ids(rows) if is_listed else distinct_items(recommender.model, item)
-    print_rows(similar_items(engine, wanted, request, titles=True), format)
+    print_rows(similar_items(recommender.engine, wanted, request, titles=True), format)
 
 
 def evaluate(

@@ -69,8 +69,9 @@ class Answerer:
                 table = answer(self.engine, people, self._request(question), True)
             elif isinstance(question, Similar):
                 items = (question.item_ids or []) if question.item_id is None else [question.item_id]
+                request = question.options().request(recommender.engine)  # a live item has no vector of its own yet
                 table = similar(
-                    self.engine, inputs.distinct_items(recommender.model, items), self._request(question), titles=True
+                    recommender.engine, inputs.distinct_items(recommender.model, items), request, titles=True
                 )
             elif isinstance(question, Predict):
                 ids = {role: [getattr(pair, role) for pair in question.pairs] for role in (USER, ITEM)}

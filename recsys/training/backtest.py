@@ -26,7 +26,7 @@ from recsys.retrieval.blend import Blend
 from recsys.signals.group import TASKS, Task
 from recsys.tensors.ragged import lookup
 from recsys.training.budget import Deadline
-from recsys.training.folds import NEW_ITEM_QUERY_SHARE, Fold, System, Validation
+from recsys.training.folds import LEAST_MOMENTS, NEW_ITEM_QUERY_SHARE, Fold, System, Validation
 from recsys.training.holdouts import HoldoutSampler
 from recsys.training.launches import with_recent_launches, with_unseen_items
 from recsys.training.towers import TowerTrainer
@@ -35,6 +35,7 @@ LEAST_QUERIES, MAX_QUERIES = 800, 25_000  # per window
 QUERIES_PER_SECOND_OF_LIMIT = 80  # so that replaying them leaves most of a time limit for learning
 MAX_SEARCHED_PAIRS = 5_000_000_000  # per window, as windows search exactly
 SEARCHED_PAIRS_PER_SECOND_OF_LIMIT = 8_000_000
+EVENTS_PER_SECOND_OF_LIMIT = 10_000  # with more, the log is counted no more often than it must be
 TOWER_VALIDATION_SHARE = 8  # the towers are checked often, so on this many times fewer users
 LEAST_VALIDATION_USERS = 100  # the noise in fewer would stop the towers long before their best
 CATCH_UP_SHARE = 1.0  # of the towers' first training, over all windows
@@ -59,6 +60,7 @@ class Backtest:
         searchable = min(MAX_SEARCHED_PAIRS, seconds * SEARCHED_PAIRS_PER_SECOND_OF_LIMIT) / len(data.items)
         self.limit = int(max(min(MAX_QUERIES, searchable, seconds * QUERIES_PER_SECOND_OF_LIMIT), LEAST_QUERIES))
         self.may_have_unseen_items = bool(data.schema.item_features) and data.schema.has_catalogue
+        self.is_hurried = len(data.store) > seconds * EVENTS_PER_SECOND_OF_LIMIT
         self.tower_curve: list[float] = []
         self.folds: list[Fold] = []  # one per window, oldest first
         self.unseen_folds: list[Fold] = []  # in which only items with hidden events are ranked
@@ -130,8 +132,10 @@ class Backtest:
                     )
                     behind = 0
                 if to_come:
-                    self.folds.append(self._system(sampler).training_fold(self.limit, self.windows[-1].clock.now))
-                    self._stage_launches(sampler, to_come)
+                    until, least = self.windows[-1].clock.now, 1 if self.is_hurried else LEAST_MOMENTS
+                    self.folds.append(self._system(sampler).training_fold(self.limit, until, least))
+                    if to_come == 1 or not self.is_hurried:
+                        self._stage_launches(sampler, to_come)
                 else:
                     self.validation = self._validation(sampler)
                     self.folds.append(self.validation.held_out_fold())
@@ -151,7 +155,7 @@ class Backtest:
         self.tower_curve = self.towers.fit(sampler.known, sampler.window.clock, judge, deadline, progress)
 
     def _validation(self, sampler: HoldoutSampler) -> Validation:
-        unseen = with_unseen_items(sampler, salt=0) if self.may_have_unseen_items else None
+        unseen = with_unseen_items(sampler, salt=0) if self.may_have_unseen_items and not self.is_hurried else None
         return Validation(
             self._system(sampler, TASKS),
             self.limit,

@@ -19,7 +19,7 @@ from recsys.tensors.ragged import true_at
 from recsys.training.holdouts import HoldoutSampler
 
 NEW_ITEM_QUERY_SHARE = 4  # staged launches get this many times fewer queries
-MOMENTS = (3, 12)  # per window: the least, and the most where lists are renewed often
+LEAST_MOMENTS, MOST_MOMENTS = 3, 12  # per window; the most are for lists that are renewed often
 # Each moment reads the whole log, and keeps tables of the catalogue's size.
 EVENTS_PER_WINDOW, ITEMS_PER_WINDOW = 40_000_000, 2_000_000
 
@@ -51,9 +51,9 @@ class System:
         pipeline = build_pipeline(snapshot or self.snapshot, self.networks, self.config, self.device)
         return Fold(pipeline, holdout.to(self.device))
 
-    def training_fold(self, limit: int, until: int) -> Fold:
+    def training_fold(self, limit: int, until: int, least_moments: int = 1) -> Fold:
         """Requests at several moments. No answer is later than `until`."""
-        times = self.request_times(until, MOMENTS[0])
+        times = self.request_times(until, least_moments)
         # The cut-off stands for every list that follows an update, so it gets the largest share.
         share = limit // len(times) + 1
         folds = [
@@ -70,7 +70,7 @@ class System:
     def request_times(self, until: int, least: int) -> list[int]:
         data, window = self.sampler.whole, self.sampler.window
         affordable = max(min(EVENTS_PER_WINDOW // len(data.store), ITEMS_PER_WINDOW // len(data.items)), 2)
-        count = min(max(window.n_horizons, least), MOMENTS[1], affordable) if window.clock.timed else 1
+        count = min(max(window.n_horizons, least), MOST_MOMENTS, affordable) if window.clock.timed else 1
         last = min(window.end, until - window.clock.horizon // 2)
         return request_times(data.log.time, window.clock.now, last, count)
 
