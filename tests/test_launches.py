@@ -32,13 +32,15 @@ def growing_shop(launches_in_training, seed=0, n_old=600, per_night=6, n_users=2
     return pd.concat(parts).drop_duplicates(["user_id", "item_id"]), items
 
 
-def after_the_nights(events, items, with_features=True, **options):
+def after_the_nights(events, items, with_features=True):
     """Trained once, and then given each night's events and the next day's launches."""
 
     def launched(start, stop):
         return items[items.born.between(day(start), day(stop), "left")].drop(columns="born") if with_features else None
 
-    model = train(events[events.timestamp < day(DAYS)], launched(0, DAYS), **options)
+    model = train(
+        events[events.timestamp < day(DAYS)], launched(0, DAYS), config={"ranker": {"dnn": [16, 8], "max_epochs": 6}}
+    )
     for night in range(DAYS, DAYS + NIGHTS):
         model.update(items=launched(night, night + 1))
         model.update(events[events.timestamp.between(day(night), day(night + 1), "left")])
@@ -53,7 +55,7 @@ def shares_of_new_items(model, events, items):
 @pytest.mark.parametrize(("launches_in_training", "with_features"), [(False, True), (True, True), (False, False)])
 def test_after_twenty_nights_new_items_have_their_share_of_the_lists(launches_in_training, with_features):
     events, items = growing_shop(launches_in_training)
-    model = after_the_nights(events, items, with_features, config={"ranker": {"dnn": [16, 8], "max_epochs": 6}})
+    model = after_the_nights(events, items, with_features)
     of_lists, of_demand = shares_of_new_items(model, events, items)
     assert of_demand > 0.15 and 1 / 1.5 < of_lists / of_demand < 1.5
 

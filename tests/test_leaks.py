@@ -107,7 +107,7 @@ def before_the_last_cut_off(tables):
     if data.schema.labelled:
         found.append(latest.pipeline.clicks.logits(queries, latest.pipeline.clock, lists.item, 0))
     example_sets = collect_examples(backtest.training_folds, SILENT)
-    assert len(example_sets) == (6 if data.schema.item_features else 4)
+    assert len(example_sets) == (6 if data.schema.has_catalogue else 4)
     for part in example_sets:
         found += [
             *part.examples.leaves(),
@@ -227,7 +227,7 @@ def test_a_warm_start_sees_order_lines_as_they_were(shop, monkeypatch):
     everything = pd.concat([first, second.assign(price=second.price + 1000), third])
     assert len({snapshot.clock.now for snapshot in snapshots}) > 1
     for snapshot in snapshots:
-        known = everything[everything.timestamp <= pd.Timestamp(snapshot.clock.now, unit="us")]
+        known = everything[everything.timestamp <= pd.Timestamp(int(snapshot.data.log.time.max()), unit="us")]
         wanted, items = known.groupby("item_id").price.last(), snapshot.data.items
         assert (
             items.attributes["price"].take(items.ids.rows(pa.array(wanted.index)).numpy()).to_pylist()

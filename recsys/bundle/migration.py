@@ -47,8 +47,20 @@ def _to_format_2(facts: Any, parts: Parts) -> tuple[Any, Parts]:
     for old, new in _RENAMED_IN_2.items():
         parts = replace(parts, paths={part.replace(old, new): path for part, path in parts.paths.items()})
     facts, parts = _with_kinds(_with_signal_names(facts), parts)
-    listed = {"items.listed": np.full(len(parts.array("items.in_catalogue")), NEVER)}
-    return facts, replace(parts, derived={**parts.derived, **_sessions(facts, parts), **listed})
+    return facts, replace(parts, derived={**parts.derived, **_sessions(facts, parts), **_new_item_tables(parts)})
+
+
+def _new_item_tables(parts: Parts) -> dict[str, Any]:
+    """None of its signals reads these, so blanks serve until the next count."""
+    popularity = parts.array("signals.popularity.signals")
+    n_items = len(popularity)
+    return {
+        "items.listed": np.full(n_items, NEVER),
+        "signals.popularity.signals": np.insert(popularity, [5, 5], 0, axis=1),  # the rates
+        "signals.popularity.counts": np.zeros((n_items, 5), np.float32),
+        "signals.popularity.ages": np.zeros(n_items, np.float32),
+        "signals.tower.has_events": np.ones(n_items, bool),
+    }
 
 
 def _sessions(facts: Any, parts: Parts) -> dict[str, Any]:
@@ -162,8 +174,10 @@ def _with_signal_names(facts: Any) -> Any:
         "clicks": {"pair": click_pair, "user": click_user} if labelled else {},
         "catches_up": False,
     }
+    counts = "count_0.5 count_0.08 count_2 count_ever n_users"
     layouts = {
-        "signals.popularity": f"{popularity} {item_facts}".split(),
+        "signals.popularity": f"{popularity} rate_2 rate_ever {item_facts} {counts}".split(),
+        "signals.tower": ["has_events"],
         "signals.covisitation": ["neighbours", "strengths"],
         "signals.factors": ["vectors"],
         "signals.click_rates": rates.split(),

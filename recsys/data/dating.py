@@ -11,7 +11,7 @@ USUAL_EVENTS = 100_000  # the latest, from which the log's usual pace is taken
 STRAGGLERS_ONE_IN, MOST_STRAGGLERS = 20, 1000  # and one more for each thousand events
 SPARSENESS = 10  # stragglers come this many times more slowly than usual
 LONG_PAUSE = 2  # times the third longest: one outage or holiday does not make such pauses usual
-MOST_PATIENCE, FAST_TURNOVER, PATIENCE_PER_TURNOVER = 60 * DAY, 2 * DAY, 1 / 16
+MOST_PATIENCE, PATIENCE_PER_TURNOVER = 60 * DAY, 1 / 16
 
 
 def latest_time(times: Tensor, turnover: Turnover | None = None) -> int:
@@ -31,7 +31,7 @@ def latest_time(times: Tensor, turnover: Turnover | None = None) -> int:
     if not most or usual[0] == usual[-1]:
         return int(times.max())
     pauses, span = -usual.diff(), usual[0] - float(times.kthvalue(len(times) // 1000 + 1).values)
-    patience = turnover.time * PATIENCE_PER_TURNOVER if turnover and turnover.time < FAST_TURNOVER else MOST_PATIENCE
+    patience = turnover.time * PATIENCE_PER_TURNOVER if turnover and turnover.is_within_days else MOST_PATIENCE
     long_pause = max(LONG_PAUSE * pauses.topk(min(3, len(pauses))).values[-1], min(patience, span / 4))
     # For each number of stragglers: how many more there could have been in their time.
     room = (latest[0] - latest[1 : most + 1]) / (SPARSENESS * pauses.mean()) - torch.arange(1, most + 1)

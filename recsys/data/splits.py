@@ -19,7 +19,6 @@ MAX_WINDOWS = 6
 LEAST_DAYS = 6  # of a log that is cut into whole days
 LEAST_KNOWN_SHARE = 0.25  # of the events, at the first cut-off before it is rounded
 LEAST_OF_UNIT = 0.7  # windows this near a week or a day are rounded to it
-HORIZONS_PER_TURNOVER = 4
 ENOUGH_QUERIES = 60_000
 MAX_EVENTS_AHEAD = 5
 WINDOWS_PER_HISTORY = 12  # without timestamps, a window is about this part of a typical history
@@ -74,7 +73,7 @@ def plan_windows(
     """The clock of the whole log, and its last windows, oldest first. A tiny log may have none.
 
     With `whole_days`, a window is at least a day, if the log is long enough.
-    A list should hold for a window, unless the items turn over within one.
+    A list should hold for a window, unless the items turn over well within one.
     """
     clock, windows = _by_time(log, whole_days) if timed else (None, [])
     if clock is None or len(windows) < 2:
@@ -83,12 +82,8 @@ def plan_windows(
         clock = Clock(False, latest_time(log.time) * timed, horizon)
         # Users keep the first half of their history, or short histories would vanish from training.
         windows = _by_place(log, clock, (log.lengths + 1) // 2)
-    elif turnover and turnover.time < clock.horizon:
-        clock = replace(
-            clock,
-            horizon=max(turnover.time // HORIZONS_PER_TURNOVER, min(DAY, clock.horizon) * whole_days, 1),
-            is_fast=True,
-        )
+    elif turnover and 2 * turnover.hold < clock.horizon:
+        clock = replace(clock, horizon=max(turnover.hold, min(DAY, clock.horizon) * whole_days, 1), is_fast=True)
         return clock, [replace(window, clock=replace(clock, now=window.clock.now)) for window in windows[::-1]]
     queries = 0
     for count, window in enumerate(windows, start=1):

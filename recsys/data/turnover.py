@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from recsys.data.log import EventLog
+from recsys.ingest.times import DAY
 
 LEAST_EVENTS, SAMPLE = 1000, 50_000
 LEAST_LAG = 8  # events
@@ -20,6 +21,16 @@ class Turnover:
 
     time: int
     events: int  # that come in that time, on average
+
+    @property
+    def is_within_days(self) -> bool:
+        """Then a nightly list is stale before the next."""
+        return self.time < 2 * DAY
+
+    @property
+    def hold(self) -> int:
+        """How long a list can be left."""
+        return self.time // 4 if self.is_within_days else self.time
 
 
 def measure_turnover(log: EventLog) -> Turnover | None:

@@ -19,7 +19,7 @@ class SignalPlan:
     lists: SignalNames  # the blend's and the ranker's inputs, in their order
     clicks: SignalNames  # the click ranker's; none without labels
     catches_up: bool = True  # it was trained with live trends and folded-in vectors, and so is served with them
-    new_item_lift: float = 0.0  # the ranker's scores get this much times `Pipeline.uncertainty`
+    new_item_lift: float = 0.0  # set by updates: the ranker's scores get this much times `Pipeline.uncertainty`
 
     @classmethod
     def of_registered(cls, schema: Schema) -> Self:

@@ -67,7 +67,10 @@ class Backtest:
         self.launch_folds: list[Fold] = []  # in which such items compete with the rest
         self.validation: Validation | None = None
         if previous:
-            self.plan, grown = replace(previous.networks.plan, catches_up=True), previous.with_tables(data)
+            self.plan, grown = (
+                replace(previous.networks.plan, catches_up=True, new_item_lift=0.0),
+                previous.with_tables(data),
+            )
             self.clock = clock_after(previous.clock, data)
             since, lengths = previous.record.learnt_until, grown.trained_lengths
             if data.schema.order_lines:  # an update overwrites their values, so no cut-off may lie before the last one
@@ -166,11 +169,12 @@ class Backtest:
         def folds(staged: HoldoutSampler, holdout: Holdout) -> list[Fold]:
             return [self._system(staged).fold(holdout)] if holdout and staged.known.log else []
 
-        limit = self.limit // NEW_ITEM_QUERY_SHARE + 1
-        if self.may_have_unseen_items and (to_come <= UNSEEN_WINDOWS or len(self.data.items) < SMALL_CATALOGUE):
+        limit, is_small = self.limit // NEW_ITEM_QUERY_SHARE + 1, len(self.data.items) < SMALL_CATALOGUE
+        if self.may_have_unseen_items and (to_come <= UNSEEN_WINDOWS or is_small):
             unseen = with_unseen_items(sampler, salt=to_come)
             self.unseen_folds += folds(unseen, unseen.for_any_time(limit))
-        if to_come <= LAUNCH_WINDOWS and sampler.window.n_horizons == 1:  # else real launches are most of the demand
+        # On a fast catalogue, real launches are most of the demand.
+        if not self.clock.is_fast and to_come <= LAUNCH_WINDOWS:
             launched = with_recent_launches(sampler, salt=MAX_WINDOWS + to_come)
             self.launch_folds += folds(launched, launched.for_training(limit))
 

@@ -24,7 +24,6 @@ from recsys.training.blend import fit_blend
 from recsys.training.budget import Deadline
 from recsys.training.clicks import ClickBacktest, ClickOutcome
 from recsys.training.examples import collect_examples
-from recsys.training.exposure import new_item_lift
 from recsys.training.objectives import LISTS
 from recsys.training.ranker import FIT_SHARE, RankerTrainer
 
@@ -96,8 +95,6 @@ def _second_stage(
     n_ids, held_out = int(backtest.ranker_row.max()) + 1, collect_examples(backtest.folds[-1:], progress)
     trainer = RankerTrainer.new(backtest.data.schema, n_ids, example_sets, backtest.config.ranker, LISTS)
     curve = trainer.fit(example_sets, held_out, deadline.share(FIT_SHARE), progress)
-    lift = new_item_lift(backtest.launch_folds, trainer.ranker, backtest.config.ranker)
-    backtest.plan = replace(backtest.plan, new_item_lift=lift)
     verdict = _verdict(backtest, trainer.ranker, clicks)
     record = replace(record, ranker_curve=tuple(curve), fields_helped=trainer.with_fields, verdict=verdict)
     reranked, retrieval = verdict.overall[:2]
@@ -130,7 +127,7 @@ def _verdict(backtest: Backtest, ranker: Ranker | None, clicks: ClickOutcome) ->
     system, before = backtest.validation.system, clicks.before or clicks
     snapshot, networks = system.snapshot, system.networks
     id_rows = replace(networks.id_rows, click_ranker=before.id_row)
-    networks = replace(networks, plan=backtest.plan, id_rows=id_rows, ranker=ranker, click_ranker=before.ranker)
+    networks = replace(networks, id_rows=id_rows, ranker=ranker, click_ranker=before.ranker)
     if (clock := snapshot.clock).timed:
         what = "the next item within the visits" if system.sampler.within_visits else "the events"
         window = f"{what} after {format_time(clock.now)}"

@@ -10,7 +10,7 @@ from recsys.training.holdouts import HoldoutSampler
 
 UNSEEN_ONE_IN, LAUNCHED_ONE_IN = 5, 6  # items
 NO_EVENTS = -1.0
-LAUNCH_AGES = (NO_EVENTS, 0.25, 0.75, 1.5, 2.5, 4.0)  # in horizons
+LAUNCH_AGES = (0.25, 0.75, 1.5, 2.5, 4.0)  # in horizons
 
 
 def with_unseen_items(sampler: HoldoutSampler, salt: int) -> HoldoutSampler:
@@ -25,7 +25,9 @@ def with_unseen_items(sampler: HoldoutSampler, salt: int) -> HoldoutSampler:
 def with_recent_launches(sampler: HoldoutSampler, salt: int) -> HoldoutSampler:
     """Some items came lately, and compete with the rest. That teaches where in a list a new item belongs."""
     rows = torch.arange(len(sampler.known.items))
-    ages = torch.tensor(LAUNCH_AGES)[scramble(rows, sampler.seed - salt) % len(LAUNCH_AGES)]
+    # Where the log is the catalogue, no item is on offer before its first event.
+    choices = torch.tensor((NO_EVENTS,) * sampler.known.schema.has_catalogue + LAUNCH_AGES)
+    ages = choices[scramble(rows, sampler.seed - salt) % len(choices)]
     return _launched(sampler, torch.where(_chosen(sampler, LAUNCHED_ONE_IN, salt), ages, torch.inf))
 
 

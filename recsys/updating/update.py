@@ -17,6 +17,7 @@ from recsys.model.model import Model
 from recsys.pipeline.request import known
 from recsys.tensors.ragged import lookup, true_at
 from recsys.updating.catalogue import CatalogueChange, compare_catalogues, reindex
+from recsys.updating.exposure import with_fair_exposure
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,9 @@ def update(model: Model, additions: Additions, device: torch.device, force: bool
         map(torch.equal, before.items.features.leaves(), data.items.features.leaves())
     )
     has_unlearnt = n_events and not lookup(model.networks.id_rows.in_tower, data.log.item).all()  # their vectors move
-    return (model if same_items and not has_unlearnt else reindex(model, device, retune=False)), change
+    if has_unlearnt or not same_items:
+        model = reindex(model, device, retune=False)
+    return with_fair_exposure(model, device) if has_unlearnt else model, change
 
 
 def sessions_of(model: Model, users: pa.Array) -> Tensor:
