@@ -173,8 +173,8 @@ class Backtest:
         if self.may_have_unseen_items and (to_come <= UNSEEN_WINDOWS or is_small):
             unseen = with_unseen_items(sampler, salt=to_come)
             self.unseen_folds += folds(unseen, unseen.for_any_time(limit))
-        # On a fast catalogue, real launches are most of the demand.
-        if not self.clock.is_fast and to_come <= LAUNCH_WINDOWS:
+        # Where items turn over, the log has real launches, whose demand rises and falls as no staged one's does.
+        if not self.data.schema.turnover and to_come <= LAUNCH_WINDOWS:
             launched = with_recent_launches(sampler, salt=MAX_WINDOWS + to_come)
             self.launch_folds += folds(launched, launched.for_training(limit))
 
