@@ -26,7 +26,7 @@ from recsys.retrieval.blend import Blend
 from recsys.signals.group import TASKS, Task
 from recsys.tensors.ragged import lookup
 from recsys.training.budget import Deadline
-from recsys.training.folds import LEAST_MOMENTS, NEW_ITEM_QUERY_SHARE, Fold, System, Validation
+from recsys.training.folds import LEAST_MOMENTS, Fold, System, Validation, side_limit
 from recsys.training.holdouts import HoldoutSampler
 from recsys.training.launches import with_recent_launches, with_unseen_items
 from recsys.training.towers import TowerTrainer
@@ -169,7 +169,7 @@ class Backtest:
         def folds(staged: HoldoutSampler, holdout: Holdout) -> list[Fold]:
             return [self._system(staged).fold(holdout)] if holdout and staged.known.log else []
 
-        limit, is_small = self.limit // NEW_ITEM_QUERY_SHARE + 1, len(self.data.items) < SMALL_CATALOGUE
+        limit, is_small = side_limit(sampler, self.limit), len(self.data.items) < SMALL_CATALOGUE
         if self.may_have_unseen_items and (to_come <= UNSEEN_WINDOWS or is_small):
             unseen = with_unseen_items(sampler, salt=to_come)
             self.unseen_folds += folds(unseen, unseen.for_any_time(limit))

@@ -18,7 +18,10 @@ from recsys.pipeline.stages import Pipeline
 from recsys.tensors.ragged import true_at
 from recsys.training.holdouts import HoldoutSampler
 
-NEW_ITEM_QUERY_SHARE = 4  # staged launches get this many times fewer queries
+SIDE_QUERY_SHARE, SIDE_EVENTS = (
+    4,
+    250_000,
+)  # other requests than the main ones: this many times fewer, and their histories
 LEAST_MOMENTS, MOST_MOMENTS = 3, 12  # per window; the most are for lists that are renewed often
 # Each moment reads the whole log, and keeps tables of the catalogue's size.
 EVENTS_PER_WINDOW, ITEMS_PER_WINDOW = 40_000_000, 2_000_000
@@ -54,10 +57,14 @@ class System:
     def training_fold(self, limit: int, until: int, least_moments: int = 1) -> Fold:
         """Requests at several moments. No answer is later than `until`."""
         times = self.request_times(until, least_moments)
-        # The cut-off stands for every list that follows an update, so it gets the largest share.
-        share = limit // len(times) + 1
+        first = later = limit // len(times) + 1
+        if not self.is_renewed:  # the cut-off stands for every nightly list, and later moments have many of its answers
+            first, later = (
+                limit,
+                min(side_limit(self.sampler, limit), len(self.sampler.window.users()) // len(times) + 1),
+            )
         folds = [
-            self.fold(sampler.for_training(share if at or self.is_renewed else limit, mid_visit=at > 0), snapshot)
+            self.fold(sampler.for_training(later if at else first, mid_visit=at > 0), snapshot)
             for at, (sampler, snapshot) in enumerate(self.moments(times, until))
         ]
         return replace(folds[0], later=tuple(fold for fold in folds[1:] if fold.holdout))
@@ -125,7 +132,7 @@ class Validation:
         }
         checkpoints = {}
         for segment, system in systems.items():
-            if system and (holdout := system.sampler.sample(self.limit // NEW_ITEM_QUERY_SHARE + 1)):
+            if system and (holdout := system.sampler.sample(side_limit(system.sampler, self.limit))):
                 own = system.networks
                 own = replace(
                     networks, index=own.index, id_rows=replace(own.id_rows, click_ranker=networks.id_rows.click_ranker)
@@ -142,3 +149,10 @@ class Validation:
         if sampler.known.schema.has_funnel:
             return system.fold(sampler.for_training(self.limit))
         return system.fold(sampler.sample(self.limit, in_context=True))
+
+
+def side_limit(sampler: HoldoutSampler, limit: int) -> int:
+    """A request costs as much as its history is long."""
+    window = sampler.window
+    length = float(window.cutoff.lengths[window.users()].float().mean().nan_to_num())
+    return min(limit // SIDE_QUERY_SHARE, int(SIDE_EVENTS / (length + 1))) + 1
