@@ -63,8 +63,8 @@ class Window:
 
     @property
     def n_horizons(self) -> int:
-        """How many lists, one after the other, it takes to cover it."""
-        return max(round((self.end - self.clock.now) / self.clock.horizon), 1) if self.clock.timed else 1
+        """How many lists, one after the other, cover it. Only a fast catalogue has more than one."""
+        return max(round((self.end - self.clock.now) / self.clock.horizon), 1) if self.clock.is_fast else 1
 
 
 def plan_windows(

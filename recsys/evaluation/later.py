@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -88,7 +89,8 @@ def evaluate(engine: Engine, events: Events, ask: Callable[[Engine], Request], s
     if supplied is None and len(times := replay_times(model, events)) > 1:
         window = f"{in_words}, sent live, with lists that hold for {format_duration(model.clock.horizon)}"
         with collecting_notes():  # the request's own have been given
-            evaluation = compare(replayed(engine, events, times, ask), request.k, window, others, seen)
+            checkpoints = replayed(engine, events, times, ask)
+            evaluation = compare(chain([next(checkpoints, once)], checkpoints), request.k, window, others, seen)
         evaluation = with_side_results(evaluation, {NOT_RENEWED: once}, seen)
     else:
         evaluation = compare([once], request.k, window, others, seen)

@@ -53,8 +53,8 @@ class ContentMatch(SignalGroup):
     column: Tensor  # [tokens]; -1 for one that is too rare
     is_list: Tensor  # [slots]
     joint: Tensor  # [J, J]: (F'F + λI)^-1
-    crossed: Tensor  # [J, J]
-    alone: Tensor  # [K - J]: the same, for the rest of its diagonal
+    alone: Tensor  # [K - J]: the rest of its diagonal
+    crossed: Tensor  # [J, J]: from a history's tokens to those of the user's other items
     to_factors: Tensor  # [K, R]: the regression to the low-rank model, which also knows what goes with a user's items
     to_popularity: Tensor  # [K]
     factors: Tensor  # [N, R]: what each item adds to its user's side of that model

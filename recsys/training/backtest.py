@@ -67,10 +67,8 @@ class Backtest:
         self.launch_folds: list[Fold] = []  # in which such items compete with the rest
         self.validation: Validation | None = None
         if previous:
-            self.plan, grown = (
-                replace(previous.networks.plan, catches_up=True, new_item_lift=0.0),
-                previous.with_tables(data),
-            )
+            self.plan = replace(previous.networks.plan, catches_up=True, new_item_lift=0.0)
+            grown = previous.with_tables(data)
             self.clock = clock_after(previous.clock, data)
             since, lengths = previous.record.learnt_until, grown.trained_lengths
             if data.schema.order_lines:  # an update overwrites their values, so no cut-off may lie before the last one

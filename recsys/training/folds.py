@@ -18,10 +18,8 @@ from recsys.pipeline.stages import Pipeline
 from recsys.tensors.ragged import true_at
 from recsys.training.holdouts import HoldoutSampler
 
-SIDE_QUERY_SHARE, SIDE_EVENTS = (
-    4,
-    250_000,
-)  # other requests than the main ones: this many times fewer, and their histories
+# Requests beside a window's main ones are this many times fewer, and their histories hold at most this many events.
+SIDE_QUERY_SHARE, SIDE_EVENTS = 4, 250_000
 LEAST_MOMENTS, MOST_MOMENTS = 3, 12  # per window; the most are for lists that are renewed often
 # Each moment reads the whole log, and keeps tables of the catalogue's size.
 EVENTS_PER_WINDOW, ITEMS_PER_WINDOW = 40_000_000, 2_000_000
@@ -59,10 +57,8 @@ class System:
         times = self.request_times(until, least_moments)
         first = later = limit // len(times) + 1
         if not self.is_renewed:  # the cut-off stands for every nightly list, and later moments have many of its answers
-            first, later = (
-                limit,
-                min(side_limit(self.sampler, limit), len(self.sampler.window.users()) // len(times) + 1),
-            )
+            n_users = len(self.sampler.window.users())
+            first, later = limit, min(side_limit(self.sampler, limit), n_users // len(times) + 1)
         folds = [
             self.fold(sampler.for_training(later if at else first, mid_visit=at > 0), snapshot)
             for at, (sampler, snapshot) in enumerate(self.moments(times, until))
@@ -93,10 +89,8 @@ class System:
             users = true_at(window.cutoff.lengths > sampler.window.cutoff.lengths)
             anonymous = known.store.anonymous
             events = replace(known.store.of_users(users), anonymous=anonymous.keep(anonymous.log.time > times[0]))
-            yield (
-                replace(sampler, known=known, window=window),
-                self.snapshot.caught_up(users, events, window.clock, self.device),
-            )
+            snapshot = self.snapshot.caught_up(users, events, window.clock, self.device)
+            yield replace(sampler, known=known, window=window), snapshot
 
     def known_at(self, window: Window) -> Dataset:
         """With the items that exist by then. Their features, and the users', wait for an update."""
@@ -112,17 +106,16 @@ class Validation:
     limit: int
     with_unseen_items: System | None  # in which only items with hidden events are ranked
 
-    @property
-    def times(self) -> list[int]:
-        return self.system.request_times(self.system.sampler.window.end, 1)
-
     def checkpoints(self, networks: Networks) -> Iterator[Checkpoint]:
         """As a nightly run would ask, or as often as lists are renewed."""
-        system, times = replace(self.system, networks=networks), self.times
-        for sampler, snapshot in system.moments(times, system.sampler.window.end):
-            if holdout := sampler.sample(self.limit // len(times) + 1):
-                fold = system.fold(holdout, snapshot)
+        system, end, is_judged = replace(self.system, networks=networks), self.system.sampler.window.end, False
+        for sampler, snapshot in system.moments(times := system.request_times(end, 1), end):
+            if holdout := sampler.sample(-(-self.limit // len(times))):
+                fold, is_judged = system.fold(holdout, snapshot), True
                 yield Checkpoint(fold.pipeline, fold.holdout, sampler.known.store)
+        if not is_judged:  # the window's few answers lie between the moments
+            fold = system.fold(system.sampler.sample(self.limit))
+            yield Checkpoint(fold.pipeline, fold.holdout, system.sampler.known.store)
 
     def side_checkpoints(self, networks: Networks) -> dict[str, Checkpoint]:
         """By segment: other requests than the usual ones, which have lists of their own."""
