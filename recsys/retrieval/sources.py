@@ -24,7 +24,8 @@ from recsys.tensors.selection import best_first
 
 N_TRENDING = N_REMINDERS = 48
 DORMANT = 2.0  # log odds
-LEAST_NEW_ITEMS, NEW_ITEMS_SEARCHED = 12, 4096
+NEW_ITEMS_SEARCHED = 4096
+LEAST_NEW_SHARE = 0.1  # of the allowed items; fewer are left to the towers, which find them by their features too
 
 
 @dataclass(frozen=True)
@@ -106,6 +107,8 @@ class ContentSource(Source):
         items = true_at(allowed & (statistics[Popularity].n_users == 0))
         if 2 * len(items) < allowed.sum():  # among items with events, a dormant one has no chance
             items = items[lookup(statistics[Dormancy].log_odds, items) < DORMANT]
+        if len(items) < min(LEAST_NEW_SHARE * float(allowed.sum()), NEW_ITEMS_SEARCHED):
+            return items[:0]
         if len(items) <= NEW_ITEMS_SEARCHED:
             return items
         promise = statistics[ContentMatch].popularity(Features(self.tokens, self.weights).take(items))
@@ -116,8 +119,8 @@ class ContentSource(Source):
         assert search.prepared is not None
         # As many as their share of the allowed items warrants.
         items = search.prepared
-        count = min(max(search.count * len(items) // max(len(search.scope.items), 1), LEAST_NEW_ITEMS), len(items))
-        if not count:
+        count = int(search.count * max(len(items) / max(len(search.scope.items), 1), LEAST_NEW_SHARE))
+        if not len(items):
             return items.new_empty(len(batch.queries), 0)
         matches = content_matches(batch, items) / lookup(batch.statistics[Dormancy].log_odds, items).exp()
         return lookup(items, best_first(matches, items, count))

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from recsys.data.features import Features, FeatureSet
+from recsys.data.log import EventLog
 from recsys.data.schema import Schema
 from recsys.signals.batch import Batch, CandidateItems
 from recsys.signals.content_regression import Regression
@@ -30,6 +31,7 @@ HISTORY_EVENTS = 2048
 CONSTANT = 0  # its column
 MATCHES = ("match", "match_by_factors", "match_by_other_tokens")
 OF_PAIR = (*MATCHES[1:], "mean_match", "mean_match_root", "popularity_if_new_user")
+FromMatches = Callable[[Tensor, Features, Tensor], Tensor]  # signals from some candidates' users, features and matches
 
 
 @register
@@ -102,7 +104,9 @@ class ContentMatch(SignalGroup):
         return ((lookup(self.to_popularity, design.tokens) * design.weights).sum(dim=1).clamp_(min=0) + 0.1).log()
 
     def blend_signals(self, batch: Batch, candidates: CandidateItems) -> NamedColumns:
-        return self._of_unlearnt(MATCHES[:1], batch, candidates, lambda user, features, matches: matches[:, :1].asinh())
+        return self._of_unlearnt(
+            MATCHES[:1], MATCHES[:1], batch, candidates, lambda user, features, match: match.asinh()
+        )
 
     def pair_signals(self, batch: Batch, candidates: CandidateItems) -> NamedColumns:
         def signals(user: Tensor, features: Features, matches: Tensor) -> Tensor:
@@ -111,46 +115,48 @@ class ContentMatch(SignalGroup):
             popularity = self.popularity(features) * (lookup(batch.queries.liked.lengths, user) == 0)
             return torch.column_stack([matches[:, 1:].asinh(), mean.asinh(), mean.clamp(min=0).sqrt(), popularity])
 
-        return self._of_unlearnt(OF_PAIR, batch, candidates, signals)
+        return self._of_unlearnt(OF_PAIR, MATCHES, batch, candidates, signals)
 
     def _of_unlearnt(
-        self,
-        names: Names,
-        batch: Batch,
-        candidates: CandidateItems,
-        compute: Callable[[Tensor, Features, Tensor], Tensor],
+        self, names: Names, by: Names, batch: Batch, candidates: CandidateItems, compute: FromMatches
     ) -> NamedColumns:
-        """`compute` gets those candidates' users, features and MATCHES."""
+        """Only users who have such a candidate cost anything."""
         rows = candidates.rows.flatten()
         signals = batch.item_vectors.new_zeros(len(rows), len(names))
         if len(cells := true_at(~lookup(batch.learnt, rows) & (candidates.item.flatten() >= 0))):
-            features, tastes = batch.item_features.take(lookup(rows, cells)), batch.once(_tastes)
-            design, user = self.design(features), cells // candidates.rows.shape[1]
-            first = (user * tastes.shape[1])[:, None]
-            matches = Features(design.tokens + first, design.weights).pooled(tastes.flatten(0, 1), [0]).squeeze(1)
-            signals[cells] = compute(user, features, matches)
+            user, features = cells // candidates.rows.shape[1], batch.item_features.take(lookup(rows, cells))
+            users, place = user.unique_consecutive(return_inverse=True)
+            design, tastes = self.design(features), _tastes(batch, batch.queries.liked.histories(users), by)
+            entries = design.tokens + (place * len(self.to_popularity))[:, None]
+            matches = [(taste.take(entries) * design.weights).sum(dim=1) for taste in tastes]
+            signals[cells] = compute(user, features, torch.stack(matches, dim=1))
         return NamedColumns(names, signals.view(*candidates.rows.shape, -1))
 
 
 def content_matches(batch: Batch, items: Tensor, by: Names = MATCHES) -> Tensor:
     """[B, items]: the sum of these matches, for every user and each of these items."""
     design = batch.statistics[ContentMatch].design(batch.item_features.take(items))
-    tastes = NamedColumns(MATCHES, batch.once(_tastes)).select(by).sum(dim=2)
+    tastes = torch.stack(_tastes(batch, batch.queries.liked, by)).sum(dim=0)
     return design.pooled(tastes.T.contiguous(), [0]).squeeze(1).T.contiguous()
 
 
-def _tastes(batch: Batch) -> Tensor:
-    """[B, K, 3]: what each token adds to an item's MATCHES with the user."""
-    content, liked = batch.statistics[ContentMatch], batch.queries.liked.recent(HISTORY_EVENTS)
+def _tastes(batch: Batch, liked: EventLog, by: Names) -> list[Tensor]:
+    """For each of these matches, [users, K]: what each token adds to it."""
+    content, liked = batch.statistics[ContentMatch], liked.recent(HISTORY_EVENTS)
     n_columns, n_joint = len(content.to_popularity), len(content.joint)
     share = (liked.grade / lookup(sum_by(liked.user, liked.grade, liked.n_users), liked.user))[:, None]
     had = content.design(batch.item_features.take(liked.item))
     cells = (had.tokens + (liked.user * n_columns)[:, None]).flatten()
     profile = sum_by(cells, (had.weights * share).flatten(), liked.n_users * n_columns).view(-1, n_columns)
-    direct = torch.cat([profile[:, :n_joint] @ content.joint, profile[:, n_joint:] * content.alone], dim=1)
-    factors = sum_by(liked.user, lookup(content.factors, liked.item) * share, liked.n_users)
-    crossed = functional.pad(profile[:, :n_joint] @ content.crossed, (0, len(content.alone)))
-    return torch.stack([direct, factors @ content.to_factors.T, crossed], dim=2)
+
+    def taste(name: str) -> Tensor:
+        if name == "match_by_factors":
+            return sum_by(liked.user, lookup(content.factors, liked.item) * share, liked.n_users) @ content.to_factors.T
+        if name == "match_by_other_tokens":
+            return functional.pad(profile[:, :n_joint] @ content.crossed, (0, len(content.alone)))
+        return torch.cat([profile[:, :n_joint] @ content.joint, profile[:, n_joint:] * content.alone], dim=1)
+
+    return [taste(name) for name in by]
 
 
 def _columns(features: Features, known: FeatureSet) -> Tensor:
