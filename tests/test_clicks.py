@@ -43,7 +43,12 @@ def model(tmp_path_factory):
     """Items from 72 on are never shown."""
     settings = {"ranker": {"candidates": 30, "dnn": [32, 16]}}
     trained = train(
-        impressions(40_000, 0, n_shown=72)[0], ITEMS, config=settings, columns={"context": "device"}, repeats=True
+        impressions(40_000, 0, n_shown=72)[0],
+        ITEMS,
+        config=settings,
+        columns={"context": "device"},
+        repeats=True,
+        seed=1,
     )
     trained.save(folder := tmp_path_factory.mktemp("clicks"))
     return recsys.load(folder)

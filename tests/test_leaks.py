@@ -79,7 +79,6 @@ def fixed_cut_offs(monkeypatch):
         return clock, splits._cut_at(log, clock, times)[::-1]
 
     monkeypatch.setattr("recsys.training.backtest.plan_windows", plan)
-    monkeypatch.setattr("recsys.data.prepare.measure_turnover", lambda log: Turnover(3 * DAY, 450))
 
 
 @pytest.fixture
@@ -107,7 +106,7 @@ def before_the_last_cut_off(tables):
     if data.schema.labelled:
         found.append(latest.pipeline.clicks.logits(queries, latest.pipeline.clock, lists.item, 0))
     example_sets = collect_examples(backtest.training_folds, SILENT)
-    assert len(example_sets) == (6 if data.schema.has_catalogue else 4)
+    assert len(example_sets) == 2 + 2 * data.schema.has_catalogue + 2 * (data.schema.turnover is None)
     for part in example_sets:
         found += [
             *part.examples.leaves(),
@@ -117,7 +116,10 @@ def before_the_last_cut_off(tables):
 
 
 @pytest.mark.parametrize("shape", ["events alone", "order lines", "undated items", "dated items", "clicks", "a funnel"])
-def test_nothing_after_a_cut_off_changes_an_example_before_it(shape, fixed_cut_offs, fixed_tokens):
+def test_nothing_after_a_cut_off_changes_an_example_before_it(shape, fixed_cut_offs, fixed_tokens, monkeypatch):
+    # With a turnover there are trends, and without one launches are staged.
+    turnover = None if shape in ("undated items", "order lines") else Turnover(3 * DAY, 450)
+    monkeypatch.setattr("recsys.data.prepare.measure_turnover", lambda log: turnover)
     events, items = short_lived(30, events_per_day=150)
     # With an event at each birth, the past has the same row numbers, and so the same random draws, in any future.
     births = pd.DataFrame({"user_id": 1000, "item_id": items.item_id, "timestamp": items.published})

@@ -61,9 +61,10 @@ class Regression:
         profiles = (taken @ self.common).toarray()
         gram, own = profiles.T @ profiles, self.common.T @ (self.common * taken.power(2).sum(axis=0)[:, None])
         penalty = CROSSED_PENALTY * len(rows) / self.common.shape[0]
-        return np.asarray(_solve(gram, penalty, gram - own.toarray()) @ self.joint)
+        return _solve(gram, penalty, gram - own.toarray()) @ self.joint
 
 
 def _solve(gram: Any, penalty: float, right: Any) -> Matrix:
     left = torch.from_numpy(gram).double() + penalty * torch.eye(len(gram), device="cpu")
-    return torch.linalg.solve(left, torch.from_numpy(right).double()).float().numpy()
+    solution: Tensor = torch.linalg.solve(left, torch.from_numpy(right).double())
+    return solution.float().numpy()
