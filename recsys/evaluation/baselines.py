@@ -39,7 +39,7 @@ Scored = tuple[Tensor, Tensor]  # (user, item) keys, and positive scores that ad
 def baseline_lists(pipeline: Pipeline, known: EventStore, holdout: Holdout, k: int, seen: Seen) -> dict[str, Tensor]:
     """[B, k] items by baseline. They leave out what our lists do, and popular items fill any that would be short."""
     schema, statistics, allowed = pipeline.schema, pipeline.retriever.view.statistics, holdout.allowed
-    goals = known.to_learn_from().interactions.log.goal_events().to(allowed.device)
+    goals = known.well_dated(pipeline.clock).to_learn_from().interactions.log.goal_events().to(allowed.device)
     trending = statistics[Popularity].trending
     if schema.has_funnel:
         trending = _by_count(

@@ -115,7 +115,7 @@ def _outcome(moment: Checkpoint, k: int, seen: Seen | None) -> _Outcome:
 
 
 def _joined(parts: Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:
-    return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+    return {name: torch.cat([part[name] for part in parts]) for name in parts[0] if all(name in part for part in parts)}
 
 
 def _results(
