@@ -13,6 +13,8 @@ from common import RECSYS, WORK, apart, command, seconds, show
 from run import start_up
 
 import recsys
+from recsys.api.live_engine import LiveEngine
+from recsys.bundle.journal import Journal
 from recsys.data.synthetic import make_shop
 
 SCORED_SHARE = 0.2  # of the users
@@ -32,6 +34,15 @@ def time_python(folder, size):
     recommender, users = recsys.load(folder / "model"), iter(range(1, size))
     item = recommender.recommend(1).item_id[0]
     pair = pd.DataFrame({"user_id": [1], "item_id": item})
+
+    def catch_up():
+        time = str(pd.Timestamp(recommender.model.clock.now, unit="us"))
+        journal.append([{"user_id": str(next(users)), "item_id": item, "timestamp": time} for _ in range(1000)])
+        live.until(journal.last_place())
+
+    # A journal of its own, so that the other calls do not meet these events.
+    (folder / "live").mkdir(exist_ok=True)
+    live = LiveEngine(recommender.engine, journal := Journal(folder / "live"))
     calls = {
         "recommend": lambda: recommender.recommend(next(users)),
         "with a new condition": lambda: recommender.recommend(user := next(users), where=f"price<{20 + user / 1e6}"),
@@ -41,6 +52,7 @@ def time_python(folder, size):
         "similar": lambda: recommender.similar(item),
         "predict": lambda: recommender.predict(pair),
         "predict for an unknown item": lambda: recommender.predict(pair.assign(item_id="unknown")),
+        "catching up with 1,000 live events": catch_up,
         "load": lambda: recsys.load(folder / "model"),
         "save": lambda: recommender.save(folder / "model"),
     }
