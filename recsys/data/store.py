@@ -207,6 +207,9 @@ class EventStore(Tensors):
     def padded(self, n_users: int) -> Self:
         return type(self)(self.interactions.padded(n_users), self.unclicked.padded(n_users), self.anonymous)
 
+    def without_anonymous(self) -> Self:
+        return replace(self, anonymous=self.anonymous.histories(torch.tensor([-1])))
+
     def of_users(self, users: Tensor) -> Self:
         return type(self)(self.interactions.histories(users), self.unclicked.histories(users), self.anonymous)
 

@@ -27,8 +27,7 @@ def caught_up(model: Model, events: Events) -> Model:
     schema, item = model.schema, model.items.ids.rows(events.item)
     people = IdMap.of(events.user, "string")
     users = model.users.ids.rows(people.text(torch.arange(len(people))))
-    store = model.data.store.of_users(users)
-    store = replace(store, anonymous=store.anonymous.histories(torch.tensor([-1])))
+    store = model.data.store.of_users(users).without_anonymous()
     rows, usable = EventRows.of(events, people.rows(events.user), item, event_context(schema, events)), item >= 0
     store = store.plus(rows.where(usable), events.clicked[usable], len(users), schema.timed, model.config.seed)
     clock = model.clock

@@ -28,9 +28,7 @@ class Arrivals:
     @cached_property
     def before(self) -> EventLog:
         """Those users' histories, as they were counted."""
-        store = self.counted.of_users(self.users)
-        store = replace(store, anonymous=store.anonymous.histories(torch.tensor([-1])))
-        return self._log(store, self.since)
+        return self._log(self.counted.of_users(self.users).without_anonymous(), self.since)
 
     @cached_property
     def after(self) -> EventLog:

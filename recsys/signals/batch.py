@@ -1,9 +1,9 @@
 """What signals and sources are computed from: a batch of queries, and the statistics of one moment."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Self
 
 from torch import Tensor
 
@@ -14,12 +14,11 @@ from recsys.data.schema import Schema
 from recsys.data.standing import still_stands
 from recsys.data.store import EventStore
 from recsys.ingest.kinds import FINAL, has_bit, is_kind
+from recsys.signals.shared_work import SharedWork
 from recsys.signals.statistics import Statistics
 from recsys.tensors.containers import Tensors
 from recsys.tensors.ragged import lookup
 from recsys.tensors.slots import Slots
-
-Shared = TypeVar("Shared")
 
 
 @dataclass(frozen=True)
@@ -96,17 +95,10 @@ class ItemView:
 
 
 @dataclass(frozen=True)
-class Batch(ItemView):
+class Batch(ItemView, SharedWork):
     queries: Queries  # of B users
     clock: Clock
     user_vectors: Tensor  # [B, D]
-    _shared: dict[object, Any] = field(default_factory=dict)
-
-    def once(self, compute: Callable[["Batch"], Shared]) -> Shared:
-        """`compute(batch)`, for work that several groups or sources have in common."""
-        if compute not in self._shared:
-            self._shared[compute] = compute(self)
-        return cast(Shared, self._shared[compute])
 
 
 class CandidateItems:

@@ -49,7 +49,7 @@ class Popularity(SignalGroup):
         "ages": (torch.float32, 1),
     }
 
-    signals: Tensor  # [N, S], named by `layout`
+    signals: Tensor  # [N, S], named by `_stored`
     trending: Tensor  # [N] items, most first
     counts: Tensor  # [N, C], named by COUNTS: what the first signals are made from, so that they can catch up
     ages: Tensor  # [N]: since its first event, in horizons
@@ -60,7 +60,7 @@ class Popularity(SignalGroup):
 
     @classmethod
     def layout(cls, schema: Schema) -> Names:
-        return BLENDED + RATES + _facts(schema) + COUNTS
+        return _stored(schema) + COUNTS
 
     @classmethod
     def count(cls, observed: Observations) -> Self:
@@ -81,7 +81,7 @@ class Popularity(SignalGroup):
         facts = facts | {**_rates(decayed[:, 2:], ages, is_new), "first_age": _age_signal(ages)}
         signals = NamedColumns.of(facts | {**NamedColumns(USERS, (decayed / typical + 0.1).log()), "is_new": is_new})
         trending = signals[TRENDING].argsort(descending=True, stable=True)
-        return cls(signals.select(BLENDED + RATES + _facts(schema)).contiguous(), trending, counts, ages)
+        return cls(signals.select(_stored(schema)).contiguous(), trending, counts, ages)
 
     def caught_up(self, arrivals: Arrivals) -> Self:
         """The counts and the ages become what a new count would give. The other facts wait for one."""
@@ -107,9 +107,7 @@ class Popularity(SignalGroup):
         return self.counts[:, -1]
 
     def columns(self, schema: Schema, item: Tensor | None = None) -> NamedColumns:
-        return NamedColumns(
-            BLENDED + RATES + _facts(schema), self.signals if item is None else lookup(self.signals, item)
-        )
+        return NamedColumns(_stored(schema), self.signals if item is None else lookup(self.signals, item))
 
     def blend_signals(self, batch: Batch, candidates: CandidateItems) -> NamedColumns:
         return self.columns(batch.schema, candidates.rows)
@@ -122,6 +120,10 @@ class Popularity(SignalGroup):
         popularity = self.columns(batch.schema, taste.recent.item).select((TRENDING, LIFETIME))
         weighed = (popularity[:, :, None] * taste.weights[:, None]).flatten(1)
         return NamedColumns(MAINSTREAM, sum_by(taste.recent.user, weighed, len(batch.queries)))
+
+
+def _stored(schema: Schema) -> Names:
+    return BLENDED + RATES + _facts(schema)
 
 
 def _facts(schema: Schema) -> Names:

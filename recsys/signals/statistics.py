@@ -1,9 +1,9 @@
 """What signal groups and sources count from the log, and keep in the model folder."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, Self, TypeVar, cast
+from typing import ClassVar, Self, TypeVar, cast
 
 import torch
 
@@ -12,32 +12,25 @@ from recsys.data.log import Clock, EventLog
 from recsys.data.schema import Schema
 from recsys.data.store import EventStore
 from recsys.signals.arrivals import Arrivals
+from recsys.signals.shared_work import SharedWork
 from recsys.tensors.containers import Tensors, field_names
 from recsys.tensors.named import Names
 
-Shared = TypeVar("Shared")
 Wanted = TypeVar("Wanted", bound="ItemTables")
 
 
 @dataclass(frozen=True)
-class Observations:
+class Observations(SharedWork):
     """What was known at one moment, to count from. Tensors are on `device`, but for those in `data`."""
 
     data: Dataset
     clock: Clock
     seed: int
     device: torch.device
-    _shared: dict[object, Any] = field(default_factory=dict)
 
     @property
     def n_items(self) -> int:
         return len(self.data.items)
-
-    def once(self, compute: Callable[["Observations"], Shared]) -> Shared:
-        """`compute(observed)`, for work that several groups have in common."""
-        if compute not in self._shared:
-            self._shared[compute] = compute(self)
-        return cast(Shared, self._shared[compute])
 
     @cached_property
     def store(self) -> EventStore:
