@@ -5,11 +5,14 @@ import torch
 from torch.testing import assert_close
 
 from recsys.api import inputs
+from recsys.data.log import EventLog
 from recsys.nn.gather import gather_dot, plain_gather_dot
 from recsys.ranking import cin
 from recsys.ranking.can import CoAction
 from recsys.ranking.ranker import Ranker
 from recsys.ranking.scorer import Scorer
+from recsys.signals.taste import Taste
+from recsys.tensors.ragged import sum_by
 
 
 @pytest.fixture(autouse=True)
@@ -68,21 +71,35 @@ def test_gather_dot_equals_its_reference_with_repeated_unsorted_candidates():
     assert_close(gather_dot(users, items, candidates), plain_gather_dot(users, items, candidates), atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("trained", [True, False])
+@pytest.mark.parametrize("weights", ["trained", "random", "signals alone"])
 @pytest.mark.parametrize("users", [[5], [*range(1, 120), 9999]])
 @torch.no_grad()
-def test_the_served_ranker_equals_its_reference(recommender, trained, users):
+def test_the_served_ranker_equals_its_reference(recommender, weights, users):
     model, engine = recommender.model, recommender.engine
     ranker, items = model.networks.ranker, engine.pipeline.scorer.items
-    if not trained:  # large random weights, so that no part can hide behind a small read-out
+    if weights != "trained":  # large random weights, so that no part can hide behind a small read-out
         ranker = Ranker(
             model.schema.item_features, model.schema.query_features, ranker.shape, model.config.ranker
         ).eval()
         for weight in ranker.parameters():
             weight.normal_(std=0.3)
+    if weights == "signals alone":
+        ranker.xdeepfm.mute_all_but_signals(ranker.shape.pair_signals)
+        for weight in (ranker.xdeepfm.linear, *ranker.xdeepfm.cin.readouts):
+            weight.zero_()
+    assert weights == "trained" or Scorer(ranker, items, model.config.ranker).needs_fields == (weights == "random")
     queries = engine.queries(inputs.people(model, users))
     retrieved = engine.pipeline.retrieve(queries, engine.request(10, True).eligible, 10, 30)
     requests = engine.pipeline.inputs(retrieved)
     served = Scorer(ranker, items, model.config.ranker)(requests)
     assert (served - requests.base_scores).std() > 1e-3
     assert_close(served, ranker.reference(requests, items), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("users", [[2], [0, 1, 2, 3]])
+def test_a_taste_is_the_weighted_mean_of_the_history(users):
+    log = EventLog.of_items(torch.tensor([0] * 3 + [2] * 9), torch.randint(20, (12,)), 4).histories(torch.tensor(users))
+    taste, vectors, items = Taste.of_events(log, 4), torch.randn(20, 7), torch.randint(20, (len(users), 5))
+    means = sum_by(log.user, taste.weights[:, :, None] * vectors[log.item][:, None], len(users))
+    plain = torch.nn.functional.softsign(vectors[items] @ means.transpose(1, 2) / 2)
+    assert_close(taste.closeness(vectors, items).tensor[:, :, : means.shape[1]], plain)

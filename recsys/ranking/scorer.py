@@ -19,6 +19,7 @@ class Scorer:
     def __init__(self, ranker: Ranker, items: ItemInputs, config: RankerConfig) -> None:
         self.ranker, self.items = ranker.eval(), items
         self.folded = ranker.xdeepfm.fold()
+        self.needs_fields = not ranker.xdeepfm.reads_signals_alone(ranker.shape.pair_signals)
         self.coact: Kernel = CoAction.gathered
         self.reduced = config.precision == "bfloat16"
         if config.fused_can and items.id_row.is_cuda:
@@ -34,16 +35,22 @@ class Scorer:
 
     @torch.inference_mode()
     def __call__(self, requests: RankerInputs) -> Tensor:
-        needed = torch.cat([requests.candidates.flatten(), requests.history.flatten()]).clamp_(min=0)
+        if self.needs_fields:
+            self._prepare(torch.cat([requests.candidates.flatten(), requests.history.flatten()]).clamp_(min=0))
+        with torch.autocast(self.ready.device.type, torch.bfloat16) if self.reduced else nullcontext():
+            if self.needs_fields:
+                scores: Tensor = self.ranker(self.folded, requests, self.parts, self.coact)
+            else:
+                scores = self.ranker.by_signals(requests)
+        return scores.masked_fill_(requests.candidates < 0, -torch.inf)
+
+    def _prepare(self, needed: Tensor) -> None:
         if len(missing := true_at(~lookup(self.ready, needed))):
             with self.lock:
                 for rows in lookup(needed, missing).unique().split(4096):
                     for stored, computed in zip(self.parts.leaves(), self._compute(rows).leaves(), strict=True):
                         stored.index_copy_(0, rows, computed)
                     self.ready[rows] = True
-        with torch.autocast(needed.device.type, torch.bfloat16) if self.reduced else nullcontext():
-            scores: Tensor = self.ranker(self.folded, requests, self.parts, self.coact)
-        return scores.masked_fill_(requests.candidates < 0, -torch.inf)
 
     def _compute(self, rows: Tensor) -> ItemParts:
         return self.ranker.item_parts(self.folded, self.items.take(rows))

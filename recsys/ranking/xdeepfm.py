@@ -66,10 +66,21 @@ class XDeepFM(nn.Module):
     @torch.no_grad()
     def mute_all_but_signals(self, n_pair_signals: int) -> None:
         """So that the full network starts from where `by_signals` has got to."""
-        heard = torch.zeros_like(self.linear)
-        for columns in self._signal_columns(n_pair_signals):
-            heard[columns] = 1
+        heard = self._is_signal(n_pair_signals)
         self.first.weight.mul_(heard * (len(heard) / heard.sum()) ** 0.5)
+
+    def reads_signals_alone(self, n_pair_signals: int) -> bool:
+        """Whether `by_signals` gives all that `forward` does."""
+        muted, (of_user, _) = self._is_signal(n_pair_signals) == 0, self._signal_columns(n_pair_signals)
+        readouts = self.cin.readouts if self.cin else []
+        unused = [self.first.weight[:, muted], self.linear[muted], self.linear[of_user], *readouts]
+        return not any(weights.any() for weights in unused)
+
+    def _is_signal(self, n_pair_signals: int) -> Tensor:
+        marks = torch.zeros_like(self.linear)
+        for columns in self._signal_columns(n_pair_signals):
+            marks[columns] = 1
+        return marks
 
     def _signal_columns(self, n_pair_signals: int) -> tuple[slice, slice]:
         n_user, n_item, _ = self.splits

@@ -6,6 +6,7 @@ tokens f scores p' (F'F + λI)^-1 f. A constant token carries what is true of ev
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import ClassVar, Self
 
 import torch
@@ -13,7 +14,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from recsys.data.features import Features, FeatureSet
-from recsys.data.log import EventLog
 from recsys.data.schema import Schema
 from recsys.signals.batch import Batch, CandidateItems
 from recsys.signals.content_regression import Regression
@@ -120,43 +120,64 @@ class ContentMatch(SignalGroup):
     def _of_unlearnt(
         self, names: Names, by: Names, batch: Batch, candidates: CandidateItems, compute: FromMatches
     ) -> NamedColumns:
-        """Only users who have such a candidate cost anything."""
+        """Only a batch that has such a candidate costs anything."""
         rows = candidates.rows.flatten()
         signals = batch.item_vectors.new_zeros(len(rows), len(names))
         if len(cells := true_at(~lookup(batch.learnt, rows) & (candidates.item.flatten() >= 0))):
             user, features = cells // candidates.rows.shape[1], batch.item_features.take(lookup(rows, cells))
-            users, place = user.unique_consecutive(return_inverse=True)
-            design, tastes = self.design(features), _tastes(batch, batch.queries.liked.histories(users), by)
-            entries = design.tokens + (place * len(self.to_popularity))[:, None]
-            matches = [(taste.take(entries) * design.weights).sum(dim=1) for taste in tastes]
+            design = self.design(features)
+            columns, place = design.tokens.unique(return_inverse=True)
+            entries, profiles = place + (user * len(columns))[:, None], batch.once(Profiles.of)
+            matches = [(self.taste(name, profiles, columns).take(entries) * design.weights).sum(dim=1) for name in by]
             signals[cells] = compute(user, features, torch.stack(matches, dim=1))
         return NamedColumns(names, signals.view(*candidates.rows.shape, -1))
+
+    def taste(self, match: str, profiles: "Profiles", columns: Tensor) -> Tensor:
+        """[B, columns]: what each of these columns, in rising order, adds to a match."""
+        if match == "match_by_factors":
+            return profiles.factors @ lookup(self.to_factors, columns).T
+        n_joint = len(self.joint)
+        common, rare = columns.tensor_split([int((columns < n_joint).sum())])
+        tokens = profiles.tokens[:, :n_joint]
+        if match == "match_by_other_tokens":
+            return functional.pad(tokens @ lookup(self._crossed_by_column, common).T, (0, len(rare)))
+        alone = profiles.tokens.index_select(1, rare) * lookup(self.alone, rare - n_joint)
+        return torch.cat([tokens @ lookup(self.joint, common).T, alone], dim=1)
+
+    @cached_property
+    def _crossed_by_column(self) -> Tensor:
+        return self.crossed.T.contiguous()
 
 
 def content_matches(batch: Batch, items: Tensor, by: Names = MATCHES) -> Tensor:
     """[B, items]: the sum of these matches, for every user and each of these items."""
-    design = batch.statistics[ContentMatch].design(batch.item_features.take(items))
-    tastes = torch.stack(_tastes(batch, batch.queries.liked, by)).sum(dim=0)
-    return design.pooled(tastes.T.contiguous(), [0]).squeeze(1).T.contiguous()
+    content, profiles = batch.statistics[ContentMatch], batch.once(Profiles.of)
+    design = content.design(batch.item_features.take(items))
+    columns, place = design.tokens.unique(return_inverse=True)
+    tastes = torch.stack([content.taste(name, profiles, columns) for name in by]).sum(dim=0)
+    return Features(place, design.weights).pooled(tastes.T.contiguous(), [0]).squeeze(1).T.contiguous()
 
 
-def _tastes(batch: Batch, liked: EventLog, by: Names) -> list[Tensor]:
-    """For each of these matches, [users, K]: what each token adds to it."""
-    content, liked = batch.statistics[ContentMatch], liked.recent(HISTORY_EVENTS)
-    n_columns, n_joint = len(content.to_popularity), len(content.joint)
-    share = (liked.grade / lookup(sum_by(liked.user, liked.grade, liked.n_users), liked.user))[:, None]
-    had = content.design(batch.item_features.take(liked.item))
-    cells = (had.tokens + (liked.user * n_columns)[:, None]).flatten()
-    profile = sum_by(cells, (had.weights * share).flatten(), liked.n_users * n_columns).view(-1, n_columns)
+@dataclass(frozen=True)
+class Profiles:
+    """The mean of each user's whole history."""
 
-    def taste(name: str) -> Tensor:
-        if name == "match_by_factors":
-            return sum_by(liked.user, lookup(content.factors, liked.item) * share, liked.n_users) @ content.to_factors.T
-        if name == "match_by_other_tokens":
-            return functional.pad(profile[:, :n_joint] @ content.crossed, (0, len(content.alone)))
-        return torch.cat([profile[:, :n_joint] @ content.joint, profile[:, n_joint:] * content.alone], dim=1)
+    tokens: Tensor  # [B, K]
+    factors: Tensor  # [B, R]
 
-    return [taste(name) for name in by]
+    @classmethod
+    def of(cls, batch: Batch) -> Self:
+        content, liked = batch.statistics[ContentMatch], batch.queries.liked.recent(HISTORY_EVENTS)
+        n_columns = len(content.to_popularity)
+        share = liked.grade / lookup(sum_by(liked.user, liked.grade, liked.n_users), liked.user)
+        items, place = liked.item.unique(return_inverse=True)
+        had = content.design(batch.item_features.take(items)).take(place)
+        cells = (had.tokens + (liked.user * n_columns)[:, None]).flatten()
+        tokens = sum_by(cells, (had.weights * share[:, None]).flatten(), liked.n_users * n_columns)
+        factors = functional.embedding_bag(
+            place, lookup(content.factors, items).float(), liked.offsets[:-1], mode="sum", per_sample_weights=share
+        )
+        return cls(tokens.view(-1, n_columns), factors)
 
 
 def _columns(features: Features, known: FeatureSet) -> Tensor:

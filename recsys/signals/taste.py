@@ -38,10 +38,23 @@ class Taste:
 
     def closeness(self, vectors: Tensor, item: Tensor) -> NamedColumns:
         """Each item's dot product with the user's mean vectors, and with those of their latest items."""
-        had = lookup(vectors, self.recent.item).float()
-        means = sum_by(self.recent.user, self.weights[:, :, None] * had[:, None, :], len(item))  # [B, T, D]
+        means = self._means(vectors)
         latest = lookup(vectors, self.latest.clamp(min=0)) * (self.latest >= 0)[:, :, None]
         products = torch.cat([means, latest], dim=1) @ lookup(vectors, item).float().transpose(1, 2)  # [B, T + H, C]
         to_means, to_latest = products.split_with_sizes([means.shape[1], latest.shape[1]], dim=1)
         closest = [to_latest.amax(dim=1, keepdim=True), to_latest[:, :2].amin(dim=1, keepdim=True)]
         return NamedColumns(CLOSENESS, functional.softsign(torch.cat([to_means, *closest], dim=1) / 2).transpose(1, 2))
+
+    def _means(self, vectors: Tensor) -> Tensor:
+        """[B, T, D]."""
+        had = lookup(vectors, self.recent.item).float()
+        if self.recent.n_users == 1:
+            return (self.weights.T @ had)[None]
+        # One bag for each half-life and user, which spares a product of [E, T, D].
+        (n_events, n_means), device = self.weights.shape, had.device
+        starts = self.recent.offsets[:-1] + n_events * torch.arange(n_means, device=device)[:, None]
+        events = torch.arange(n_events, device=device).repeat(n_means)
+        means = functional.embedding_bag(
+            events, had, starts.flatten(), mode="sum", per_sample_weights=self.weights.T.flatten()
+        )
+        return means.view(n_means, self.recent.n_users, had.shape[1]).transpose(0, 1)
