@@ -16,7 +16,9 @@ from recsys.ingest.files import read_table
 from recsys.ingest.times import DAY
 from recsys.model.live import caught_up
 from recsys.model.record import NOT_RENEWED
+from recsys.signals.covisitation import Covisitation
 from recsys.signals.popularity import BLENDED, RATES, Popularity
+from recsys.signals.tower import TowerSignals
 from recsys.signals.trends import Trends
 
 
@@ -65,9 +67,14 @@ def test_catching_up_gives_what_an_update_counts(model, news, seed):
     (updated := recsys.Recommender(model.model)).update(later)
     assert live.clock == updated.model.clock and len(live.items) == len(updated.model.items) > len(model.model.items)
     ours, theirs = (part.snapshot.statistics for part in (live, updated.model))
-    for name in (*BLENDED, *RATES, "first_age", "last_age"):
+    for name in (*BLENDED, *RATES, "first_age", "last_age", "user_activity"):
         assert_close(*(part[Popularity].columns(live.schema)[name] for part in (ours, theirs)), atol=2e-3, rtol=1e-3)
     assert_close(list(ours[Trends].leaves()), list(theirs[Trends].leaves()), atol=2e-3, rtol=1e-3)
+    new = slice(len(model.model.items), None)
+    assert live.clock.is_fast and torch.equal(ours[TowerSignals].has_events, theirs[TowerSignals].has_events)
+    assert torch.equal(ours[Covisitation].neighbours[new, 0], theirs[Covisitation].neighbours[new, 0])
+    assert_close(*(part[Covisitation].strengths[new].sum(dim=(1, 2)) for part in (ours, theirs)), atol=0, rtol=0.02)
+    assert (live.index.vectors[new] * updated.model.index.vectors[new]).sum(dim=1).min() > 0.9
 
 
 def test_an_items_first_users_say_who_else_wants_it(model, news):

@@ -57,8 +57,9 @@ def _new_item_tables(parts: Parts) -> dict[str, Any]:
     return {
         "items.listed": np.full(n_items, NEVER),
         "signals.popularity.signals": np.insert(popularity, [5, 5], 0, axis=1),  # the rates
-        "signals.popularity.counts": np.zeros((n_items, 5), np.float32),
+        "signals.popularity.counts": np.zeros((n_items, 6), np.float32),
         "signals.popularity.ages": np.zeros(n_items, np.float32),
+        "signals.covisitation.counts": np.zeros(n_items, np.float32),
         "signals.tower.has_events": np.ones(n_items, bool),
     }
 
@@ -174,11 +175,11 @@ def _with_signal_names(facts: Any) -> Any:
         "clicks": {"pair": click_pair, "user": click_user} if labelled else {},
         "catches_up": False,
     }
-    counts = "count_0.5 count_0.08 count_2 count_ever n_users"
+    counts = "count_0.5 count_0.08 count_2 count_ever activity n_users"
     layouts = {
         "signals.popularity": f"{popularity} rate_2 rate_ever {item_facts} {counts}".split(),
         "signals.tower": ["has_events"],
-        "signals.covisitation": ["neighbours", "strengths"],
+        "signals.covisitation": ["neighbours", "strengths", "counts"],
         "signals.factors": ["vectors"],
         "signals.click_rates": rates.split(),
     }

@@ -4,8 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from recsys.data.dataset import Dataset
-from recsys.data.log import Clock
+from recsys.data.log import Clock, EventLog
 from recsys.tensors.ragged import lookup, sum_by, true_at
 from recsys.tensors.selection import best_in_groups
 
@@ -15,9 +14,10 @@ FEATURES_WORTH = 8.0  # users
 MOST_SHARE = 0.7  # so that features always count
 
 
-def folded_in(vectors: Tensor, learnt: Tensor, data: Dataset, clock: Clock) -> Tensor:
+def folded_in(vectors: Tensor, learnt: Tensor, log: EventLog, clock: Clock) -> Tensor:
     """`vectors` [N, D], with those of such items turned toward the learnt items that their users took about then."""
-    log, learnt = data.log.to(vectors.device), learnt.to(vectors.device)
+    whole = log = log.to(vectors.device)
+    learnt = learnt.to(vectors.device)
     if lookup(learnt, log.item).all():
         return vectors
     log = log.histories(log.user[~lookup(learnt, log.item)].unique())
@@ -35,6 +35,6 @@ def folded_in(vectors: Tensor, learnt: Tensor, data: Dataset, clock: Clock) -> T
     placed, place, n_users = log.item[events[usable]].unique(return_inverse=True, return_counts=True)
     share = (n_users / (n_users + FEATURES_WORTH)).clamp(max=MOST_SHARE)[:, None]
     # What everybody takes says nothing about this item.
-    usual = torch.bincount(data.log.item, minlength=len(vectors)).to(vectors.device) * learnt
+    usual = torch.bincount(whole.item, minlength=len(vectors)) * learnt
     direction = functional.normalize(sum_by(place, tastes - (usual / usual.sum()) @ vectors, len(placed)), dim=1)
     return vectors.index_copy(0, placed, functional.normalize(vectors[placed].lerp(direction, share), dim=1))

@@ -3,19 +3,24 @@
 from dataclasses import replace
 
 import torch
+from torch import Tensor
 
 from recsys.data.dataset import Dataset
 from recsys.data.dating import latest_time
 from recsys.data.growth import event_context
 from recsys.data.ids import IdMap
+from recsys.data.log import EventLog
 from recsys.data.store import EventRows
 from recsys.device import CPU
 from recsys.index.build import exact_index
 from recsys.ingest.events import Events
 from recsys.ingest.ids import can_hold
 from recsys.ingest.tables import matching
+from recsys.model.fold_in import folded_in
 from recsys.model.indexing import item_tower
 from recsys.model.model import Model
+from recsys.signals.statistics import Statistics
+from recsys.signals.tower import TowerSignals
 
 _INTEGER = r"^(0|-?[1-9]\d{0,18})$"
 
@@ -34,7 +39,26 @@ def caught_up(model: Model, events: Events) -> Model:
     if schema.timed:
         latest = latest_time(torch.cat([model.data.store.times, rows.time]), schema.turnover)
         clock = replace(clock, now=max(clock.now, latest))
-    return replace(model, snapshot=model.snapshot.caught_up(users, store, clock, CPU))
+    model = replace(model, snapshot=model.snapshot.caught_up(users, store, clock, CPU))
+    return _with_folded_in(model, store.interactions.standing().log) if clock.is_fast else model
+
+
+def _with_folded_in(model: Model, log: EventLog) -> Model:
+    """Items whose first events are in `log` get the vectors that an update would give them."""
+    statistics, index = model.snapshot.statistics, model.index
+    had_events = statistics[TowerSignals].has_events
+    vectors = folded_in(index.vectors, model.networks.id_rows.in_tower, log, model.clock)
+    signals = TowerSignals(had_events.index_fill(0, log.item, True))
+    model = replace(model, snapshot=replace(model.snapshot, statistics=Statistics([*statistics, signals])))
+    return _with_vectors(model, torch.where(had_events[:, None], index.vectors, vectors))
+
+
+def _with_vectors(model: Model, vectors: Tensor) -> Model:
+    """The FAISS index does not get them."""
+    index = model.index
+    return model.with_index(
+        replace(index, vectors=vectors) if index.facts.kind == "approximate" else exact_index(vectors)
+    )
 
 
 def _with_items_of(model: Model, events: Events) -> Model:
@@ -49,10 +73,8 @@ def _with_items_of(model: Model, events: Events) -> Model:
 
 
 def with_unknown_items(model: Model, data: Dataset) -> Model:
-    """For items that the model lacks and `data` has, until the next update. The FAISS index does not get them."""
+    """For items that the model lacks and `data` has, until the next update."""
     new = torch.arange(len(model.items), len(data.items))
     without_ids = replace(model, item_tower=model.item_tower | {"ids.weight": model.item_tower["ids.weight"][:1]})
     vectors = item_tower(without_ids).embed(data.items.features.take(new), torch.zeros(len(new), dtype=torch.bool))
-    vectors = torch.cat([model.index.vectors, vectors])
-    index = replace(model.index, vectors=vectors) if model.index.facts.kind == "approximate" else exact_index(vectors)
-    return model.with_tables(data).with_index(index)
+    return _with_vectors(model.with_tables(data), torch.cat([model.index.vectors, vectors]))

@@ -1,6 +1,6 @@
 """xDeepFM: a linear part, a CIN and a DNN, split so that the user's and the item's work is done once each."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -72,7 +72,7 @@ class XDeepFM(nn.Module):
     def reads_signals_alone(self, n_pair_signals: int) -> bool:
         """Whether `by_signals` gives all that `forward` does."""
         muted, (of_user, _) = self._is_signal(n_pair_signals) == 0, self._signal_columns(n_pair_signals)
-        readouts = self.cin.readouts if self.cin else []
+        readouts: Iterable[Tensor] = self.cin.readouts if self.cin else []
         unused = [self.first.weight[:, muted], self.linear[muted], self.linear[of_user], *readouts]
         return not any(weights.any() for weights in unused)
 

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from recsys.data.log import EventLog
 from recsys.data.schema import Schema
+from recsys.signals.arrivals import Arrivals
 from recsys.signals.batch import Batch, CandidateItems
 from recsys.signals.group import SignalGroup, SignalNames
 from recsys.signals.registry import register
@@ -35,34 +36,60 @@ NEIGHBOURS_OF_LAST, ITEMS_BEFORE_LAST, NEIGHBOURS_OF_EARLIER = 16, 5, 8
 class Covisitation(SignalGroup):
     name = "covisitation"
     item_references = ("neighbours",)
-    formats: ClassVar = {"neighbours": (torch.int32, 2), "strengths": (torch.float16, 3)}
+    formats: ClassVar = {"neighbours": (torch.int32, 2), "strengths": (torch.float16, 3), "counts": (torch.float32, 1)}
 
     # N items, K neighbours, strongest first
     neighbours: Tensor  # [N, K] int32, filled with -1
     strengths: Tensor  # [N, K, 2] float16: the neighbour comes right after the item; it comes anywhere near
+    counts: Tensor  # [N]: the events by which the strengths are normalised
 
     @classmethod
     def names(cls, schema: Schema) -> SignalNames:
         return SignalNames(blend=TIES)
 
     @classmethod
+    def events(cls, log: EventLog, schema: Schema) -> tuple[EventLog, Tensor | None]:
+        """Those that it counts; and unless any may, which of them may make a neighbour."""
+        return _each_item_once(log, schema)[0], None
+
+    @classmethod
     def count(cls, observed: Observations) -> Self:
-        return cls.of(_each_item_once(observed)[0], observed.n_items)
+        log, is_target = cls.events(observed.log, observed.data.schema)
+        return cls.of(log, observed.n_items, is_target)
 
     @classmethod
     def of(cls, log: EventLog, n_items: int, is_target: Tensor | None = None) -> Self:
-        """`is_target` marks the events whose items may be neighbours."""
-        reach = min(max(PAIR_BUDGET // max(len(log), 1), REACH[0]), REACH[1])
-        source, target, weights = _pairs(log, reach, is_target)
-        counts = torch.bincount(log.item, minlength=n_items) + RARE_ITEM_SHRINKAGE
-        weights /= (lookup(counts, source) * lookup(counts, target)).sqrt()[:, None]
+        counts = torch.bincount(log.item, minlength=n_items).float()
         width = min(max(NEIGHBOUR_BUDGET // n_items, NEIGHBOURS[0]), NEIGHBOURS[1])
-        kept, rank = best_in_groups(source, weights.sum(dim=1), width)
-        cells = lookup(source, kept) * width + rank
-        neighbours = torch.full((n_items * width,), -1, dtype=torch.int32, device=source.device)
-        strengths = weights.new_zeros(n_items * width, 2, dtype=torch.float16)
-        neighbours[cells], strengths[cells] = lookup(target, kept).int(), lookup(weights, kept).half()
-        return cls(neighbours.view(n_items, width), strengths.view(n_items, width, 2))
+        neighbours, strengths = _strongest(*_pairs(log, _reach(len(log)), is_target), counts, width)
+        return cls(neighbours, strengths, counts)
+
+    def caught_up(self, arrivals: Arrivals) -> Self:
+        """On a fast catalogue, most of the demand is for items that the count knew little of."""
+        if not arrivals.clock.is_fast:
+            return self
+        log, is_target = self.events(arrivals.after, arrivals.schema)
+        is_new, width = log.time > arrivals.since.now, self.neighbours.shape[1]
+        keys, weights = _pairs(log, _reach(int(self.counts.sum())), is_target, is_new)
+        items = split_key(keys)[0].unique_consecutive()
+        old_keys, old_weights = self._pairs_of(items)
+        keys, pair = torch.cat([keys, old_keys]).unique(return_inverse=True)
+        counts = self.counts + torch.bincount(log.item[is_new], minlength=len(self.counts))
+        neighbours, strengths = _strongest(
+            keys, sum_by(pair, torch.cat([weights, old_weights]), len(keys)), counts, width
+        )
+        return type(self)(
+            self.neighbours.index_copy(0, items, lookup(neighbours, items)),
+            self.strengths.index_copy(0, items, lookup(strengths, items)),
+            counts,
+        )
+
+    def _pairs_of(self, items: Tensor) -> tuple[Tensor, Tensor]:
+        """Those that were kept for these items, as `_pairs` gave them."""
+        row, rank = (lookup(self.neighbours, items) >= 0).nonzero().unbind(1)
+        source = lookup(items, row)
+        keys = pair_key(source, self.neighbours[source, rank].long())
+        return keys, self.strengths[source, rank] * _norms(keys, self.counts)
 
     def neighbours_of_latest(self, liked: EventLog) -> Tensor:
         """Many neighbours of each user's last item, and a few of each of those before it, filled with -1."""
@@ -97,9 +124,8 @@ class ToGoal(Covisitation):
         return SignalNames(pair=TIES if schema.has_funnel else ())
 
     @classmethod
-    def count(cls, observed: Observations) -> Self:
-        log, reaches_goal = _each_item_once(observed)
-        return cls.of(log, observed.n_items, reaches_goal)
+    def events(cls, log: EventLog, schema: Schema) -> tuple[EventLog, Tensor | None]:
+        return _each_item_once(log, schema)
 
     def pair_signals(self, batch: Batch, candidates: CandidateItems) -> NamedColumns:
         return self._ties(batch.queries.liked, candidates.slots)
@@ -117,30 +143,55 @@ class AmongGoals(Covisitation):
         return SignalNames(pair=TIES if schema.has_funnel else ())
 
     @classmethod
-    def count(cls, observed: Observations) -> Self:
-        return cls.of(observed.log.goal_events(), observed.n_items)
+    def events(cls, log: EventLog, schema: Schema) -> tuple[EventLog, Tensor | None]:
+        return log.goal_events(), None
 
     def pair_signals(self, batch: Batch, candidates: CandidateItems) -> NamedColumns:
         return self._ties(batch.queries.liked.goal_events(), candidates.slots)
 
 
-def _each_item_once(observed: Observations) -> tuple[EventLog, Tensor | None]:
+def _each_item_once(log: EventLog, schema: Schema) -> tuple[EventLog, Tensor | None]:
     """The liked events. In a funnel, the steps on one item would crowd out the others, so its first stands for all."""
-    log = observed.log.keep(observed.log.grade > 0)
-    if not observed.data.schema.has_funnel:
+    log = log.keep(log.grade > 0)
+    if not schema.has_funnel:
         return log, None
     is_first, reaches_goal = log.first_touches()
     return log.keep(is_first), reaches_goal[is_first]
 
 
-def _pairs(log: EventLog, reach: int, is_target: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
-    """Each ordered pair of different items within `reach` events of each other, with its two weights."""
+def _reach(n_events: int) -> int:
+    return min(max(PAIR_BUDGET // max(n_events, 1), REACH[0]), REACH[1])
+
+
+def _norms(keys: Tensor, counts: Tensor) -> Tensor:
+    source, target = (lookup(counts, items) + RARE_ITEM_SHRINKAGE for items in split_key(keys))
+    return (source * target).sqrt()[:, None]
+
+
+def _strongest(keys: Tensor, weights: Tensor, counts: Tensor, width: int) -> tuple[Tensor, Tensor]:
+    """`Covisitation.neighbours` and `Covisitation.strengths`."""
+    (source, target), weights, n_items = split_key(keys), weights / _norms(keys, counts), len(counts)
+    kept, rank = best_in_groups(source, weights.sum(dim=1), width)
+    cells = lookup(source, kept) * width + rank
+    neighbours = torch.full((n_items * width,), -1, dtype=torch.int32, device=source.device)
+    strengths = weights.new_zeros(n_items * width, 2, dtype=torch.float16)
+    neighbours[cells], strengths[cells] = lookup(target, kept).int(), lookup(weights, kept).half()
+    return neighbours.view(n_items, width), strengths.view(n_items, width, 2)
+
+
+def _pairs(log: EventLog, reach: int, is_target: Tensor | None, is_new: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """The key of each ordered pair of different items within `reach` events of each other, and its two weights.
+
+    With `is_new`, only the pairs whose later event it marks.
+    """
 
     def summed(reverse: bool, targets: Tensor | None) -> tuple[Tensor, Tensor]:
         keys, weights = [], []
         for distance in range(1, reach + 1):
             first, second = log.item[:-distance], log.item[distance:]
             near = (log.steps_back[:-distance] >= distance) & (first != second)
+            if is_new is not None:
+                near &= is_new[distance:]
             if targets is not None:
                 near &= targets[:-distance] if reverse else targets[distance:]
             keys.append(pair_key(first, second)[near])
@@ -151,4 +202,4 @@ def _pairs(log: EventLog, reach: int, is_target: Tensor | None) -> tuple[Tensor,
     forward, sums = summed(False, is_target)
     backward, backward_sums = (forward, sums) if is_target is None else summed(True, is_target)
     both, pair = torch.cat([forward, pair_key(*split_key(backward)[::-1])]).unique(return_inverse=True)
-    return *split_key(both), sum_by(pair, torch.cat([sums, backward_sums * sums.new_tensor([0, 1])]), len(both))
+    return both, sum_by(pair, torch.cat([sums, backward_sums * sums.new_tensor([0, 1])]), len(both))

@@ -29,7 +29,7 @@ TRENDING, LIFETIME = USERS[0], USERS[-1]
 BLENDED = (*USERS, "is_new")
 RATES = at_each("rate", HALF_LIVES[2:])
 RATE_SHRINKAGE = 1.5  # users, toward the average item's rate
-COUNTS = (*at_each("count", HALF_LIVES), "n_users")
+COUNTS = (*at_each("count", HALF_LIVES), "activity", "n_users")
 TRENDING_COUNT = COUNTS[0]
 FACTS = ("first_age", "last_age", "user_activity")
 RETURNING = at_each("returning", RETURNING_HALF_LIVES)
@@ -79,16 +79,17 @@ class Popularity(SignalGroup):
         # Relative to the average item, so that the signal means the same as a log grows.
         typical = decayed.sum(dim=0).clamp(min=1e-9) / (~is_new).sum().clamp(min=1)
         facts = facts | {**_rates(decayed[:, 2:], ages, is_new), "first_age": _age_signal(ages)}
+        facts["user_activity"] = _user_activity(NamedColumns(COUNTS, counts))
         signals = NamedColumns.of(facts | {**NamedColumns(USERS, (decayed / typical + 0.1).log()), "is_new": is_new})
         trending = signals[TRENDING].argsort(descending=True, stable=True)
         return cls(signals.select(_stored(schema)).contiguous(), trending, counts, ages)
 
     def caught_up(self, arrivals: Arrivals) -> Self:
-        """The counts and the ages become what a new count would give. The other facts wait for one."""
+        """All becomes what a new count would give, but for the facts of repeats, which wait for one."""
         clock, n_items, facts = arrivals.clock, arrivals.n_items, dict(self.columns(arrivals.schema))
         elapsed = self.counts.new_tensor((clock.now - arrivals.since.now) / clock.horizon * clock.timed)
         before, after = UserItems.of(arrivals.before, arrivals.since), UserItems.of(arrivals.after, clock)
-        fading = torch.constant_pad_nd(half_life_weights(elapsed, HALF_LIVES), (0, 1), 1)
+        fading = torch.constant_pad_nd(half_life_weights(elapsed, HALF_LIVES), (0, 2), 1)
         counts = (self.counts - user_counts(before, n_items)).clamp_(min=0) * fading + user_counts(after, n_items)
         was_new, has_users = facts["is_new"] > 0, counts[:, -1] > 0
         ages = (self.ages + elapsed).masked_fill_(was_new, 0).scatter_reduce_(0, after.item, after.first_age, "amax")
@@ -133,7 +134,14 @@ def _facts(schema: Schema) -> Names:
 def user_counts(pairs: UserItems, n_items: int) -> Tensor:
     """[N, C], named by COUNTS. A user counts once per item, so no one account makes a trend."""
     weights = half_life_weights(pairs.last_age, HALF_LIVES) * pairs.grade[:, None]
-    return sum_by(pairs.item, torch.constant_pad_nd(weights, (0, 1), 1), n_items)
+    activity = lookup(pairs.events.lengths, pairs.user).log1p()
+    return sum_by(pairs.item, torch.column_stack([weights, activity, torch.ones_like(activity)]), n_items)
+
+
+def _user_activity(counts: NamedColumns) -> Tensor:
+    """How much longer its users' histories are than usual."""
+    activity, n_users = counts["activity"], counts["n_users"]
+    return (activity - n_users * (activity.sum() / n_users.sum().clamp(min=1))) / (n_users + 3)
 
 
 def _rates(counts: Tensor, ages: Tensor, is_new: Tensor) -> NamedColumns:
@@ -157,8 +165,7 @@ def _item_facts(pairs: UserItems, counts: NamedColumns, repeats: bool) -> dict[s
         return sum_by(pairs.item, values, len(n_users))
 
     last_age = torch.zeros_like(n_users).scatter_reduce_(0, pairs.item, pairs.last_age, "amin", include_self=False)
-    activity = lookup(pairs.events.lengths, pairs.user).log1p()
-    facts = {"last_age": _age_signal(last_age), "user_activity": total(activity - activity.mean()) / (n_users + 3)}
+    facts = {"last_age": _age_signal(last_age)}
     if repeats:
         returned = pairs.visits > 1
         returning = total(half_life_weights(pairs.last_age, RETURNING_HALF_LIVES) * returned[:, None])

@@ -183,7 +183,7 @@ class Backtest:
         if (ages := sampler.ages) is not None:
             id_rows = id_rows.map(lambda rows: rows * ages.isinf())
         vectors = self.towers.item_vectors(known.items.features, id_rows.in_tower)
-        vectors = folded_in(vectors, id_rows.in_tower, known, clock)
+        vectors = folded_in(vectors, id_rows.in_tower, known.log, clock)
         networks = Networks(self.plan, deepcopy(self.towers.towers.user), exact_index(vectors), self.blend, id_rows)
         snapshot = Snapshot.of(known, clock, self.plan.tables(*tasks), self.config.seed, self.device)
         return System(sampler, snapshot, networks, self.config.ranker, self.device)

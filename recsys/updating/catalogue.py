@@ -54,6 +54,6 @@ def reindex(model: Model, device: torch.device, retune: bool) -> Model:
     """Unless `retune`, an approximate index keeps its clusters and its settings while they fit."""
     features, learnt = model.items.features.to(device), model.networks.id_rows.in_tower.to(device)
     vectors = item_tower(model).to(device).embed(features, learnt)
-    vectors = (folded_in(vectors, learnt, model.data, model.clock) if model.networks.plan.catches_up else vectors).cpu()
+    vectors = (folded_in(vectors, learnt, model.log, model.clock) if model.networks.plan.catches_up else vectors).cpu()
     index = None if retune else refill_index(model.index, vectors, model.items.in_catalogue)
     return model.with_index(index or index_items(vectors, model.snapshot, model.networks.user_tower, model.config))
