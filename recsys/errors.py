@@ -1,5 +1,6 @@
 """Errors that are meant for users. Each kind has its own exit code."""
 
+import errno
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -30,13 +31,39 @@ class RefusedError(RecsysError):
 
 
 class RetryableError(RecsysError):
-    """The machine failed, not the input: a full disk, or another writer."""
+    """The machine failed, not the input: a full disk, too little memory, or another writer."""
 
     exit_code = 75  # EX_TEMPFAIL
 
 
 class RecsysWarning(UserWarning):
     """The result is right, but part of the request matched nothing."""
+
+
+# PyTorch, FAISS and Python's threads report it as a plain RuntimeError.
+_NO_MEMORY = ("can't allocate memory", "not enough memory", "out of memory", "bad_alloc", "can't start new thread")
+OUT_OF_MEMORY = "The machine or its GPU ran out of memory. Free some, or use less data, and run again."
+
+
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """Whether that is its cause, whatever it was reported as."""
+    return error is not None and (
+        isinstance(error, MemoryError)
+        or (isinstance(error, OSError) and error.errno == errno.ENOMEM)
+        or (isinstance(error, RuntimeError) and any(words in str(error) for words in _NO_MEMORY))
+        or is_out_of_memory(error.__cause__)
+    )
+
+
+@contextmanager
+def reporting_memory() -> Iterator[None]:
+    """A lack of memory must not pass for a damaged file, or end in a traceback. It is also a decorator."""
+    try:
+        yield
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise RetryableError(OUT_OF_MEMORY) from error
+        raise
 
 
 _notes: ContextVar[list[str] | None] = ContextVar("notes", default=None)

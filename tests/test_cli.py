@@ -6,11 +6,13 @@ import subprocess
 import sys
 
 import pandas as pd
+import pyarrow as pa
 import pytest
 from conftest import TINY_TOML
 from processes import run
 
 import recsys
+from recsys.batch.formats import csv_bytes
 from recsys.batch.output import open_output
 
 
@@ -139,3 +141,9 @@ def test_a_mistake_gets_one_message_and_changes_nothing(work, words, code, messa
 def test_the_demo(tmp_path):
     done = run("demo", cwd=tmp_path)
     assert "synthetic" in done.stderr and "Worth deploying" in done.stderr and len(done.stdout.splitlines()) == 11
+
+
+def test_only_an_id_that_a_spreadsheet_would_run_is_changed_in_csv():
+    runs, joins = ["=1+1", "+cmd|x", "-SUM(A1)", "@a!b"], ["-7", "+49 30", "@ann", "a=1", "007"]
+    written = csv_bytes(pa.table({"user_id": runs + joins, "item_id": runs + joins}), header=False).decode()
+    assert written.splitlines() == [f'"{id}","{id}"' for id in [*(f"'{id}" for id in runs), *joins]]

@@ -10,6 +10,7 @@ from test_lists import INDEXES, with_index
 
 import recsys
 from recsys.index import exact
+from recsys.pipeline.request import Filters
 
 pytestmark = pytest.mark.filterwarnings("ignore::recsys.RecsysWarning")
 
@@ -168,3 +169,12 @@ def test_similar_items_share_a_shelf_and_an_unknown_one_gets_what_is_popular(rec
     assert rows.item_id.tolist() == recommender.recommend("nobody").item_id.tolist() and set(rows.source) == {
         "trending"
     }
+
+
+def test_only_a_condition_on_now_is_prepared_again_for_each_time(recommender):
+    def prepared(condition, at):
+        return recommender.engine.request(filters=Filters(where=[condition]), at=at).eligible
+
+    with pytest.warns(recsys.RecsysWarning):
+        assert prepared("brand != unknown", 1) is prepared("brand != unknown", 2)
+    assert Filters(where=["published > NOW - 2d"]).mention_now

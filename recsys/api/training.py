@@ -16,7 +16,7 @@ from recsys.data import growth
 from recsys.data.dataset import Dataset
 from recsys.data.prepare import Sources, prepare
 from recsys.device import pick_device
-from recsys.errors import InputError
+from recsys.errors import InputError, reporting_memory
 from recsys.ingest.files import TableSource
 from recsys.ingest.keyed import KeyedTable
 from recsys.ingest.roles import ITEM, USER
@@ -28,6 +28,7 @@ from recsys.updating.catalogue import compare_catalogues
 from recsys.updating.update import Additions, grown
 
 
+@reporting_memory()
 def train(
     events: "TableSource | None",
     items: "TableSource | None" = None,

@@ -8,15 +8,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 ID_COLUMNS = ("user_id", "item_id", "similar_to")
+_FORMULA = r"^[=+\-@\t\r]"
+_FORMULA_ID = r"(?s)^=|^[+\-@].*[(|!]"  # an id such as -7 or @ann calls nothing, and must still join
 
 
 def csv_bytes(rows: pa.Table, header: bool) -> bytes:
-    """Ids stay exact, for joins. Other text that a spreadsheet would run as a formula gets a leading quote."""
+    """Text that a spreadsheet would run as a formula gets a leading quote."""
     from pyarrow import csv
 
     for at, column in enumerate(rows.schema):
-        if column.name not in (*ID_COLUMNS, "source") and column.type in (pa.string(), pa.large_string()):
-            rows = rows.set_column(at, column.name, pc.replace_substring_regex(rows[at], r"^([=+\-@\t\r])", r"'\1"))
+        if column.name != "source" and column.type in (pa.string(), pa.large_string()):
+            formula = _FORMULA_ID if column.name in ID_COLUMNS else _FORMULA
+            rows = rows.set_column(at, column.name, pc.replace_substring_regex(rows[at], formula, r"'\0"))
     sink = pa.BufferOutputStream()
     csv.write_csv(rows, sink, csv.WriteOptions(include_header=header))
     return bytes(sink.getvalue())

@@ -18,7 +18,7 @@ from pyarrow import fs, parquet
 from recsys.batch.formats import write_tables
 from recsys.disk import exchange, flush, publish
 from recsys.errors import InputError, RefusedError, RetryableError
-from recsys.ingest.locations import Location, is_remote, locate, shown
+from recsys.ingest.locations import Location, is_remote, locate, shown, store_failure
 
 SUCCESS = "_SUCCESS"
 SUFFIXES = ("", ".parquet", ".csv", ".jsonl")
@@ -135,7 +135,7 @@ class Output:
         except (PermissionError, NotADirectoryError, FileExistsError) as error:
             raise InputError(f"Cannot write {self.name}: {error}. Choose another --output.") from error
         except OSError as error:
-            raise RetryableError(f"Cannot write {self.name}: {error}.\nRun again to go on from here.") from error
+            raise store_failure(f"Cannot write {self.name}", error) from error
 
 
 class LocalOutput(Output):

@@ -21,7 +21,15 @@ from typing import Any, TypeAlias
 from filelock import FileLock, Timeout
 
 from recsys.disk import publish
-from recsys.errors import InputError, RecsysError, RefusedError, RetryableError, UnsupportedModelError, note, suggest
+from recsys.errors import (
+    InputError,
+    RefusedError,
+    RetryableError,
+    UnsupportedModelError,
+    note,
+    reporting_memory,
+    suggest,
+)
 from recsys.parsing import parse
 
 FORMAT = 2
@@ -164,7 +172,7 @@ class ModelFolder:
             for generation in older:
                 try:
                     version = change(generation)
-                except RecsysError as error:
+                except InputError as error:
                     if generation is older[0]:
                         raise
                     note(f"The version {generation.id} cannot be rewritten, so it is deleted: {error}")
@@ -243,8 +251,9 @@ class ModelFolder:
 def reading(path: Path) -> Iterator[None]:
     """Whatever goes wrong in here, that file of a model is at fault."""
     try:
-        yield
-    except UnsupportedModelError:
+        with reporting_memory():
+            yield
+    except (UnsupportedModelError, RetryableError):
         raise
     except PermissionError as error:
         raise InputError(f"Cannot read {path}: a model is private to the account that saved it.") from error

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from recsys.cli import export, query, serve, train, update
-from recsys.errors import RecsysError, RecsysWarning, RetryableError
+from recsys.errors import RecsysError, RecsysWarning, reporting_memory
 from recsys.progress import printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -66,11 +66,10 @@ def main() -> None:
 
     warnings.showwarning = show_warning
     try:
-        app(prog_name="recsys")
+        with reporting_memory():
+            app(prog_name="recsys")
     except RecsysError as error:
         _fail(str(error), error.exit_code)
-    except MemoryError:
-        _fail("The machine ran out of memory. Free some, or use less data.", RetryableError.exit_code)
     finally:
         # This spares one more search of those objects at exit. Triton would report its own as leaks.
         if "triton" not in sys.modules:

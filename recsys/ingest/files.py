@@ -15,10 +15,10 @@ import pyarrow as pa
 
 from recsys.config import DataConfig
 from recsys.encoding import decoded
-from recsys.errors import InputError, RetryableError
+from recsys.errors import InputError, reporting_memory
 from recsys.ingest.delimited import read_delimited
 from recsys.ingest.headers import HEAD_ROWS, find_header, tidy
-from recsys.ingest.locations import is_remote, locate, shown
+from recsys.ingest.locations import is_remote, locate, shown, store_failure
 from recsys.ingest.roles import is_key_name, is_role_name
 from recsys.ingest.tables import Table, check_size, plain
 
@@ -29,6 +29,7 @@ DELIMITED = (".csv", ".tsv", ".dat", ".txt", ".tab", ".data")
 MAX_COLUMNS = 2000
 
 
+@reporting_memory()
 def read_table(source: TableSource, purpose: str, settings: DataConfig) -> Table:
     """`purpose` is "events", "items" and so on. It names a DataFrame in messages, and picks a header."""
     if isinstance(source, Table):
@@ -45,7 +46,9 @@ def read_table(source: TableSource, purpose: str, settings: DataConfig) -> Table
         raise
     except (pa.ArrowException, OSError, ValueError, LookupError, OverflowError, RecursionError) as error:
         if isinstance(error, OSError) and not isinstance(source, pd.DataFrame) and is_remote(source):
-            raise RetryableError(f"Cannot read {name}: {error}") from error
+            raise store_failure(f"Cannot read {name}", error) from error
+        if isinstance(error, PermissionError):
+            raise InputError(f"Cannot read {name}: access is denied. Let this account read it.") from error
         raise InputError(f"Cannot read {name}: {str(error)[:300]}\nFix it or export it again.") from error
 
 
@@ -62,7 +65,7 @@ def _read_place(system: Any, path: str, blank: Table, purpose: str) -> Table:
 
     kind = system.get_file_info(path).type
     if kind == fs.FileType.NotFound:
-        raise InputError(f"There is no file {blank.name}. Check the path.")
+        raise InputError(f"There is no file {blank.name}. Check the {'bucket and the ' * is_remote(blank.name)}path.")
     if kind != fs.FileType.Directory:
         return _read_file(system, path, blank, purpose)
     entries = system.get_file_info(fs.FileSelector(path, recursive=True))

@@ -5,9 +5,16 @@ import re
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from recsys.errors import InputError
+from recsys.errors import InputError, RecsysError, RetryableError
 
 Location: TypeAlias = str | os.PathLike[str]
+
+# Arrow raises OSError for all of these, with the store's own words.
+_DENIED = re.compile(
+    r"(?i)(access|permission)[_ ]?denied|invalid_?access_?key|signature_?does_?not_?match|expired_?token"
+    r"|unauthenticated|forbidden|http status 40[13]"
+)
+_NO_BUCKET = re.compile(r"(?i)no_?such_?bucket|invalid_?bucket_?name|(bucket|container)\b.*(not found|not exist)")
 
 
 def is_remote(location: Location) -> bool:
@@ -30,4 +37,15 @@ def locate(location: Location) -> tuple[Any, str]:
         system, path = fs.FileSystem.from_uri(os.fspath(location))
     except (ValueError, NotImplementedError) as error:
         raise InputError(f"{shown(location)} is not an address that pyarrow can open. Check its scheme.") from error
+    except OSError as error:  # it asks for the bucket's region
+        raise store_failure(f"Cannot open {shown(location)}", error) from error
     return system, path.rstrip("/")
+
+
+def store_failure(problem: str, error: OSError) -> RecsysError:
+    """Only a store that failed is worth another try."""
+    if isinstance(error, PermissionError) or _DENIED.search(str(error)):
+        return InputError(f"{problem}: {error}\nAccess is denied. Check the credentials and what they may do.")
+    if _NO_BUCKET.search(str(error)):
+        return InputError(f"{problem}: {error}\nCheck the bucket's name.")
+    return RetryableError(f"{problem}: {error}.\nRun again.")

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self
 
 import pyarrow as pa
@@ -77,9 +78,9 @@ class Filters:
     max_per: Mapping[str, int] = field(default_factory=dict)
     seen: Seen | None = None
 
-    @property
+    @cached_property
     def mention_now(self) -> bool:
-        return any("now" in text.lower() for text in self.where)
+        return any("now" in text.lower() and Condition.parse(text).mentions_now for text in self.where)
 
     def key(self) -> object:
         """Equal for equal filters."""

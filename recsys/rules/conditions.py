@@ -24,6 +24,7 @@ from recsys.ingest.times import LATEST, SECOND, one_time
 
 MAX_CONDITIONS, MAX_CONDITION_LENGTH = 100, 20_000
 _OPERATOR = re.compile(r"<=|>=|!=|<>|==|=|<|>|(?<=\s)(?:not\s{1,9})?(?:in|has|contains)(?=[\s(\[])", re.IGNORECASE)
+_RELATIVE_TIME = re.compile(r"now(?: ?([+-]) ?(.+))?", re.IGNORECASE)
 _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _SPELLINGS = {"==": "=", "<>": "!=", "contains": "has", "not contains": "not has"}
 
@@ -66,6 +67,10 @@ class Condition:
         return torch.from_numpy(
             self._compare(column, values, data, now) if is_quantity else self._match(column, values)
         )
+
+    @property
+    def mentions_now(self) -> bool:
+        return any(map(_RELATIVE_TIME.fullmatch, self.values))
 
     @property
     def _negated(self) -> bool:
@@ -115,7 +120,7 @@ def _unquoted(text: str) -> str:
 
 
 def _time(text: str, now: int, where: str, order: DateOrder | None) -> int:
-    if not (relative := re.fullmatch(r"now(?: ?([+-]) ?(.+))?", text, re.IGNORECASE)):
+    if not (relative := _RELATIVE_TIME.fullmatch(text)):
         return one_time(text, where, order)
     shift = min(round(parse_duration(relative[2]) * SECOND), LATEST) if relative[1] else 0
     return now - shift if relative[1] == "-" else now + shift

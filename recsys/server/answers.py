@@ -11,7 +11,7 @@ from recsys.api.live import checked_events, count_misdated, store_live
 from recsys.api.predicting import predictions
 from recsys.api.recommender import Recommender
 from recsys.api.summary import misdated_in_words
-from recsys.errors import collecting_notes, note
+from recsys.errors import collecting_notes, note, reporting_memory
 from recsys.ingest.roles import ITEM, USER
 from recsys.ingest.tables import Table
 from recsys.pipeline.engine import Engine
@@ -141,6 +141,7 @@ def _key(body: Filtered) -> str:
 
 def _attempt(work: Callable[[Any], Result], argument: object) -> Result | Exception:
     try:
-        return work(argument)
+        with reporting_memory():
+            return work(argument)
     except Exception as error:  # it is raised again in the request that it belongs to
         return error
