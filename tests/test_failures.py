@@ -1,12 +1,16 @@
 """What the machine or a store does wrong gets a message, and the exit code that says whether to try again."""
 
+import os
+import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from unittest.mock import Mock
 
+import pandas as pd
 import pytest
 import torch
+from conftest import train
 from processes import run
 
 import recsys
@@ -63,3 +67,30 @@ def test_a_lack_of_memory_is_not_taken_for_a_damaged_old_version(work, monkeypat
     monkeypatch.setattr("recsys.bundle.format.check_model", take_too_much)
     with pytest.raises(recsys.RetryableError, match="out of memory"):
         model.save(work / "model")
+
+
+AS_ON_MACOS = """
+import sys
+import pandas as pd
+import recsys
+from recsys.index import faiss_index
+
+faiss_index.SHARES_A_PROCESS_WITH_TORCH = False
+model = recsys.load("model")
+model.update(remove_items=["P001"])
+model.recommend(range(1, 50), where="price>10").to_parquet("lists.parquet")
+assert model.model.index.facts.kind == "approximate" and "faiss" not in sys.modules
+assert "torch" not in faiss_index.in_child(eval, "__import__('recsys.index.faiss_index') and [*sys.modules]").copy()
+"""
+
+
+def test_where_they_clash_faiss_stays_out_of_the_process_of_torch(shop, tmp_path):
+    model = train(shop.events, shop.items, config={"index": {"exact_up_to": 0}})
+    model.save(tmp_path / "model")
+    paths = os.pathsep.join(map(os.path.abspath, sys.path))
+    subprocess.run(
+        [sys.executable, "-c", AS_ON_MACOS], cwd=tmp_path, env=os.environ | {"PYTHONPATH": paths}, check=True
+    )
+    model.update(remove_items=["P001"])
+    wanted = model.recommend(range(1, 50), where="price>10")
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "lists.parquet"), wanted)

@@ -17,7 +17,7 @@ from test_data import read
 import recsys
 from recsys.bundle.folder import POINTER
 from recsys.config import Config, read_config
-from recsys.index.item_index import open_index
+from recsys.index.faiss_index import open_index
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 400))
 pytestmark = [

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from recsys.config import IndexConfig
 from recsys.index.exact import exact_search
-from recsys.index.item_index import IndexFacts, ItemIndex, flat_index, open_index
+from recsys.index.faiss_index import new_index, open_index
+from recsys.index.item_index import IndexFacts, ItemIndex, flat_index
 from recsys.index.scope import Scope
 from recsys.nn.gather import gather_dot
 
@@ -25,34 +26,27 @@ def exact_index(vectors: Tensor) -> ItemIndex:
 
 def build_index(vectors: Tensor, in_catalogue: Tensor, users: Tensor, config: IndexConfig, seed: int) -> ItemIndex:
     """`users` are real user vectors, on which an approximate index is tuned. All tensors are on the CPU."""
-    import faiss
-
-    scope, width = Scope(in_catalogue, vectors), vectors.shape[1]
+    scope = Scope(in_catalogue, vectors)
     n_items = len(scope.items)
     if n_items <= max(config.exact_up_to, 2 * VECTORS_PER_LIST):
         return _flat(vectors, n_items, config)
 
     n_lists = min(math.isqrt(n_items), n_items // VECTORS_PER_LIST)
-    inverted = faiss.index_factory(width, f"IVF{n_lists},PQ{width}x4fs", faiss.METRIC_INNER_PRODUCT)
-    inverted.cp.seed, inverted.cp.max_points_per_centroid = seed, 2 * VECTORS_PER_LIST
-    inverted.pq.cp.min_points_per_centroid = 1
-    inverted.train(scope.vectors.numpy())
-    inverted.add_with_ids(scope.vectors.numpy(), scope.items.numpy())
+    inverted = new_index()
+    inverted.make_inverted(scope.vectors.numpy(), n_lists, 2 * VECTORS_PER_LIST, seed)
+    inverted.fill(scope.vectors.numpy(), scope.items.numpy())
     facts = IndexFacts("approximate", n_items, n_lists, n_tuned=n_items)
-    return _tuned(ItemIndex(vectors, facts, config, faiss.serialize_index(inverted)), users, scope)
+    return _tuned(ItemIndex(vectors, facts, config, inverted.serialised()), users, scope)
 
 
 def refill_index(index: ItemIndex, vectors: Tensor, in_catalogue: Tensor) -> ItemIndex | None:
     """New vectors in an approximate index's clusters, or None where the catalogue has outgrown them."""
-    import faiss
-
     scope, facts = Scope(in_catalogue, vectors), index.facts
     if facts.kind == "exact" or abs(len(scope.items) / facts.n_tuned - 1) > MAX_DRIFT:
         return None
     inverted = open_index(index.serialised)
-    inverted.reset()
-    inverted.add_with_ids(scope.vectors.numpy(), scope.items.numpy())
-    return ItemIndex(vectors, replace(facts, n_items=len(scope.items)), index.config, faiss.serialize_index(inverted))
+    inverted.fill(scope.vectors.numpy(), scope.items.numpy())
+    return ItemIndex(vectors, replace(facts, n_items=len(scope.items)), index.config, inverted.serialised())
 
 
 def _tuned(index: ItemIndex, users: Tensor, scope: Scope) -> ItemIndex:
@@ -80,6 +74,4 @@ def _settings(facts: IndexFacts, k: int) -> Iterator[IndexFacts]:
 
 
 def _flat(vectors: Tensor, n_items: int, config: IndexConfig) -> ItemIndex:
-    import faiss
-
-    return ItemIndex(vectors, IndexFacts("exact", n_items), config, faiss.serialize_index(flat_index(vectors)))
+    return ItemIndex(vectors, IndexFacts("exact", n_items), config, flat_index(vectors).serialised())

@@ -1,10 +1,9 @@
 """The item vectors and their FAISS index."""
 
-import io
 import threading
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 import torch
@@ -13,8 +12,8 @@ from torch import Tensor
 
 from recsys.config import IndexConfig
 from recsys.data.log import EventLog
-from recsys.errors import InputError
 from recsys.index.exact import exact_search
+from recsys.index.faiss_index import FaissIndex, new_index, open_index
 from recsys.index.scope import Scope
 from recsys.nn.gather import gather_dot
 from recsys.tensors.ragged import lookup, true_at
@@ -71,55 +70,25 @@ class ItemIndex:
         return self.config.engine == "faiss" or (self.facts.kind == "approximate" and not self.vectors.is_cuda)
 
     def _ask_faiss(self, users: Tensor, k: int, scope: Scope) -> Tensor:
-        import faiss
-
         queries = users.cpu().numpy()
         if self.vectors.is_cuda:
             with self._gpu_lock:  # GPU indexes are not thread-safe, and take no filter
-                return torch.from_numpy(self._on_gpu.search(queries, k)[1]).to(users.device)
-        options: dict[str, Any] = {}
-        if len(scope.items) < self.index.ntotal:
-            options["sel"] = faiss.IDSelectorBitmap(scope.bitmap)
-        if self.facts.kind == "approximate":
-            parameters = faiss.SearchParametersIVF(nprobe=self.facts.probes, **options)
-        else:
-            parameters = faiss.SearchParameters(**options)
-        return torch.from_numpy(self.index.search(queries, k, params=parameters)[1])
+                return torch.from_numpy(self._on_gpu.search(queries, k)).to(users.device)
+        allowed = scope.bitmap if len(scope.items) < self.index.size() else None
+        return torch.from_numpy(self.index.search(queries, k, self.facts.probes, allowed))
 
     @cached_property
-    def index(self) -> Any:
+    def index(self) -> FaissIndex:
         return open_index(self.serialised)
 
     @cached_property
-    def _on_gpu(self) -> Any:
-        import faiss
-
-        if not faiss.get_num_gpus():
-            raise InputError('index.engine = "faiss" on a GPU needs faiss-gpu. Install it, or use --device cpu.')
-        # FAISS has no four-bit index for a GPU.
-        return faiss.index_cpu_to_gpus_list(flat_index(self.vectors.cpu()), gpus=[self.vectors.device.index or 0])
+    def _on_gpu(self) -> FaissIndex:
+        index = flat_index(self.vectors.cpu())  # FAISS has no four-bit index for a GPU
+        index.move_to_gpu(self.vectors.device.index or 0)
+        return index
 
 
-def flat_index(vectors: Tensor) -> Any:
-    import faiss
-
-    flat = faiss.IndexFlatIP(vectors.shape[1])
-    flat.add(vectors.numpy())
+def flat_index(vectors: Tensor) -> FaissIndex:
+    flat = new_index()
+    flat.make_flat(vectors.numpy())
     return flat
-
-
-def open_index(serialised: NDArray[np.uint8]) -> Any:
-    import faiss
-
-    stream = io.BytesIO(serialised.data)
-
-    def read(size: int) -> bytes:
-        # This tag makes FAISS map whatever other file the index names.
-        if (content := stream.read(size)) == b"ilod":
-            raise ValueError("it points to another file")
-        return content
-
-    try:
-        return faiss.read_index(faiss.PyCallbackIOReader(read))
-    except (RuntimeError, ValueError, MemoryError) as error:
-        raise InputError("The model's .faiss file is damaged. Run `recsys build-index`.") from error
