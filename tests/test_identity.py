@@ -1,6 +1,7 @@
 """Logging in keeps the session: in training, in an update, and live."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -95,7 +96,9 @@ def post(client, rows):
 @pytest.mark.parametrize("n_updated", [0, 1, 3, 8])
 def test_live_logins_keep_the_session_in_every_interface(work, n_updated):
     """The first rows have reached the model through an update, and the rest lie in the journal."""
-    model = recsys.load(work / "model")
+    model = recsys.load(work / "model").model
+    users = replace(model.users, ids=replace(model.users.ids, type="string"))  # or `score` would leave names out
+    model = recsys.Recommender(model.with_tables(replace(model.data, users=users)))
     model.update(ROWS.head(n_updated))
     model.save(work / "model")
     wanted = [

@@ -40,7 +40,7 @@ def test_a_burst_moves_everybodys_list_in_every_interface(work, shop):
         assert item in listed(client, k=3)
         wanted = listed(client, user_id=7)
     run("score", "--output", "lists.parquet", cwd=work)
-    assert pd.read_parquet(work / "lists.parquet").query("user_id == '7'").item_id.tolist() == wanted
+    assert pd.read_parquet(work / "lists.parquet").query("user_id == 7").item_id.tolist() == wanted
     assert recsys.load(work / "model").recommend(7).item_id.tolist() == wanted
     lines = run("recommend", "--user", 7, "--format", "csv", cwd=work).stdout.splitlines()
     assert [line.split(",")[1].strip('"') for line in lines[1:]] == wanted

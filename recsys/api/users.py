@@ -13,7 +13,8 @@ from recsys.api.histories import HistoryEntries, read_history
 from recsys.api.inputs import Id, Ids
 from recsys.api.live import journal_events, name_sessions
 from recsys.bundle.journal import LAST_PLACE, Journal
-from recsys.ingest.ids import can_hold, canonical, fingerprints
+from recsys.errors import note
+from recsys.ingest.ids import can_hold, canonical, fingerprints, fitting
 from recsys.ingest.roles import USER
 from recsys.ingest.sessions import LoginRows
 from recsys.ingest.times import ALWAYS
@@ -72,6 +73,12 @@ class UserLookup:
             )
         n_known = len(data.users.ids)
         rows = torch.cat([true_at(~torch.isin(data.users.session, owned)), torch.arange(n_known, len(ids))])
+        if not (fits := fitting(ids.type, ids.text(rows))).all():
+            note(
+                f"Left out {(~fits).sum():,} guests and users whose ids are not integers, so that user_id stays an "
+                "integer. To get their lists, ask for them by id."
+            )
+            rows = rows[torch.from_numpy(fits)]
         return UserBatch(ids.ids(rows), rows.masked_fill(rows >= n_known, -1))
 
     def with_live(self, people: UserBatch, until: int = LAST_PLACE) -> UserBatch:

@@ -85,7 +85,7 @@ class Run:
         for group in (request.caps, request.context, request.exclusions.items if request.exclusions else None):
             arrays += group.leaves() if group else []
         if request.exclusions:
-            arrays.append(fingerprints(request.exclusions.users.text(request.exclusions.users.order)))
+            arrays.append(fingerprints(request.exclusions.users.all_text()))
         if not self.is_everybody:
             described = self.recommender.model.schema.users.features
             n_described = 0 if people.described is None else len(people.described)

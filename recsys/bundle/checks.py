@@ -49,8 +49,9 @@ def check_model(model: Model, thorough: bool) -> None:
     require(ITEM in schema.columns and HORIZONS[0] <= model.clock.horizon < HORIZONS[1], "columns and clock")
     require(abs(model.clock.now) < HORIZONS[1] and 0 <= model.journal_place < 2**63, "times")
     for ids in (model.users.ids, items.ids):
-        require(ids.keys.dtype.kind == "S" and ids.keys.shape == ids.order.shape, "ids")
+        require(ids.keys.dtype.kind == ids.long.dtype.kind == "S" and ids.keys.shape == ids.order.shape, "ids")
         within(torch.from_numpy(ids.order), 0, len(ids), "ids")
+        ids.text(ids.order[: len(ids.long) + 1])  # the stand-ins come first
     features(model.users.features, schema.users.features, n_users, "user features")
     features(items.features, schema.item_features, n_items, "item features")
     for stored, n_rows in zip(model.data.store.all, (n_users, n_users, 1), strict=True):

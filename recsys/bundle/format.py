@@ -87,7 +87,7 @@ def version_of(model: Model) -> Version:
         "items.listed": model.items.listed,
     }
     for name, table in tables.items():
-        arrays |= {f"{name}.keys": table.ids.keys, f"{name}.order": table.ids.order}
+        arrays |= {f"{name}.keys": table.ids.keys, f"{name}.order": table.ids.order, f"{name}.long": table.ids.long}
         arrays |= _flatten(f"{name}.features", table.features)
     arrays |= _flatten("events", data.store)
     for part, counted in statistics.items():
@@ -119,7 +119,8 @@ def _assemble(facts: _Facts, files: Parts) -> Model:
     config, schema = facts.config, facts.schema
 
     def ids(name: str) -> IdMap:
-        return IdMap(files.array(f"{name}.keys"), files.array(f"{name}.order"), facts.id_types[name])
+        keys, order, long = (files.array(f"{name}.{part}") for part in ("keys", "order", "long"))
+        return IdMap(keys, order, long, facts.id_types[name])
 
     def trained(name: str, network: Network) -> Network:
         network.load_state_dict(files.weights(name))

@@ -47,7 +47,10 @@ def _to_format_2(facts: Any, parts: Parts) -> tuple[Any, Parts]:
     for old, new in _RENAMED_IN_2.items():
         parts = replace(parts, paths={part.replace(old, new): path for part, path in parts.paths.items()})
     facts, parts = _with_kinds(_with_signal_names(facts), parts)
-    return facts, replace(parts, derived={**parts.derived, **_sessions(facts, parts), **_new_item_tables(parts)})
+    no_long_ids = dict.fromkeys(("users.long", "items.long"), IdMap.empty().long)
+    return facts, replace(
+        parts, derived={**parts.derived, **no_long_ids, **_sessions(facts, parts), **_new_item_tables(parts)}
+    )
 
 
 def _new_item_tables(parts: Parts) -> dict[str, Any]:
@@ -66,10 +69,10 @@ def _new_item_tables(parts: Parts) -> dict[str, Any]:
 
 def _sessions(facts: Any, parts: Parts) -> dict[str, Any]:
     """Format 1 kept no logins, and did not mark sessions. Any id that could be one is taken for one."""
-    ids, columns = IdMap(parts.array("users.keys"), parts.array("users.order"), "string"), facts["schema"]["columns"]
+    ids, columns = replace(IdMap.empty(), keys=parts.array("users.keys")), facts["schema"]["columns"]
     session = torch.zeros(len(ids), dtype=torch.long)
     if "session_id" in columns:
-        text = ids.text(torch.arange(len(ids)))
+        text = ids.all_text()
         text = without(text, matching(text, r"^\d+$")) if "user_id" in columns else text
         session = fingerprints(pc.replace_substring_regex(text, "^session-", ""))
     return {

@@ -10,7 +10,8 @@ from torch import Tensor
 from recsys.data.features import Features, FeatureSet
 from recsys.data.ids import IdMap
 from recsys.data.layout import Layout, Values
-from recsys.ingest.ids import can_hold
+from recsys.errors import note
+from recsys.ingest.ids import can_hold, fitting
 from recsys.ingest.times import NEVER
 from recsys.tensors.ragged import true_at
 
@@ -63,14 +64,14 @@ class Items:
 
     def grown(self, ids: IdMap, features: FeatureSet, in_catalogue: bool) -> Self:
         """`ids` extends ours. Nothing is known of the new ones."""
-        if not in_catalogue:  # an id that no list returns must not turn the others into text
-            ids = replace(ids, type=self.ids.type)
         if not (n_new := len(ids) - len(self)):
             return replace(self, ids=ids)
         attributes = {
             name: pa.concat_arrays([values, pa.nulls(n_new, values.type)]) for name, values in self.attributes.items()
         }
-        offered = torch.constant_pad_nd(self.in_catalogue, (0, n_new), in_catalogue)
+        # One stray id must not turn every list's integers into text.
+        fits = torch.from_numpy(fitting(ids.type, ids.text(torch.arange(len(self), len(ids)))))
+        offered = torch.cat([self.in_catalogue, fits & in_catalogue])
         listed = torch.constant_pad_nd(self.listed, (0, n_new), NEVER)
         return type(self)(ids, _padded(self.features, features, len(ids)), offered, attributes, listed)
 
@@ -91,6 +92,8 @@ class Items:
 
     def listing(self, rows: Tensor, listed: bool) -> Self:
         fits = not listed or can_hold(self.ids.type, self.ids.text(rows))
+        if not fits:
+            note("The item table has ids that are not integers, so from now on lists give item_id as text.")
         ids = self.ids if fits else replace(self.ids, type="string")
         return replace(self, ids=ids, in_catalogue=self.in_catalogue.index_fill(0, rows, listed))
 

@@ -28,7 +28,7 @@ from recsys.ingest import text_model
 from recsys.ingest.events import Events, read_events
 from recsys.ingest.files import TableSource, read_table
 from recsys.ingest.grading import Grading, note_unrecognised
-from recsys.ingest.ids import id_type
+from recsys.ingest.ids import can_hold, id_type
 from recsys.ingest.keyed import KeyedTable
 from recsys.ingest.kinds import FINAL, GOAL, has_bit
 from recsys.ingest.order_lines import column_owners
@@ -144,13 +144,17 @@ def prepare(sources: Sources, seed: int) -> Dataset:
     return Dataset(
         schema=schema,
         findings=Findings(dropped, unused, odd, repeat_share, described if sources.users else None),
-        users=replace(users, session=active.grown(users.ids, FeatureSet()).session),
+        users=replace(users, ids=_holding_all(users.ids), session=active.grown(users.ids, FeatureSet()).session),
         logins=logins.stored(schema.timed),
         items=items,
         store=store.padded(len(users.ids)),
         exports=() if schema.timed else (events.digest(),),
         line_history=LineHistory.from_nothing(schema, tuple(lines.values())) if lines else None,
     )
+
+
+def _holding_all(ids: IdMap) -> IdMap:
+    return ids if can_hold(ids.type, ids.all_text()) else replace(ids, type="string")
 
 
 def _turnover(log: EventLog) -> Turnover | None:
@@ -197,7 +201,7 @@ def _items(
     ids: IdMap, item: Tensor, keyed: KeyedTable | None, events: Events, settings: DataConfig
 ) -> tuple[Layout, Items, dict[str, str], Remarks]:
     if keyed is None:
-        return Layout(), Items.of(ids, FeatureSet(), in_catalogue=True), {}, Remarks()
+        return Layout(), Items.of(_holding_all(ids), FeatureSet(), in_catalogue=True), {}, Remarks()
     keyed = replace(keyed, table=replace(keyed.table, settings=settings))
     _check_join(events.table, ids, item, keyed, MIN_CATALOGUE_MATCH)
     display = {role: name for role in DISPLAY_ROLES if (name := _display_column(keyed.table, role))}

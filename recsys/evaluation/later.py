@@ -58,7 +58,7 @@ def evaluate(engine: Engine, events: Events, ask: Callable[[Engine], Request], s
         )
     # Liked items that the model never heard of get rows too: they count as missed.
     active, user, _ = identify(events, Users.of(IdMap.empty(), FeatureSet()), FeatureSet(), Logins.none())
-    users, items = active.ids, model.items.ids.extended(events.item, "string")
+    users, items = active.ids, model.items.ids.extended(events.item)
     time = events.time if schema.timed else None
     given = EventRows.of(events, user, items.rows(events.item), FeatureSet().blank(len(events)))
     later = StoredEvents.of(given, len(users), model.config.seed).log
@@ -153,7 +153,7 @@ def _read_lists(table: Table, users: pa.Array, items: IdMap, k: int) -> Tensor:
     user = places_among(users, user_ids)
     if not (user >= 0).any():
         raise InputError(f'{table.name} has no list for any user of the events, such as "{users[0]}". Check its ids.')
-    item = items.extended(item_ids, "string").rows(item_ids)
+    item = items.extended(item_ids).rows(item_ids)
     order = np.arange(len(table))
     for name, sign in (("score", -1), ("rank", 1)):
         if column := table.find(name):

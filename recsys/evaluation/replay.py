@@ -39,7 +39,7 @@ def replayed(
         coming = events.where((events.order > time) & (events.order <= time + counted.model.clock.horizon))
         engine = Engine(caught_up(counted.model, past), counted.device) if len(past) else counted
         model, users = engine.model, IdMap.of(coming.user, "string")
-        rows = _rows(model, coming, users, model.items.ids.extended(coming.item, "string"))
+        rows = _rows(model, coming, users, model.items.ids.extended(coming.item))
         answers = standing_events(StoredEvents.of(rows, len(users), model.config.seed).log)
         if len(judged := true_at(answers.goal_events().lengths > 0)):
             ids = users.text(judged)
@@ -54,7 +54,7 @@ def _rows(model: Model, events: Events, users: IdMap, items: IdMap) -> EventRows
 
 def _known(model: Model, past: Events) -> EventStore:
     """What the baselines count."""
-    users = model.users.ids.extended(past.user, "string")
+    users = model.users.ids.extended(past.user)
     rows = _rows(model, past, users, model.items.ids)
     usable = rows.item >= 0
     return model.data.store.plus(rows.where(usable), past.clicked[usable], len(users), True, model.config.seed)

@@ -15,7 +15,9 @@ from recsys.tensors.hashing import mixed
 
 MAX_ID_BYTES = 512
 FEW_IDS = 1000  # too few to be worth finding the distinct ones first
+LONG_ONE_IN, NEVER_LONG = 100, 16  # ids, and bytes
 IdType = Literal["int64", "uint64", "string"]
+_INTEGER = r"^(0|-?[1-9]\d{0,19})$"
 _WHOLE = r"^(-?(?:0|[1-9]\d*))[.,]0+$"  # as a spreadsheet saves an integer
 _FRACTION, _ROUNDED = r"^-?\d+[.,]\d*[1-9]", r"^\d([.,]\d+)?[eE]\+\d\d$"
 
@@ -94,7 +96,7 @@ def id_type(kind: pa.DataType) -> IdType:
 def as_bytes(text: pa.Array) -> NDArray[np.bytes_]:
     text = text.fill_null("") if text.null_count else text
     if len(text) <= FEW_IDS:
-        return np.array([id.encode() for id in text.to_pylist()], dtype="S")
+        return np.array(text.cast(pa.large_binary()).to_pylist(), dtype="S")
     width = max(pc.max(pc.binary_length(text)).as_py(), 1)
     return np.frombuffer(pc.ascii_rpad(text, width, "\0").buffers()[2], f"S{width}", len(text))
 
@@ -103,12 +105,29 @@ def fingerprints(text: pa.Array) -> Tensor:
     """A 64-bit hash of each text, and 0 for a blank."""
     if pa.types.is_dictionary(text.type):
         return by_code(text, fingerprints(text.dictionary), 0)
+    if len(text) > FEW_IDS and (is_long := pc.greater(byte_lengths(text), usual_width(text))).true_count:
+        hashes = fingerprints(without(text, is_long))  # or all would be padded to the longest
+        return hashes.masked_scatter_(
+            torch.tensor(is_long.to_numpy(zero_copy_only=False)), fingerprints(text.filter(is_long))
+        )
     keys = as_bytes(text)
     n_words = -(-keys.itemsize // 8)
     hashes = torch.zeros(len(keys), dtype=torch.long)
     for word in torch.from_numpy(keys.astype(f"S{8 * n_words}").view("<i8").reshape(-1, n_words)).unbind(1):
         hashes = torch.where(word == 0, hashes, mixed(hashes, word))  # padding must not count
     return hashes
+
+
+def byte_lengths(text: pa.Array) -> pa.Array:
+    return pc.binary_length(text).fill_null(0)
+
+
+def usual_width(text: pa.Array, n_longer: int | None = None) -> int:
+    """In bytes: that of the longest id, but for `n_longer`, or else a hundredth of them."""
+    lengths = byte_lengths(text).to_numpy()
+    n_longer = len(text) // LONG_ONE_IN if n_longer is None else n_longer
+    at_least = np.bincount(lengths)[::-1].cumsum()[::-1]  # how many have each length or more
+    return max(int((at_least > n_longer).sum()) - 1, NEVER_LONG)
 
 
 def by_code(coded: pa.DictionaryArray, values: Tensor, blank: int) -> Tensor:
@@ -121,3 +140,14 @@ def can_hold(type: IdType, text: pa.Array) -> bool:
         return type == "string" or bool(text.cast(type).cast(text.type).equals(text))
     except pa.ArrowInvalid:
         return False
+
+
+def fitting(type: IdType, text: pa.Array) -> NDArray[np.bool_]:
+    """`can_hold`, for each of them."""
+    if can_hold(type, text):
+        return np.ones(len(text), bool)
+    whole, limits = pa.decimal128(20), np.iinfo(type)
+    numbers = pc.if_else(matching(text, _INTEGER), text, None).cast(whole)
+    low, high = (pa.scalar(str(limit)).cast(whole) for limit in (limits.min, limits.max))
+    fits = pc.and_(pc.greater_equal(numbers, low), pc.less_equal(numbers, high))
+    return np.array(fits.fill_null(False), bool)

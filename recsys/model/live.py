@@ -14,15 +14,12 @@ from recsys.data.store import EventRows
 from recsys.device import CPU
 from recsys.index.build import exact_index
 from recsys.ingest.events import Events
-from recsys.ingest.ids import can_hold
-from recsys.ingest.tables import matching
+from recsys.ingest.ids import fitting
 from recsys.model.fold_in import folded_in
 from recsys.model.indexing import item_tower
 from recsys.model.model import Model
 from recsys.signals.statistics import Statistics
 from recsys.signals.tower import TowerSignals
-
-_INTEGER = r"^(0|-?[1-9]\d{0,18})$"
 
 
 def caught_up(model: Model, events: Events) -> Model:
@@ -31,7 +28,7 @@ def caught_up(model: Model, events: Events) -> Model:
         model = _with_items_of(model, events)
     schema, item = model.schema, model.items.ids.rows(events.item)
     people = IdMap.of(events.user, "string")
-    users = model.users.ids.rows(people.text(torch.arange(len(people))))
+    users = model.users.ids.rows(people.all_text())
     store = model.data.store.of_users(users).without_anonymous()
     rows, usable = EventRows.of(events, people.rows(events.user), item, event_context(schema, events)), item >= 0
     store = store.plus(rows.where(usable), events.clicked[usable], len(users), schema.timed, model.config.seed)
@@ -64,9 +61,7 @@ def _with_vectors(model: Model, vectors: Tensor) -> Model:
 def _with_items_of(model: Model, events: Events) -> Model:
     ids = model.items.ids
     new = events.item.dictionary.filter((ids.rows(events.item.dictionary) < 0).numpy())
-    if not can_hold(ids.type, new):  # one stray id must not turn every answer's integers into text
-        new = new.filter(matching(new, _INTEGER))
-    if not len(new) or not can_hold(ids.type, new):
+    if not len(new := new.filter(fitting(ids.type, new))):
         return model
     items = model.items.grown(ids.extended(new), model.schema.item_features, in_catalogue=True)
     return with_unknown_items(model, replace(model.data, items=items))

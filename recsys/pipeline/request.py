@@ -108,7 +108,7 @@ class Filters:
         users, items = self.exclude_for.drop_null(), self.exclude.filter(self.exclude_for.is_valid())
         known(data.items.ids, items, "to exclude for one user")
         ids, item = IdMap.of(users, "string"), data.items.ids.rows(items)
-        known(data.users.ids, ids.text(ids.order), "with items to exclude", "users")
+        known(data.users.ids, ids.all_text(), "with items to exclude", "users")
         return UserExclusions(ids, EventLog.of_items(ids.rows(users)[item >= 0], item[item >= 0], len(ids)))
 
 

@@ -3,14 +3,12 @@
 from dataclasses import asdict
 from typing import Any
 
-import numpy as np
 import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
 from recsys.api.recommender import Recommender
 from recsys.api.summary import what_was_learnt, what_was_read
-from recsys.data.ids import IdMap
 from recsys.evaluation.verdict import conclusion, standing
 from recsys.ingest.times import format_time
 from recsys.model.model import Model
@@ -36,7 +34,7 @@ def summary(recommender: Recommender) -> dict[str, Any]:
 
 def users(recommender: Recommender, prefix: str) -> dict[str, Any]:
     ids = recommender.model.users.ids
-    return {"users": ids.text(_starting_with(ids, prefix)).to_pylist()}
+    return {"users": ids.text(ids.starting_with(prefix, MATCHES)).to_pylist()}
 
 
 def history(recommender: Recommender, user: str) -> dict[str, Any]:
@@ -57,20 +55,13 @@ def items(recommender: Recommender, words: str) -> dict[str, Any]:
     model = recommender.live.current.model
     wanted = model.items.in_catalogue
     if words:
-        found = torch.zeros_like(wanted).index_fill_(0, _starting_with(model.items.ids, words), True)
+        found = torch.zeros_like(wanted).index_fill_(0, model.items.ids.starting_with(words, MATCHES), True)
         if title := model.schema.display.get("title"):
             matches = pc.match_substring(model.items.attributes[title], words, ignore_case=True).fill_null(False)
             found |= torch.from_numpy(matches.to_numpy(zero_copy_only=False))
         wanted = wanted & found
     trending = model.snapshot.statistics[Popularity].trending
     return {"items": _cards(model, trending[true_at(wanted[trending])[:MATCHES]])}
-
-
-def _starting_with(ids: IdMap, prefix: str) -> Tensor:
-    wanted = prefix.encode(errors="replace")
-    first = ids.keys.searchsorted(np.array(wanted, ids.keys.dtype), sorter=ids.order)
-    rows = ids.order[first : first + MATCHES]
-    return torch.from_numpy(rows[np.char.startswith(ids.keys[rows], wanted)])
 
 
 def _cards(model: Model, rows: Tensor) -> list[dict[str, Any]]:
