@@ -1,18 +1,17 @@
 """Three tables to one checked data set."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
 import pyarrow.compute as pc
 from torch import Tensor
 
-from recsys.config import DataConfig, FeatureType
-from recsys.data.availability import find_launch_column, first_times, hindsight_columns
+from recsys.config import DataConfig
+from recsys.data.availability import find_launch_column, first_times
 from recsys.data.context import CLOCK_FEATURES, encode_context, taste_follows_the_clock
 from recsys.data.dataset import Dataset, Findings
 from recsys.data.dating import latest_time
-from recsys.data.entities import Items, Users
+from recsys.data.entities import Users
 from recsys.data.features import FeatureSet
 from recsys.data.identity import Logins, identify
 from recsys.data.ids import IdMap
@@ -22,33 +21,21 @@ from recsys.data.order_lines import LineHistory, OrderLines
 from recsys.data.schema import Schema
 from recsys.data.standing import standing_events
 from recsys.data.store import EventRows, EventStore
+from recsys.data.tables import described_items, described_users, holding_all, parent_column
 from recsys.data.turnover import Turnover, measure_turnover
 from recsys.errors import InputError
-from recsys.ingest import text_model
 from recsys.ingest.events import Events, read_events
 from recsys.ingest.files import TableSource, read_table
 from recsys.ingest.grading import Grading, note_unrecognised
-from recsys.ingest.ids import can_hold, id_type
+from recsys.ingest.ids import id_type
 from recsys.ingest.keyed import KeyedTable
 from recsys.ingest.kinds import FINAL, GOAL, has_bit
 from recsys.ingest.order_lines import column_owners
 from recsys.ingest.placeholders import refuse_placeholders
-from recsys.ingest.roles import (
-    DISPLAY_ROLES,
-    ITEM,
-    PARENT,
-    TIME,
-    USER,
-    check_roles,
-    context_columns,
-    event_columns,
-    find_column,
-    named_column,
-)
-from recsys.ingest.tables import Table, as_text, is_list, plain, share_matching
+from recsys.ingest.roles import ITEM, TIME, USER, check_roles, context_columns, event_columns
+from recsys.ingest.tables import Table
 
 REPEAT_SHARE = 0.05  # above this, users come back to items
-MIN_CATALOGUE_MATCH = 0.05
 
 
 @dataclass(frozen=True)
@@ -105,8 +92,8 @@ def prepare(sources: Sources, seed: int) -> Dataset:
     settings = replace(config, date_order=events.date_order, columns=config.columns | keys)
     item_table = lines[ITEM].latest(item_ids) if ITEM in lines else sources.items
     user_table = lines[USER].latest(user_ids) if USER in lines else sources.users
-    item_layout, items, display, item_remarks = _items(item_ids, item, item_table, events, settings)
-    user_layout, users, described, user_remarks = _users(user_ids, user, user_table, events, settings)
+    item_layout, items, display, item_remarks = described_items(item_ids, item, item_table, events, settings)
+    user_layout, users, described, user_remarks = described_users(user_ids, user, user_table, events, settings)
     launch_column = None
     if sources.items and events.time is not None:
         first, span = first_times(item, events.time, len(items)), (int(events.time.min()), latest_time(events.time))
@@ -131,7 +118,7 @@ def prepare(sources: Sources, seed: int) -> Dataset:
         has_catalogue=sources.items is not None,
         launch_column=launch_column,
         turnover=_turnover(log) if events.time is not None else None,
-        parent_column=_parent_column(item_table, settings),
+        parent_column=parent_column(item_table, settings),
     )
     unused = {name: "it has no role in the events" for name in spare if name not in owners}
     dropped = dict(events.dropped)
@@ -144,17 +131,13 @@ def prepare(sources: Sources, seed: int) -> Dataset:
     return Dataset(
         schema=schema,
         findings=Findings(dropped, unused, odd, repeat_share, described if sources.users else None),
-        users=replace(users, ids=_holding_all(users.ids), session=active.grown(users.ids, FeatureSet()).session),
+        users=replace(users, ids=holding_all(users.ids), session=active.grown(users.ids, FeatureSet()).session),
         logins=logins.stored(schema.timed),
         items=items,
         store=store.padded(len(users.ids)),
         exports=() if schema.timed else (events.digest(),),
         line_history=LineHistory.from_nothing(schema, tuple(lines.values())) if lines else None,
     )
-
-
-def _holding_all(ids: IdMap) -> IdMap:
-    return ids if can_hold(ids.type, ids.all_text()) else replace(ids, type="string")
 
 
 def _turnover(log: EventLog) -> Turnover | None:
@@ -181,57 +164,6 @@ def _check_events(events: Events, columns: dict[str, str], grading: Grading, sou
     )
 
 
-def _fit_layout(
-    keyed: KeyedTable, chosen: Mapping[str, FeatureType], first: Tensor | None, text_model: str | None = None
-) -> tuple[Layout, Values, Remarks]:
-    """`first` is the time of the first event of each of the table's rows."""
-    layout, values, remarks = Layout.fit(keyed.table, keyed.other_columns, chosen, text_model)
-    if first is None:
-        return layout, values, remarks
-    hindsight = [name for name in hindsight_columns(layout, values, first) if plain(name) not in map(plain, chosen)]
-    unused = dict.fromkeys(hindsight, "it changes after the events, so it would give them away")
-    return layout.without_features(hindsight), values, replace(remarks, unused=remarks.unused | unused)
-
-
-def _first_events(ids: IdMap, key: Tensor, keyed: KeyedTable, events: Events) -> Tensor | None:
-    return None if events.time is None else first_times(key, events.time, len(ids))[ids.rows(keyed.ids)]
-
-
-def _items(
-    ids: IdMap, item: Tensor, keyed: KeyedTable | None, events: Events, settings: DataConfig
-) -> tuple[Layout, Items, dict[str, str], Remarks]:
-    if keyed is None:
-        return Layout(), Items.of(_holding_all(ids), FeatureSet(), in_catalogue=True), {}, Remarks()
-    keyed = replace(keyed, table=replace(keyed.table, settings=settings))
-    _check_join(events.table, ids, item, keyed, MIN_CATALOGUE_MATCH)
-    display = {role: name for role in DISPLAY_ROLES if (name := _display_column(keyed.table, role))}
-    chosen: dict[str, FeatureType] = {name: "ignore" for role, name in display.items() if role == "image"}
-    if parent := _parent_column(keyed, settings):
-        chosen[parent] = "category"  # whatever its values look like
-    chosen |= settings.item_features
-    if settings.text_model:
-        text_model.allow(settings.text_model)
-    ids = replace(ids.extended(keyed.ids), type=keyed.id_type)
-    layout, values, remarks = _fit_layout(keyed, chosen, _first_events(ids, item, keyed, events), settings.text_model)
-    items = Items.of(ids, layout.features, in_catalogue=False)
-    items = items.described(keyed.ids, values, layout).listing(items.ids.rows(keyed.ids), True)
-    shown = {column.name for column in layout.columns if column.type in ("text", "category")}
-    return layout, items, {role: name for role, name in display.items() if name in shown}, remarks
-
-
-def _users(
-    ids: IdMap, user: Tensor, keyed: KeyedTable | None, events: Events, settings: DataConfig
-) -> tuple[Layout, Users, int, Remarks]:
-    if keyed is None:
-        return Layout(), Users.of(ids, FeatureSet()), 0, Remarks()
-    described = _check_join(events.table, ids, user[user >= 0], keyed, 0)
-    keyed = replace(keyed, table=replace(keyed.table, settings=settings))
-    ids = ids.extended(keyed.ids)
-    layout, values, remarks = _fit_layout(keyed, settings.user_features, _first_events(ids, user, keyed, events))
-    users = Users.of(ids, layout.features).described(keyed.ids, values, layout.features)
-    return layout.features_only(), users, described, remarks
-
-
 def _context(
     events: Events, named: list[str], columns: dict[str, str], user: Tensor, item: Tensor
 ) -> tuple[Layout, Values, Remarks]:
@@ -246,34 +178,3 @@ def _context(
         clock = tuple(feature for feature in CLOCK_FEATURES if not layout.column(feature.name))
         layout = replace(layout, features=FeatureSet(layout.features.features + clock))
     return layout, values, remarks
-
-
-def _parent_column(keyed: KeyedTable | None, settings: DataConfig) -> str | None:
-    if keyed is None or (named := settings.columns.get(PARENT)) == "":
-        return None
-    return named_column(keyed.table, PARENT, named) if named else find_column(keyed.table, PARENT)
-
-
-def _display_column(table: Table, role: str) -> str | None:
-    if (named := table.settings.columns.get(role)) is not None:
-        return named_column(table, role, named) if named else None
-    found = find_column(table, role)
-    if found is None or is_list(table.column(found)):
-        return None
-    # A column called "image" may as well hold vectors or a flag.
-    return found if role == "title" or share_matching(as_text(table.column(found)), "/") > 0.4 else None
-
-
-def _check_join(events: Table, ids: IdMap, rows: Tensor, other: KeyedTable, least_share: float) -> int:
-    """How many of the events' ids the other table has."""
-    listed = (found := ids.rows(other.ids))[found >= 0]
-    known = rows.new_zeros(len(ids)).bool().index_fill_(0, listed, True)[rows]
-    if known.count_nonzero() <= least_share * len(rows):
-        stranger = ids.text(rows[known.byte().argmin()][None])[0]
-        raise InputError(
-            f"Only {int(known.sum()):,} of the {len(rows):,} events in {events.name} match "
-            f"{other.table.where(other.key)}: "
-            f'the events have ids like "{stranger}", and the table has ids like "{pc.min(other.ids)}".\n'
-            "Write the ids the same way in both, leading zeros and prefixes included."
-        )
-    return len(listed)
