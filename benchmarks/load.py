@@ -15,6 +15,7 @@ from common import RECSYS, ask_peer, show, tables
 
 import recsys
 from recsys.bundle.folder import ModelFolder
+from recsys.bundle.writer import roll_back
 
 SECONDS, SWAPS = 15, 10
 
@@ -66,7 +67,7 @@ def compare_http(task, model):
 
         async def swapping(answers):
             for swap in range(SWAPS):
-                wanted = (await asyncio.to_thread(ModelFolder(folder).roll_back, versions[swap % 2])).id
+                wanted = (await asyncio.to_thread(roll_back, ModelFolder(folder), versions[swap % 2])).id
                 while not answers or wanted.encode() not in answers[-1][2]:
                     await asyncio.sleep(0.05)
 

@@ -69,14 +69,14 @@ def test_other_peoples_files_are_left_alone(recommender, folder, shop, tmp_path)
 def test_a_failed_save_leaves_the_previous_model(folder, recommender, saved, failure, writes):
     script = f"""
 import os, sys, pandas, recsys
-from recsys.bundle import folder
-publish, left = folder.publish, [{writes}]
+from recsys.bundle import writer
+publish, left = writer.publish, [{writes}]
 def failing(draft, path):
     left[0] -= 1
-    if not left[0] or path.name == folder.POINTER:
+    if not left[0] or path.name == writer.POINTER:
         {failure}
     return publish(draft, path)
-folder.publish = failing
+writer.publish = failing
 model = recsys.load(sys.argv[1])
 model.build_index(pandas.read_parquet(sys.argv[2]).head(140))
 model.save(sys.argv[1])

@@ -11,6 +11,7 @@ from processes import run
 
 import recsys
 from recsys.bundle.folder import ModelFolder
+from recsys.bundle.writer import roll_back
 
 FIXTURES = Path(__file__).with_name("fixtures")
 USERS = [*range(1, 31), 7777, 9999]
@@ -79,7 +80,7 @@ def test_a_released_folder_takes_updates_and_erasures(released):
     model.update(forget_users=[2])
     model.save(released / "model")
     for generation in ModelFolder(released / "model").generations():
-        ModelFolder(released / "model").roll_back(generation.id)
+        roll_back(ModelFolder(released / "model"), generation.id)
         assert recsys.load(released / "model").recommend(2).source.str.contains("new_user").all()
 
 

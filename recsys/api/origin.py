@@ -9,10 +9,11 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from recsys.bundle.folder import Generation, ModelFolder, Version
+from recsys.bundle.folder import Generation, ModelFolder
 from recsys.bundle.format import load_model, version_of
 from recsys.bundle.journal import Journal
-from recsys.errors import RefusedError, note
+from recsys.bundle.writer import Version, writing
+from recsys.errors import RefusedError, RetryableError, note
 from recsys.evaluation.verdict import losses
 from recsys.model.model import Model
 from recsys.updating.update import forget
@@ -50,15 +51,21 @@ class Origin:
         based_on = self.generation.id if is_origin and self.generation and self.made_by else None
         made_by = self.made_by or (self.generation.made_by if is_origin and self.generation else TRAINING)
         version = version_of(model if is_origin else replace(model, journal_place=0))
-        generation = folder.commit(version, made_by if is_origin else TRAINING, based_on)
+
+        def without_them(kept: Generation) -> Version | None:
+            before = load_model(folder, kept, verify=True)
+            return None if (after := forget(before, users, sessions)) is before else version_of(after)
+
+        with writing(folder) as writer:
+            if based_on and writer.kept and writer.kept[0].id != based_on:
+                raise RetryableError(f"The model in {folder.path} changed while this one was made. Run again.")
+            writer.add(version, made_by if is_origin else TRAINING, unless_same=bool(based_on))
+            if len(users):
+                writer.rewrite_older(without_them)
         if is_unsaved_training and (unread := Journal(path).count(model.journal_place if is_origin else 0)):
             note(
                 f"The journal holds {unread:,} events that this training did not use. They still reach their users' "
                 "lists. `recsys update` adds them to the model, and `recsys train --from` learns from them."
             )
 
-        def without_them(kept: Generation) -> Version | None:
-            before = load_model(folder, kept, verify=True)
-            return None if (after := forget(before, users, sessions)) is before else version_of(after)
-
-        return type(self)(path, folder.rewrite(without_them) if len(users) else generation, None)
+        return type(self)(path, writer.kept[0], None)

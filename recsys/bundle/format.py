@@ -11,9 +11,10 @@ from safetensors.torch import save
 from torch import Tensor, nn
 
 from recsys.bundle.checks import check_model
-from recsys.bundle.folder import Content, Generation, ModelFolder, Version, reading
+from recsys.bundle.folder import Generation, ModelFolder, reading
 from recsys.bundle.migration import migrated
 from recsys.bundle.parts import Parts
+from recsys.bundle.writer import Content, Version
 from recsys.config import Config
 from recsys.data.dataset import Dataset, Findings
 from recsys.data.entities import Items, Users

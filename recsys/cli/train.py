@@ -50,10 +50,11 @@ def train(
     """Train a model from your files, index included."""
     from recsys.api.summary import aligned, what_was_learnt
     from recsys.bundle.folder import ModelFolder
+    from recsys.bundle.writer import check_writable
     from recsys.cli.output import print_verdict
     from recsys.evaluation.report import check_report_path
 
-    ModelFolder(model).check_writable()
+    check_writable(ModelFolder(model))
     if report:
         check_report_path(report)
     given = options.settings(config, column, header, date_order, missing_id, event_kind, goal)
@@ -120,12 +121,13 @@ def demo(model: options.ModelOption = DEFAULT_MODEL, device: options.DeviceOptio
     from recsys.api.summary import aligned, what_was_learnt
     from recsys.bundle.folder import ModelFolder
     from recsys.bundle.format import version_of
+    from recsys.bundle.writer import check_writable, writing
     from recsys.cli.output import print_verdict
     from recsys.cli.query import recommend
     from recsys.data.synthetic_funnel import make_funnel
 
     folder = ModelFolder(model)
-    folder.check_writable()
+    check_writable(folder)
     makers = {generation.made_by for generation in folder.generations()}
     if makers and ("train" in makers or "demo" not in makers):
         raise RefusedError(
@@ -134,7 +136,8 @@ def demo(model: options.ModelOption = DEFAULT_MODEL, device: options.DeviceOptio
     say("This shop is synthetic: its users, items and events are made up, and so are its scores.")
     shop = make_funnel()
     recommender = recsys.train(shop.events, shop.items, shop.users, device=device)
-    folder.commit(version_of(recommender.model), "demo", None)
+    with writing(folder) as writer:
+        writer.add(version_of(recommender.model), "demo")
     say(aligned(what_was_learnt(recommender.model)) + "\n")
     print_verdict(recommender.verdict, sys.stderr)
     _show_next_steps(recommender, model)

@@ -97,8 +97,9 @@ def rollback(
 ) -> None:
     """Return to a kept version. The journal's events stay."""
     from recsys.bundle.folder import ModelFolder
+    from recsys.bundle.writer import roll_back
 
-    current = ModelFolder(model).roll_back(to)
+    current = roll_back(ModelFolder(model), to)
     _report(
         [f"The model is now {current.id}, from {current.made_by} at {current.created}."], {"model": current.id}, format
     )

@@ -1,0 +1,171 @@
+"""Changing a model folder. Until the pointer is swapped, readers see nothing of it."""
+
+import hashlib
+import json
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from filelock import FileLock, Timeout
+
+from recsys.bundle.folder import (
+    FORMAT,
+    LOCK,
+    MANIFEST_NAME,
+    POINTER,
+    STORED_NAME,
+    WAIT_FOR_WRITER_SECONDS,
+    Generation,
+    ModelFolder,
+    StoredFile,
+    file_digest,
+    generation_id,
+)
+from recsys.disk import publish
+from recsys.errors import InputError, RefusedError, RetryableError, note, suggest
+
+KEPT_GENERATIONS = 4
+_DRAFT = ".recsys-draft-"
+
+Content: TypeAlias = Sequence[bytes | memoryview]  # a file, in pieces
+Version: TypeAlias = tuple[Any, Mapping[str, Content]]  # a generation's facts and files
+
+
+def check_writable(folder: ModelFolder) -> None:
+    """Refuse now, rather than after the training."""
+    path = folder.path
+    if path.exists() and not path.is_dir():
+        raise InputError(f"{path} is a file. Name a folder with --model.")
+    if (path / POINTER).exists():
+        folder.generations()
+    elif path.is_dir() and any(not entry.name.startswith((LOCK, _DRAFT)) for entry in path.iterdir()):
+        raise RefusedError(f"{path} holds files but no model.\nName a new or empty folder with --model.")
+    nearest = next(place for place in (path.absolute(), *path.absolute().parents) if place.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise InputError(f"Cannot write a model into {nearest}. Name another folder with --model.")
+
+
+@contextmanager
+def writing(folder: ModelFolder) -> Iterator["Writer"]:
+    """Alone among writers. All that was done takes effect at the end, in one step; or after an error, none of it."""
+    check_writable(folder)
+    path = folder.path
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        path.chmod(0o700)
+        with FileLock(path / LOCK, timeout=WAIT_FOR_WRITER_SECONDS, mode=0o600):
+            writer = Writer(folder)
+            try:
+                yield writer
+                writer.swap_pointer()
+            finally:
+                _sweep(folder)
+    except Timeout as error:
+        raise RetryableError(f"Another process is writing to {path}. Run again when it is done.") from error
+    except OSError as error:
+        raise RetryableError(f"Cannot save to {path}: {error}.\nThe previous model, if any, is unchanged.") from error
+
+
+class Writer:
+    def __init__(self, folder: ModelFolder) -> None:
+        self.folder, self.path, self.kept = folder, folder.path, folder.generations()
+        if not self.kept:
+            self.swap_pointer()  # claims the folder, so that a first save that is killed can be run again
+        for name in ("files", "generations"):
+            (self.path / name).mkdir(mode=0o700, exist_ok=True)
+
+    def add(self, version: Version, made_by: str, unless_same: bool = False) -> None:
+        """As the current generation. With `unless_same`, one that changes nothing leaves that as old as it is."""
+        new = Generation(self._store(version), made_by, datetime.now(UTC).isoformat(timespec="seconds"))
+        if not (unless_same and self.kept and self.kept[0].id == new.id):
+            self.kept = _worth_keeping([new, *(generation for generation in self.kept if generation.id != new.id)])
+
+    def return_to(self, wanted: str | None) -> None:
+        """To the generation whose id starts with `wanted`, or else to the one before the current one."""
+        kept, older = self.kept, self.kept[1:]
+        matches = [entry for entry in kept if wanted and entry.id.startswith(wanted)]
+        if wanted is None:
+            matches = [entry for entry in older if not entry.abandoned][:1]
+        if len(matches) != 1:
+            problem = "no earlier version" if wanted is None else f'no single version "{wanted}"'
+            choices = suggest(wanted or "", [entry.id for entry in older])
+            raise InputError(f"{self.path} keeps {problem}.\nName one with --to. {choices}")
+        at = kept.index(target := matches[0])
+        self.folder.open(target, verify=True)
+        # The versions that are left behind stay, so that a rollback can be undone.
+        left = [replace(entry, abandoned=True) for entry in kept[:at]]
+        self.kept = [replace(target, abandoned=False), *left, *kept[at + 1 :]]
+
+    def rewrite_older(self, change: Callable[[Generation], Version | None]) -> None:
+        """Replace every generation but the current one by `change` of it, where that is not None."""
+        kept = {self.kept[0].id: self.kept[0]}
+        for generation in self.kept[1:]:
+            try:
+                version = change(generation)
+            except (InputError, RefusedError) as error:
+                note(f"The version {generation.id} cannot be rewritten, so it is deleted: {error}")
+                continue
+            if version:
+                generation = replace(generation, id=self._store(version))
+            kept.setdefault(generation.id, generation)
+        self.kept = list(kept.values())
+
+    def swap_pointer(self) -> None:
+        pointer = json.dumps({"format": FORMAT, "generations": [asdict(entry) for entry in self.kept]}, indent=2)
+        self._place([pointer.encode()], self.path / POINTER)
+
+    def _store(self, version: Version) -> str:
+        facts, files = version
+        stored = {part: asdict(self._store_file(part, content)) for part, content in files.items()}
+        manifest = json.dumps({"format": FORMAT, "facts": facts, "files": stored}, sort_keys=True).encode()
+        self._place([manifest], self.path / "generations" / f"{generation_id(manifest)}.json")
+        return generation_id(manifest)
+
+    def _store_file(self, part: str, content: Content) -> StoredFile:
+        checksum = hashlib.sha256()
+        for piece in content:
+            checksum.update(piece)
+        path = self.path / "files" / (checksum.hexdigest() + Path(part).suffix)
+        if path.is_symlink() or not path.is_file() or file_digest(path) != path.stem:
+            self._place(content, path)
+        return StoredFile(path.name, path.stat().st_size)
+
+    def _place(self, content: Content, path: Path) -> None:
+        handle, draft = tempfile.mkstemp(prefix=_DRAFT, dir=self.path)
+        with os.fdopen(handle, "wb") as file:
+            file.writelines(content)
+        publish(Path(draft), path)
+
+
+def roll_back(folder: ModelFolder, wanted: str | None) -> Generation:
+    folder.current()
+    with writing(folder) as writer:
+        writer.return_to(wanted)
+    return writer.kept[0]
+
+
+def _sweep(folder: ModelFolder) -> None:
+    """Delete our own drafts, and whatever no kept generation lists."""
+    for draft in folder.path.glob(f"{_DRAFT}*"):
+        draft.unlink()
+    kept = folder.generations()
+    try:
+        wanted = {file.name for generation in kept for file in folder.manifest(generation)[1].values()}
+    except InputError:
+        return  # an old manifest is damaged, so there is no telling what it needs
+    wanted |= {f"{generation.id}.json" for generation in kept}
+    for name, ours in (("files", STORED_NAME), ("generations", MANIFEST_NAME)):
+        for path in (folder.path / name).iterdir():
+            if ours.fullmatch(path.name) and path.name not in wanted:
+                path.unlink()
+
+
+def _worth_keeping(generations: list[Generation]) -> list[Generation]:
+    """The newest few, and the last two trainings, however many updates came after them."""
+    trainings = [generation for generation in generations if generation.is_training and not generation.abandoned][:2]
+    return [entry for age, entry in enumerate(generations) if age < KEPT_GENERATIONS or entry in trainings]
