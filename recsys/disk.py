@@ -2,7 +2,9 @@
 
 import ctypes
 import os
+import stat
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 _CURRENT_FOLDER, _EXCHANGE = -100, 2  # AT_FDCWD and RENAME_EXCHANGE
@@ -33,3 +35,19 @@ def exchange(draft: Path, path: Path) -> None:
         draft.rename(path)
         aside.rename(draft)
     flush(path.parent)
+
+
+def share_like(path: Path, example: Path) -> None:
+    """Give it that owner, group and mode, as far as this account may. A file is never made executable."""
+    if sys.platform == "win32":
+        return
+    wanted, handle = example.stat(), os.open(path, os.O_RDONLY | os.O_NOFOLLOW)
+    try:
+        for owner, group in ((-1, wanted.st_gid), (wanted.st_uid, -1)):
+            with suppress(OSError):
+                os.fchown(handle, owner, group)
+        mode = stat.S_IMODE(wanted.st_mode) if path.is_dir() else wanted.st_mode & 0o666
+        with suppress(OSError):  # some volumes have no modes
+            os.fchmod(handle, mode if os.fstat(handle).st_gid == wanted.st_gid else mode & ~stat.S_IRWXG)
+    finally:
+        os.close(handle)

@@ -24,6 +24,10 @@ class UnsupportedModelError(InputError):
     """A model is whole, but needs a newer recsys or a plugin."""
 
 
+class DeniedError(InputError):
+    """The account lacks a right. To a server's client, that is no fault of the request."""
+
+
 class RefusedError(RecsysError):
     """A guard stopped something that looks like an accident."""
 

@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 from pyarrow import fs, parquet
 
 from recsys.batch.formats import write_tables
-from recsys.disk import exchange, flush, publish
+from recsys.disk import exchange, flush, publish, share_like
 from recsys.errors import InputError, RefusedError, RetryableError
 from recsys.ingest.locations import Location, is_remote, locate, shown, store_failure
 
@@ -147,6 +147,8 @@ class LocalOutput(Output):
         try:
             with draft.open("wb") as sink:
                 write(sink)
+            if Path(path).exists():
+                share_like(draft, Path(path))
             publish(draft, Path(path))
         finally:
             draft.unlink(missing_ok=True)
@@ -171,6 +173,8 @@ class LocalOutput(Output):
         self.check([])  # someone may have put a file there during the run
         flush(draft)
         if place.exists():
+            for path in (*draft.iterdir(), draft):
+                share_like(path, place)
             exchange(draft, place)
             shutil.rmtree(draft)
         else:

@@ -17,6 +17,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from recsys.disk import share_like
 from recsys.errors import InputError, RetryableError, UnsupportedModelError, reporting_memory
 from recsys.parsing import parse
 
@@ -52,8 +53,9 @@ class ModelFolder:
 
     def generations(self) -> list[Generation]:
         """Current first; none where no model was saved yet."""
-        if not (self.path / POINTER).is_file():
-            return []
+        with reading(self.path):
+            if not (self.path / POINTER).is_file():
+                return []
         for name in (POINTER, LOCK, JOURNAL, f"{JOURNAL}-journal", "files", "generations"):
             if (self.path / name).is_symlink():
                 raise InputError(f"{self.path / name} is a link, and a model must not reach outside its folder.")
@@ -70,6 +72,11 @@ class ModelFolder:
                 f"There is no model in {self.path}.\nMake one with `recsys train`, or name it with --model."
             )
         return generations[0]
+
+    def share(self, path: Path) -> None:
+        """A new file is as private, or as shared, as the owner has left the folder of files."""
+        if (self.path / "files").is_dir():
+            share_like(path, self.path / "files")
 
     def manifest_path(self, generation: Generation) -> Path:
         return self.path / "generations" / f"{generation.id}.json"
@@ -113,7 +120,9 @@ def reading(path: Path) -> Iterator[None]:
     except (UnsupportedModelError, RetryableError):
         raise
     except PermissionError as error:
-        raise InputError(f"Cannot read {path}: a model is private to the account that saved it.") from error
+        raise InputError(
+            f"Cannot read {path}: a model is private until its owner shares it, as with chmod -R g+rX."
+        ) from error
     except Exception as error:
         raise InputError(
             f"{path} is damaged: {str(error)[:300]}.\nRestore the folder from a copy, or use `recsys rollback`."

@@ -12,9 +12,9 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from recsys.bundle.folder import JOURNAL, WAIT_FOR_WRITER_SECONDS
+from recsys.bundle.folder import JOURNAL, WAIT_FOR_WRITER_SECONDS, ModelFolder
 from recsys.disk import flush
-from recsys.errors import InputError, RetryableError
+from recsys.errors import DeniedError, InputError, RetryableError
 from recsys.ingest.ids import fingerprints
 from recsys.ingest.roles import TIME, USER
 from recsys.ingest.times import wall_clock
@@ -146,12 +146,16 @@ class Journal:
         try:
             if writing and not self.exists():
                 os.close(os.open(self.path, os.O_CREAT | os.O_RDWR, 0o600))
+                ModelFolder(self.path.parent).share(self.path)
                 flush(self.path.parent)
             with closing(sqlite3.connect(self.path, WAIT_FOR_WRITER_SECONDS, isolation_level=None)) as database:
                 if writing:
                     database.executescript(f"pragma synchronous = extra; pragma secure_delete = on; {_TABLES}")
                 yield database
         except (sqlite3.OperationalError, OSError) as error:
+            needs = (self.path, self.path.parent) if writing else (self.path,)
+            if any(path.exists() and not os.access(path, os.W_OK if writing else os.R_OK) for path in needs):
+                raise DeniedError(f"This account may not {'write' if writing else 'read'} {self.path}.") from error
             raise RetryableError(f"Cannot use {self.path}: {error}.") from error
         except sqlite3.Error as error:
             raise self._damaged(error) from error

@@ -1,11 +1,13 @@
 """Changing a model folder. Until the pointer is swapped, readers see nothing of it."""
 
+import errno
 import hashlib
 import json
 import os
+import stat
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -26,11 +28,12 @@ from recsys.bundle.folder import (
     file_digest,
     generation_id,
 )
-from recsys.disk import publish
+from recsys.disk import publish, share_like
 from recsys.errors import InputError, RefusedError, RetryableError, note, suggest
 
 KEPT_GENERATIONS = 4
-_DRAFT = ".recsys-draft-"
+_DRAFT, _PARTS = ".recsys-draft-", ("files", "generations")
+_ALLOWED_AT_FIRST = (LOCK, _DRAFT, "lost+found")  # a new volume has the last
 
 Content: TypeAlias = Sequence[bytes | memoryview]  # a file, in pieces
 Version: TypeAlias = tuple[Any, Mapping[str, Content]]  # a generation's facts and files
@@ -39,45 +42,64 @@ Version: TypeAlias = tuple[Any, Mapping[str, Content]]  # a generation's facts a
 def check_writable(folder: ModelFolder) -> None:
     """Refuse now, rather than after the training."""
     path = folder.path
-    if path.exists() and not path.is_dir():
-        raise InputError(f"{path} is a file. Name a folder with --model.")
-    if (path / POINTER).exists():
-        folder.generations()
-    elif path.is_dir() and any(not entry.name.startswith((LOCK, _DRAFT)) for entry in path.iterdir()):
-        raise RefusedError(f"{path} holds files but no model.\nName a new or empty folder with --model.")
-    nearest = next(place for place in (path.absolute(), *path.absolute().parents) if place.exists())
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise InputError(f"Cannot write a model into {nearest}. Name another folder with --model.")
+    with _failures(path):
+        if path.exists() and not path.is_dir():
+            raise InputError(f"{path} is a file. Name a folder with --model.")
+        if (path / POINTER).exists():
+            folder.generations()
+        elif path.is_dir() and any(not entry.name.startswith(_ALLOWED_AT_FIRST) for entry in path.iterdir()):
+            raise RefusedError(f"{path} holds files but no model.\nName a new or empty folder with --model.")
+        nearest = next(place for place in (path.absolute(), *path.absolute().parents) if place.exists())
+        for place in (nearest, *(part for name in _PARTS if (part := path / name).exists())):
+            if not place.is_dir() or not os.access(place, os.W_OK | os.X_OK):
+                raise InputError(f"Cannot write a model into {place}. Let this account, or name another with --model.")
 
 
 @contextmanager
 def writing(folder: ModelFolder) -> Iterator["Writer"]:
     """Alone among writers. All that was done takes effect at the end, in one step; or after an error, none of it."""
     check_writable(folder)
-    path = folder.path
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-        path.chmod(0o700)
-        with FileLock(path / LOCK, timeout=WAIT_FOR_WRITER_SECONDS, mode=0o600):
+    with _failures(folder.path):
+        folder.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with FileLock(folder.path / LOCK, timeout=WAIT_FOR_WRITER_SECONDS):
             writer = Writer(folder)
             try:
                 yield writer
                 writer.swap_pointer()
             finally:
                 _sweep(folder)
+
+
+@contextmanager
+def _failures(path: Path) -> Iterator[None]:
+    try:
+        yield
     except Timeout as error:
         raise RetryableError(f"Another process is writing to {path}. Run again when it is done.") from error
     except OSError as error:
-        raise RetryableError(f"Cannot save to {path}: {error}.\nThe previous model, if any, is unchanged.") from error
+        kind = InputError if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS) else RetryableError
+        raise kind(f"Cannot save to {path}: {error}.\nThe previous model, if any, is unchanged.") from error
 
 
 class Writer:
     def __init__(self, folder: ModelFolder) -> None:
         self.folder, self.path, self.kept = folder, folder.path, folder.generations()
         if not self.kept:
-            self.swap_pointer()  # claims the folder, so that a first save that is killed can be run again
-        for name in ("files", "generations"):
+            self._claim()
+        for name in _PARTS:
             (self.path / name).mkdir(mode=0o700, exist_ok=True)
+        folder.share(self.path / LOCK)
+
+    def _claim(self) -> None:
+        """A folder that was made for a group stays so. One that is open to all, as `mkdir` leaves it, was no choice."""
+        self.swap_pointer()  # so that a first save that is killed can be run again
+        if is_open_to_all := self.path.stat().st_mode & stat.S_IRWXO:
+            with suppress(OSError):  # a mounted volume may have another owner; what we write in it is private anyway
+                self.path.chmod(0o700)
+        for name in _PARTS:
+            (self.path / name).mkdir(mode=0o700, exist_ok=True)
+            if not is_open_to_all:
+                share_like(self.path / name, self.path)
 
     def add(self, version: Version, made_by: str, unless_same: bool = False) -> None:
         """As the current generation. With `unless_same`, one that changes nothing leaves that as old as it is."""
@@ -139,6 +161,7 @@ class Writer:
         handle, draft = tempfile.mkstemp(prefix=_DRAFT, dir=self.path)
         with os.fdopen(handle, "wb") as file:
             file.writelines(content)
+        self.folder.share(Path(draft))
         publish(Path(draft), path)
 
 

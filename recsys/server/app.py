@@ -17,7 +17,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
-from recsys.errors import InputError, RecsysError
+from recsys.errors import DeniedError, InputError, RecsysError
 from recsys.ingest.times import format_time
 from recsys.server import bodies, explore
 from recsys.server.answers import Answer, Answerer, Question, store_events
@@ -133,4 +133,4 @@ async def _as_refusal(_: Request, error: Exception) -> Response:
         return refusal(error.status_code, error.detail)
     if isinstance(error, OverloadedError):
         return refusal(503, "The server is overloaded. Try again shortly.")
-    return refusal(422 if isinstance(error, InputError) else 503, str(error))
+    return refusal(422 if isinstance(error, InputError) and not isinstance(error, DeniedError) else 503, str(error))
