@@ -1,9 +1,9 @@
 """The model folder: immutable generations behind one pointer that is swapped atomically.
 
-recsys-model.json        the pointer: the format, and the kept generations, current first
+recsys-model.json        the pointer: the format, the kept generations (current first), and the file of erasures
 generations/ID.json      a manifest; ID is the start of its own SHA-256
 files/SHA256.SUFFIX      contents, shared by the generations that list them
-journal.sqlite           events that arrived live, which outlast every generation
+journal.sqlite           events that arrived live, until every kept generation holds them
 """
 
 import hashlib
@@ -47,24 +47,41 @@ class StoredFile:
     size: int
 
 
+@dataclass(frozen=True)
+class Pointer:
+    generations: list[Generation]
+    erased: StoredFile | None = None  # it belongs to no generation, so that no rollback can undo it
+    format: int = FORMAT
+
+
 class ModelFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
 
     def generations(self) -> list[Generation]:
         """Current first; none where no model was saved yet."""
+        return self.pointer().generations
+
+    def pointer(self) -> Pointer:
         with reading(self.path):
             if not (self.path / POINTER).is_file():
-                return []
+                return Pointer([])
         for name in (POINTER, LOCK, JOURNAL, f"{JOURNAL}-journal", "files", "generations"):
             if (self.path / name).is_symlink():
                 raise InputError(f"{self.path / name} is a link, and a model must not reach outside its folder.")
         with reading(self.path / POINTER):
-            pointer = _versioned(self.path / POINTER, (self.path / POINTER).read_bytes())
-            generations = [parse(Generation, entry) for entry in pointer["generations"]]
-            for generation in generations:
+            pointer = parse(Pointer, _versioned(self.path / POINTER, (self.path / POINTER).read_bytes()))
+            for generation in pointer.generations:
                 datetime.fromisoformat(generation.created)
-            return generations
+            if pointer.erased and not STORED_NAME.fullmatch(pointer.erased.name):
+                raise ValueError("it names a file outside the model")
+            return pointer
+
+    def real_generations(self) -> list[Generation]:
+        """None in a folder that holds only the demo, which nothing need be kept of."""
+        generations = self.generations()
+        makers = {generation.made_by for generation in generations}
+        return [] if "demo" in makers and "train" not in makers else generations
 
     def current(self) -> Generation:
         if not (generations := self.generations()):
@@ -84,17 +101,17 @@ class ModelFolder:
     def open(self, generation: Generation, verify: bool) -> tuple[Any, dict[str, Path]]:
         """The manifest, and the path of each of its files."""
         manifest, files = self.manifest(generation)
-        paths = {}
-        for part, file in files.items():
-            path = paths[part] = self.path / "files" / file.name
-            with reading(path):
-                if path.is_symlink() or not path.is_file():
-                    raise ValueError("it is missing, or is a link")
-                if path.stat().st_size != file.size:
-                    raise ValueError("its size is not the saved one")
-                if (verify or file.size <= QUICK_CHECK_BYTES) and file_digest(path) != path.stem:
-                    raise ValueError("its checksum is not the saved one")
-        return manifest, paths
+        return manifest, {part: self.checked_path(file, verify) for part, file in files.items()}
+
+    def checked_path(self, file: StoredFile, verify: bool) -> Path:
+        with reading(path := self.path / "files" / file.name):
+            if path.is_symlink() or not path.is_file():
+                raise ValueError("it is missing, or is a link")
+            if path.stat().st_size != file.size:
+                raise ValueError("its size is not the saved one")
+            if (verify or file.size <= QUICK_CHECK_BYTES) and file_digest(path) != path.stem:
+                raise ValueError("its checksum is not the saved one")
+        return path
 
     def manifest(self, generation: Generation) -> tuple[Any, dict[str, StoredFile]]:
         path = self.manifest_path(generation)

@@ -98,7 +98,7 @@ def version_of(model: Model) -> Version:
     networks = {"user_tower": model.networks.user_tower, "blend": model.networks.blend, **rankers}
     weights = {name: network.state_dict() for name, network in networks.items()} | {"item_tower": model.item_tower}
 
-    files = {f"{name}.npy": _array_content(array) for name, array in arrays.items()}
+    files = {f"{name}.npy": array_content(array) for name, array in arrays.items()}
     for name, tensors in weights.items():
         files[f"{name}.safetensors"] = [save({key: tensor.contiguous() for key, tensor in tensors.items()})]
     files["items.arrow"], files["index.faiss"] = _table_content(model.items.attributes), [index.serialised.data]
@@ -199,7 +199,7 @@ def _gather(kind: type[Group], files: Parts, prefix: str) -> Group:
     return kind(*parts)
 
 
-def _array_content(array: Any) -> Content:
+def array_content(array: Any) -> Content:
     array, header = np.ascontiguousarray(array.numpy() if isinstance(array, Tensor) else array), io.BytesIO()
     np.lib.format.write_array_header_1_0(header, np.lib.format.header_data_from_array_1_0(array))
     return [header.getvalue(), array.reshape(-1).view(np.uint8).data]

@@ -24,6 +24,7 @@ from recsys.bundle.folder import (
     WAIT_FOR_WRITER_SECONDS,
     Generation,
     ModelFolder,
+    Pointer,
     StoredFile,
     file_digest,
     generation_id,
@@ -83,7 +84,8 @@ def _failures(path: Path) -> Iterator[None]:
 
 class Writer:
     def __init__(self, folder: ModelFolder) -> None:
-        self.folder, self.path, self.kept = folder, folder.path, folder.generations()
+        self.folder, self.path, pointer = folder, folder.path, folder.pointer()
+        self.kept, self.erased = pointer.generations, pointer.erased
         if not self.kept:
             self._claim()
         for name in _PARTS:
@@ -137,8 +139,11 @@ class Writer:
             kept.setdefault(generation.id, generation)
         self.kept = list(kept.values())
 
+    def set_erased(self, content: Content) -> None:
+        self.erased = self._store_file("erased.npy", content)
+
     def swap_pointer(self) -> None:
-        pointer = json.dumps({"format": FORMAT, "generations": [asdict(entry) for entry in self.kept]}, indent=2)
+        pointer = json.dumps(asdict(Pointer(self.kept, self.erased)), indent=2)
         self._place([pointer.encode()], self.path / POINTER)
 
     def _store(self, version: Version) -> str:
@@ -176,12 +181,13 @@ def _sweep(folder: ModelFolder) -> None:
     """Delete our own drafts, and whatever no kept generation lists."""
     for draft in folder.path.glob(f"{_DRAFT}*"):
         draft.unlink()
-    kept = folder.generations()
+    pointer = folder.pointer()
+    kept = pointer.generations
     try:
         wanted = {file.name for generation in kept for file in folder.manifest(generation)[1].values()}
     except InputError:
         return  # an old manifest is damaged, so there is no telling what it needs
-    wanted |= {f"{generation.id}.json" for generation in kept}
+    wanted |= {f"{generation.id}.json" for generation in kept} | ({pointer.erased.name} if pointer.erased else set())
     for name, ours in (("files", STORED_NAME), ("generations", MANIFEST_NAME)):
         for path in (folder.path / name).iterdir():
             if ours.fullmatch(path.name) and path.name not in wanted:

@@ -47,6 +47,7 @@ class Events:
     dropped: dict[str, int]  # rows, by reason
     grading: Grading  # with these events' types
     is_export: bool  # else they arrived live
+    whole_digest: str | None = None  # from before some were dropped
 
     def __len__(self) -> int:
         return len(self.grade)
@@ -67,8 +68,20 @@ class Events:
             self, table=table, user=self.user.filter(mask), item=self.item.filter(mask), time=time, **changes
         )
 
+    def dropping(self, unwanted: Tensor, reason: str, logins: LoginRows | None) -> Self:
+        """It stays the same export, and so is not added a second time."""
+        if not (count := int(unwanted.sum())) and len(logins or ()) == len(self.logins or ()):
+            return self
+        dropped, digest = (
+            self.dropped | ({reason: count} if count else {}),
+            self.digest() if self.time is None else None,
+        )
+        return replace(self.where(~unwanted), logins=logins, dropped=dropped, whole_digest=digest)
+
     def digest(self) -> str:
         """The same for the same rows in the same order, in any file form."""
+        if self.whole_digest:
+            return self.whole_digest
         hashes = mixed(fingerprints(self.user), fingerprints(self.item), self.type.long(), self.clicked.long())
         if self.logins and self.dropped:  # those without an item are in no row
             hashes = torch.cat([hashes, mixed(self.logins.session, fingerprints(self.logins.user))])

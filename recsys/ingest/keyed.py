@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from torch import Tensor
 
 from recsys.config import DataConfig
 from recsys.errors import InputError
@@ -40,6 +41,13 @@ class KeyedTable:
         if len(again):
             rows, ordered = replace(rows, columns=rows.columns.take(first)), ordered.take(first)
         return cls(rows, key, ordered, {reason: count for reason, count in dropped.items() if count})
+
+    def dropping(self, unwanted: Tensor, reason: str) -> Self:
+        if not (count := int(unwanted.sum())):
+            return self
+        kept = pa.array(~unwanted.numpy())
+        table = replace(self.table, columns=self.table.columns.filter(kept))
+        return replace(self, table=table, ids=self.ids.filter(kept), dropped=self.dropped | {reason: count})
 
     @property
     def id_type(self) -> IdType:

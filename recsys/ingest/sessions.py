@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -28,6 +28,12 @@ class LoginRows:
 
     def __len__(self) -> int:
         return len(self.session)
+
+    def where(self, wanted: Tensor) -> Self:
+        mask = pa.array(wanted.numpy())
+        return type(self)(
+            self.session[wanted], self.session_name.filter(mask), self.user.filter(mask), self.order[wanted]
+        )
 
 
 def session_ids(text: pa.Array) -> pa.Array:
