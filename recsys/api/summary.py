@@ -115,6 +115,8 @@ def what_was_learnt(model: Model) -> Iterator[Line]:
         "ranker",
         f"{parts} over the best {ranker.candidates} candidates" if model.networks.ranker else f"none: {reason}",
     )
+    if model.removed:
+        yield "removed", f"{len(model.removed):,} items stay off every list"
     rules = model.config.rules
     standing = [*rules.where, *(f"at most {limit} per {name}" for name, limit in rules.max_per.items())]
     standing += [f"seen = {rules.seen}"] if rules.seen else []

@@ -77,7 +77,7 @@ def _success(run: Run, records: Sequence[ShardRecord], options: dict[str, Any]) 
         **counts,
         "resumed_users": counts["users"] - n_scored,
         "fallback_share": round(sum(record.fallback_lists for record in records) / max(counts["users"], 1), 6),
-        "coverage": round(int(shown.sum()) / max(int(model.items.in_catalogue.sum()), 1), 6),
+        "coverage": round(int(shown.sum()) / max(int(model.on_offer.sum()), 1), 6),
         "latest_event": format_time(model.latest_event) if model.schema.timed else None,
         "data_age_seconds": round(recommender.data_age),
         "users_per_second": round(n_scored / seconds, 1) if n_scored and seconds else None,  # of one process

@@ -1,6 +1,7 @@
 """A model as files. Nothing is pickled, and arrays are mapped rather than read."""
 
 import io
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any, TypeVar, get_type_hints
 
@@ -26,6 +27,7 @@ from recsys.data.log import Clock
 from recsys.data.schema import Schema
 from recsys.data.store import EventStore
 from recsys.device import CPU
+from recsys.errors import InputError
 from recsys.index.item_index import IndexFacts, ItemIndex
 from recsys.ingest.ids import IdType
 from recsys.model.model import Model
@@ -61,6 +63,7 @@ class _Facts:
     rankers: dict[str, RankerShape]
     id_types: dict[str, IdType]
     journal_place: int
+    removed: tuple[str, ...] = ()
 
 
 def version_of(model: Model) -> Version:
@@ -81,6 +84,7 @@ def version_of(model: Model) -> Version:
         rankers={name: ranker.shape for name, ranker in rankers.items()},
         id_types={name: table.ids.type for name, table in tables.items()},
         journal_place=model.journal_place,
+        removed=model.removed,
     )
     arrays: dict[str, Any] = {
         "items.in_catalogue": model.items.in_catalogue,
@@ -114,6 +118,14 @@ def load_model(folder: ModelFolder, generation: Generation, verify: bool, mapped
         model = _assemble(parse(_Facts, facts), parts)
         check_model(model, verify)
     return model
+
+
+def latest_model(folder: ModelFolder) -> Model | None:
+    """The newest real one that can be opened. A training must be able to replace one that cannot."""
+    for generation in folder.real_generations():
+        with suppress(InputError):
+            return load_model(folder, generation, verify=False)
+    return None
 
 
 def _assemble(facts: _Facts, files: Parts) -> Model:
@@ -173,6 +185,7 @@ def _assemble(facts: _Facts, files: Parts) -> Model:
         record=facts.record,
         trained_lengths=torch.from_numpy(files.array("users.trained_lengths")),
         journal_place=facts.journal_place,
+        removed=facts.removed,
     )
 
 

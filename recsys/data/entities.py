@@ -1,5 +1,6 @@
 """The users and the items that a model knows, with their features."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -34,11 +35,11 @@ class Users:
 
     def features_of(self, rows: Tensor, features: FeatureSet) -> Features:
         """Row -1 is an unknown user, whose features are all missing."""
-        found = self.features.take(rows.clamp(min=0))
-        if features and len(unknown := true_at(rows < 0)):
-            for column, blank in zip(found.leaves(), features.blank(len(unknown)).leaves(), strict=True):
-                column[unknown] = blank
-        return found
+        return features.rows_or_blank(self.features, rows)
+
+    def described_rows(self, features: FeatureSet) -> Tensor:
+        """Those of whom any feature is known."""
+        return true_at((self.features.tokens != features.blank(1).tokens).any(dim=1))
 
     def described(self, ids: pa.Array, values: Values, features: FeatureSet) -> Self:
         return replace(self, features=features.overlay(self.features, self.ids.rows(ids), values))
@@ -89,6 +90,10 @@ class Items:
                 before = attributes.get(column.name, column.blank(len(self)))
                 attributes[column.name] = pa.concat_arrays([before, values[column.name].cast(before.type)]).take(source)
         return replace(self, features=layout.features.overlay(self.features, rows, values), attributes=attributes)
+
+    def catalogue_without(self, ids: Sequence[str]) -> Tensor:
+        rows = self.ids.rows(pa.array(ids, pa.large_string()))
+        return self.in_catalogue.index_fill(0, rows[rows >= 0], False)
 
     def listing(self, rows: Tensor, listed: bool) -> Self:
         fits = not listed or can_hold(self.ids.type, self.ids.text(rows))

@@ -23,6 +23,7 @@ from recsys.errors import InputError
 from recsys.ingest.columns import matrix, words
 from recsys.tensors.containers import Rows
 from recsys.tensors.keys import pair_key, split_key
+from recsys.tensors.ragged import true_at
 from recsys.tensors.selection import best_in_groups
 
 QUANTILES = 16
@@ -201,6 +202,14 @@ class FeatureSet:
             tokens[:, slot : slot + feature.slots] = token + MISSING
             weights[:, slot] = 1
         return Features(tokens, weights)
+
+    def rows_or_blank(self, features: Features, rows: Tensor) -> Features:
+        """In row -1, every feature is missing."""
+        found = features.take(rows.clamp(min=0))
+        if self and len(unknown := true_at(rows < 0)):
+            for column, blank in zip(found.leaves(), self.blank(len(unknown)).leaves(), strict=True):
+                column[unknown] = blank
+        return found
 
     def hiding(self, features: Features, hidden: Tensor) -> Features:
         """With the features marked in `hidden` [rows, features] missing."""

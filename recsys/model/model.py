@@ -32,6 +32,7 @@ class Model:
     record: TrainingRecord
     trained_lengths: Tensor  # [users]: of their histories, when it was trained
     journal_place: int = 0  # it holds the journal's events up to here
+    removed: tuple[str, ...] = ()  # the ids, sorted, of the items that an operator took off the lists
 
     @property
     def data(self) -> Dataset:
@@ -67,6 +68,11 @@ class Model:
         times = self.data.store.times
         later = times[times > self.clock.now]
         return max([self.clock.now, *later[~self.clock.is_misdated(later)].sort().values[-1:].tolist()])
+
+    @cached_property
+    def on_offer(self) -> Tensor:
+        """[N]: the catalogue, less the removed items."""
+        return self.items.catalogue_without(self.removed)
 
     @property
     def clicks(self) -> bool:

@@ -53,7 +53,7 @@ def history(recommender: Recommender, user: str) -> dict[str, Any]:
 def items(recommender: Recommender, words: str) -> dict[str, Any]:
     """By the start of the id or by part of the title, the most popular first."""
     model = recommender.live.current.model
-    wanted = model.items.in_catalogue
+    wanted = model.on_offer
     if words:
         found = torch.zeros_like(wanted).index_fill_(0, model.items.ids.starting_with(words, MATCHES), True)
         if title := model.schema.display.get("title"):

@@ -36,7 +36,7 @@ def with_fair_exposure(model: Model, device: torch.device) -> Model:
 def _latest_demand(model: Model) -> tuple[Tensor, float]:
     """Its users, and the new items' share of it, or 0 if there is too little to tell."""
     log = model.log.keep((model.clock.ages(model.log) < LATEST_HORIZONS) & ~model.clock.is_misdated(model.log.time))
-    counts = log.goal_events().users_per_item(len(model.items)) * model.items.in_catalogue
+    counts = log.goal_events().users_per_item(len(model.items)) * model.on_offer
     new = counts[~model.networks.id_rows.in_tower]
     share = float((new / counts.sum()).clamp(max=MOST_PER_ITEM).sum()) if new.sum() >= LEAST_EVENTS else 0.0
     return true_at(log.lengths > 0), share
@@ -46,7 +46,7 @@ def _lift_for(model: Model, users: Tensor, demand: float, device: torch.device) 
     engine, users = Engine(model, device), users[scramble(users, model.config.seed).argsort(stable=True)[:USERS]]
     pipeline = replace(engine.pipeline, new_item_lift=0.0)
     queries = engine.queries(UserBatch(model.users.ids.text(users), users)).to(device)
-    eligible = pipeline.retriever.eligible(model.items.in_catalogue.to(device))
+    eligible = pipeline.retriever.eligible(model.on_offer.to(device))
     lists = pipeline.lists(queries, eligible, pipeline.n_candidates, rerank=True)
     uncertainty = pipeline.uncertainty(lists.item) * (lists.item >= 0)
 
