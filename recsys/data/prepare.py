@@ -11,7 +11,9 @@ from recsys.data.availability import find_launch_column, first_times
 from recsys.data.context import CLOCK_FEATURES, encode_context, taste_follows_the_clock
 from recsys.data.dataset import Dataset, Findings
 from recsys.data.dating import latest_time
+from recsys.data.earlier import has_catalogue_for, has_users_for, kept_items, kept_users, with_id_types
 from recsys.data.entities import Users
+from recsys.data.erasures import Erasures
 from recsys.data.features import FeatureSet
 from recsys.data.identity import Logins, identify
 from recsys.data.ids import IdMap
@@ -21,7 +23,7 @@ from recsys.data.order_lines import LineHistory, OrderLines
 from recsys.data.schema import Schema
 from recsys.data.standing import standing_events
 from recsys.data.store import EventRows, EventStore
-from recsys.data.tables import described_items, described_users, holding_all, parent_column
+from recsys.data.tables import described_items, described_users, parent_column
 from recsys.data.turnover import Turnover, measure_turnover
 from recsys.errors import InputError
 from recsys.ingest.events import Events, read_events
@@ -66,24 +68,30 @@ def read_dataset(
     return prepare(Sources.read(events, items, users, config), seed)
 
 
-def prepare(sources: Sources, seed: int) -> Dataset:
+def prepare(sources: Sources, seed: int, earlier: Dataset | None = None, erasures: Erasures | None = None) -> Dataset:
+    """`earlier` is that of the model to be replaced. Its types of id stay, and so do its tables if none is given."""
+    erasures = erasures or Erasures.none()
     table, config = sources.events, sources.events.settings
     columns, named_context = event_columns(table), context_columns(table)
     grading = Grading.fit(table, columns)
-    events = read_events(table, columns, grading)
+    events = erasures.from_events(read_events(table, columns, grading))
     _check_events(events, columns, grading, sources)
     nobody = IdMap.empty(id_type(table.columns[columns.get(USER) or columns["session_id"]].type))
     active, user, logins = identify(events, Users.of(nobody, FeatureSet()), FeatureSet(), Logins.none())
     user_ids = active.ids
     item_ids = IdMap.of(events.item, id_type(table.columns[columns[ITEM]].type))
     item = item_ids.rows(events.item)
+    sources = replace(sources, users=sources.users and erasures.from_users(sources.users, user_ids))
+    items_of = earlier if earlier and not sources.items and has_catalogue_for(earlier, item_ids, item) else None
+    users_of = earlier if earlier and not sources.users and has_users_for(earlier, user_ids) else None
+    has_table = {ITEM: bool(sources.items or items_of), USER: bool(sources.users or users_of)}
     context_layout, values, context_remarks = _context(events, named_context, columns, user, item)
     rows = EventRows.of(events, user, item, encode_context(context_layout.features, values, events.time, len(events)))
     store = EventStore.of(rows, events.clicked, len(user_ids), seed)
 
     spare = [name for name in table.names if name not in columns.values() and name not in named_context]
     owners = column_owners(events, spare, user, item) if spare else {}
-    owners = {name: role for name, role in owners.items() if not (sources.items if role == ITEM else sources.users)}
+    owners = {name: role for name, role in owners.items() if not has_table[role]}
     lines = {
         role: OrderLines.of(events, [name for name in owners if owners[name] == role], role, rows)
         for role in sorted(set(owners.values()))
@@ -92,10 +100,16 @@ def prepare(sources: Sources, seed: int) -> Dataset:
     settings = replace(config, date_order=events.date_order, columns=config.columns | keys)
     item_table = lines[ITEM].latest(item_ids) if ITEM in lines else sources.items
     user_table = lines[USER].latest(user_ids) if USER in lines else sources.users
-    item_layout, items, display, item_remarks = described_items(item_ids, item, item_table, events, settings)
-    user_layout, users, described, user_remarks = described_users(user_ids, user, user_table, events, settings)
+    item_layout, items, display, item_remarks = (
+        kept_items(item_ids, items_of) if items_of else described_items(item_ids, item, item_table, events, settings)
+    )
+    user_layout, users, described, user_remarks = (
+        kept_users(user_ids, users_of) if users_of else described_users(user_ids, user, user_table, events, settings)
+    )
+    users = replace(users, session=active.grown(users.ids, FeatureSet()).session)
+    items, users = with_id_types(items, users, has_table[ITEM], earlier)
     launch_column = None
-    if sources.items and events.time is not None:
+    if has_table[ITEM] and events.time is not None:
         first, span = first_times(item, events.time, len(items)), (int(events.time.min()), latest_time(events.time))
         launch_column = find_launch_column(item_layout, items, first, span)
 
@@ -115,10 +129,10 @@ def prepare(sources: Sources, seed: int) -> Dataset:
         context=context_layout,
         display=display,
         order_lines=owners,
-        has_catalogue=sources.items is not None,
+        has_catalogue=has_table[ITEM],
         launch_column=launch_column,
         turnover=_turnover(log) if events.time is not None else None,
-        parent_column=parent_column(item_table, settings),
+        parent_column=items_of.schema.parent_column if items_of else parent_column(item_table, settings),
     )
     unused = {name: "it has no role in the events" for name in spare if name not in owners}
     dropped = dict(events.dropped)
@@ -130,8 +144,8 @@ def prepare(sources: Sources, seed: int) -> Dataset:
     unused = {name: reason for name, reason in unused.items() if name not in display.values()}
     return Dataset(
         schema=schema,
-        findings=Findings(dropped, unused, odd, repeat_share, described if sources.users else None),
-        users=replace(users, ids=holding_all(users.ids), session=active.grown(users.ids, FeatureSet()).session),
+        findings=Findings(dropped, unused, odd, repeat_share, described if has_table[USER] else None),
+        users=users,
         logins=logins.stored(schema.timed),
         items=items,
         store=store.padded(len(users.ids)),

@@ -15,7 +15,6 @@ from recsys.data.layout import Layout, Remarks, Values
 from recsys.errors import InputError
 from recsys.ingest import text_model
 from recsys.ingest.events import Events
-from recsys.ingest.ids import can_hold
 from recsys.ingest.keyed import KeyedTable
 from recsys.ingest.roles import DISPLAY_ROLES, PARENT, find_column, named_column
 from recsys.ingest.tables import Table, as_text, is_list, plain, share_matching
@@ -43,7 +42,7 @@ def described_items(
     ids: IdMap, item: Tensor, keyed: KeyedTable | None, events: Events, settings: DataConfig
 ) -> tuple[Layout, Items, dict[str, str], Remarks]:
     if keyed is None:
-        return Layout(), Items.of(holding_all(ids), FeatureSet(), in_catalogue=True), {}, Remarks()
+        return Layout(), Items.of(ids, FeatureSet(), in_catalogue=True), {}, Remarks()
     keyed = replace(keyed, table=replace(keyed.table, settings=settings))
     _check_join(events.table, ids, item, keyed, MIN_CATALOGUE_MATCH)
     display = {role: name for role in DISPLAY_ROLES if (name := _display_column(keyed.table, role))}
@@ -103,7 +102,3 @@ def _check_join(events: Table, ids: IdMap, rows: Tensor, other: KeyedTable, leas
             "Write the ids the same way in both, leading zeros and prefixes included."
         )
     return len(listed)
-
-
-def holding_all(ids: IdMap) -> IdMap:
-    return ids if can_hold(ids.type, ids.all_text()) else replace(ids, type="string")
