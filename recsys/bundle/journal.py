@@ -1,4 +1,4 @@
-"""Events that arrived live. They lie beside the generations, so no training or rollback discards them."""
+"""Events that arrived live. They lie beside the generations, and stay until every one of those holds them."""
 
 import json
 import os
@@ -20,6 +20,7 @@ from recsys.ingest.roles import TIME, USER
 from recsys.ingest.times import wall_clock
 
 LAST_PLACE = 2**63 - 1
+ROWS_PER_DELETE, MOST_FREE_SHARE = 5000, 0.4
 _SESSION, _USER = (f"json_extract(fields, '$.{role}')" for role in ("session_id", USER))
 _LIST, _BETWEEN = "(select value from json_each(?))", "place > ? and place <= ?"
 _TABLES = f"""
@@ -64,8 +65,13 @@ class Journal:
         )
         return int(found[0][0]) if found else 0
 
-    def count(self, after: int) -> int:
-        return int(self._ask("select count(*) from events where place > ?", [after], [(0,)])[0][0])
+    def count(self, after: int, until: int = LAST_PLACE) -> int:
+        return int(self._ask(f"select count(*) from events where {_BETWEEN}", [after, until], [(0,)])[0][0])
+
+    def places(self, after: int, count: int) -> list[int]:
+        """Those of the next events."""
+        query = "select place from events where place > ? order by 1 limit ?"
+        return [place for (place,) in self._ask(query, [after, count], [])]
 
     def users(self, after: int, until: int) -> pa.Array:
         query = "select distinct user from events where place > ? and place <= ? and user is not null"
@@ -112,6 +118,17 @@ class Journal:
             database.execute("commit")
             database.execute("vacuum")
         return torch.cat([sessions, hashes[is_theirs]])
+
+    def drop(self, places: Sequence[int]) -> None:
+        """In small steps, so that a server's requests wait little."""
+        with self._open(writing=True) as database:
+            for start in range(0, len(places), ROWS_PER_DELETE):
+                wanted = json.dumps(places[start : start + ROWS_PER_DELETE])
+                database.execute(f"delete from events where place in {_LIST}", [wanted])
+            # New events fill the free pages, so copying the file seldom pays.
+            free, pages = (database.execute(f"pragma {name}_count").fetchone()[0] for name in ("freelist", "page"))
+            if free > MOST_FREE_SHARE * pages:
+                database.execute("vacuum")
 
     def sessions(self, after: int, until: int) -> tuple[pa.Array, Tensor]:
         """Their ids, and whether someone has logged in to each."""

@@ -78,7 +78,7 @@ class StoredEvents(Tensors):
         return self if stands is None else self.keep(stands)
 
     def plus(self, rows: EventRows, n_users: int, timed: bool, seed: int) -> Self:
-        if len(fresh := rows.where(~self._holds(rows, timed))):
+        if len(fresh := rows.where(~self.holds(rows, timed))):
             return self.of(EventRows.join([self.rows, fresh]), n_users, seed)
         return self.padded(n_users)
 
@@ -87,14 +87,14 @@ class StoredEvents(Tensors):
         offsets = torch.constant_pad_nd(self.log.offsets, (0, n_users - self.log.n_users), len(self.log))
         return replace(self, log=replace(self.log, offsets=offsets))
 
-    def _holds(self, rows: EventRows, timed: bool) -> Tensor:
+    def holds(self, rows: EventRows, timed: bool) -> Tensor:
         named = rows.details.id != 0
         held = (
             named & torch.isin(rows.details.id, self.details.id[self.details.id != 0]) if named.any() else named.clone()
         )
         if not timed or not len(rows):
             return held
-        known = self.rows.where(self.log.time >= rows.time.min())
+        known = self.rows.where((self.log.time >= rows.time.min()) & (self.log.time <= rows.time.max()))
         # Two events with different ids are different events, however alike.
         for asked, among in ((~named, known), (named & ~held, known.where(known.details.id == 0))):
             held[asked] = _is_among(rows.where(asked), among)
@@ -151,6 +151,13 @@ class EventStore(Tensors):
         rows = rows if timed else self.following(rows, n_users)
         parts = zip(self.all, _divide(rows, clicked, n_users), strict=True)
         return type(self)(*(stored.plus(*part, timed, seed) for stored, part in parts))
+
+    def holds(self, rows: EventRows, clicked: Tensor, timed: bool) -> Tensor:
+        """[rows]: those that `plus` would leave out."""
+        held = torch.ones_like(clicked)
+        for stored, (part, _), wanted in zip(self.all, _divide(rows, clicked, 0), _parts(rows, clicked), strict=True):
+            held[wanted] = stored.holds(part, timed)
+        return held
 
     def following(self, rows: EventRows, n_users: int) -> EventRows:
         """Events without timestamps, each placed after all that its user has here."""
@@ -214,11 +221,12 @@ class EventStore(Tensors):
         return type(self)(self.interactions.histories(users), self.unclicked.histories(users), self.anonymous)
 
 
-def _divide(rows: EventRows, clicked: Tensor, n_users: int) -> list[tuple[EventRows, int]]:
+def _parts(rows: EventRows, clicked: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Which rows belong in each part of a store."""
     known = rows.user >= 0
-    nobodys = rows.where(clicked & ~known)
-    return [
-        (rows.where(clicked & known), n_users),
-        (rows.where(~clicked & known), n_users),
-        (replace(nobodys, user=torch.zeros_like(nobodys.user)), 1),
-    ]
+    return clicked & known, ~clicked & known, clicked & ~known
+
+
+def _divide(rows: EventRows, clicked: Tensor, n_users: int) -> list[tuple[EventRows, int]]:
+    interactions, unclicked, nobodys = map(rows.where, _parts(rows, clicked))
+    return [(interactions, n_users), (unclicked, n_users), (replace(nobodys, user=torch.zeros_like(nobodys.user)), 1)]
