@@ -26,6 +26,13 @@ class CatalogueChange:
     removed: int = 0
 
 
+def catalogue_loss(was: Tensor, stays: Tensor) -> str | None:
+    """In words, if it is too large. Both mark the old model's items."""
+    if (removed := int((was & ~stays).sum())) > MAX_LOSS * was.sum():
+        return f"would remove {removed:,} of the catalogue's {int(was.sum()):,} items"
+    return None
+
+
 def compare_catalogues(before: Items, after: Items, force: bool) -> CatalogueChange:
     n_old = len(before)
     was, stays = before.in_catalogue, after.in_catalogue[:n_old]
