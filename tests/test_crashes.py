@@ -72,7 +72,8 @@ def test_a_kill_loses_nothing(night, tmp_path, name):
         assert state(folder) in (before, after)
         run(*words, cwd=folder)
         assert state(folder) == after
-        assert {path.name for path in folder.glob("model/*/*")} == {path.name for path in undisturbed.glob("model/*/*")}
+        ours, theirs = ({path.name for path in place.glob("model/*/*")} for place in (folder, undisturbed))
+        assert len(ours) == len(theirs) and len(ours - theirs) == (name == "update")  # an erasure holds its time
         shutil.rmtree(folder)
 
 

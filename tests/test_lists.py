@@ -103,7 +103,7 @@ def test_an_update_refills_a_large_index_until_it_is_outgrown(recommender, shop)
     tuned, clusters, gone = model.model.index.facts, centres(), model.recommend(1).item_id[0]
     model.update(items=shop.items.head(5).assign(item_id=list("abcde")), remove_items=[gone])
     index, listed = model.model.index, model.model.items.in_catalogue
-    assert index.facts == replace(tuned, n_items=154) and np.array_equal(centres(), clusters)
+    assert index.facts == replace(tuned, n_items=155) and np.array_equal(centres(), clusters)
     held = index.index.search(index.vectors[:1].numpy(), 200, tuned.n_lists)[0]
     assert sorted(held[held >= 0]) == listed.nonzero().flatten().tolist()
     assert "a" in set(model.similar("P000", k=30).item_id)

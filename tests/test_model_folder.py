@@ -93,7 +93,7 @@ model.save(sys.argv[1])
 def test_a_new_index_does_not_undo_a_newer_model(folder, habitual):
     stale = recsys.load(folder)
     stale.build_index()
-    habitual.save(folder)
+    recsys.Recommender(habitual.model).save(folder, force=True)
     with pytest.raises(recsys.RetryableError, match="changed"):
         stale.save(folder)
 

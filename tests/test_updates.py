@@ -137,7 +137,7 @@ def test_a_damaged_old_version_does_not_keep_a_forgotten_user(work, model):
 def test_rollback_steps_back_and_updates_keep_the_trainings(work, model, habitual):
     first = model.id
     trained = recsys.Recommender(habitual.model)
-    ids = [trained.save(work / "model")]
+    ids = [trained.save(work / "model", force=True)]
     for day in range(1, 8):
         trained.update(events(1, ["P001"], f"2025-05-0{day}"))
         ids.append(trained.save(work / "model"))
@@ -200,3 +200,20 @@ def test_the_journal_reaches_score_and_a_warm_start_but_not_a_plain_training(wor
     )
     assert "did not use" not in run("train", "--from", "model", cwd=work).stderr
     assert len(recsys.load(work / "model").model.log) == size + 2
+
+
+def test_the_journal_drops_what_every_kept_version_holds(work, shop):
+    """The first events are in every export too. The last two only ever came live, and the login is what claims one."""
+    folder, journal = work / "model", Journal(work / "model")
+    exported = shop.events.tail(1500).astype(str).to_dict("records")
+    visit = {"session_id": "s", "item_id": "P001", "timestamp": "2025-04-01"}
+    journal.append([*exported[:-1], visit, exported[-1] | {"session_id": "s"}], {"s": "s"})
+    size = journal.path.stat().st_size
+    with pytest.warns(recsys.RecsysWarning, match="holds 1 events that"):
+        train(shop.events, model=folder).save(folder)
+    assert journal.read(0)["session_id"].to_pylist() == ["s", "s"] and journal.path.stat().st_size < size / 4
+    for day in range(1, 5):
+        assert journal.count(0) == 2  # a rollback to the first trainings would need them
+        later = events(1, ["P002"], f"2025-05-0{day}")
+        recsys.train(later, start_from=folder, verbose=False).save(folder, force=True)
+    assert journal.count(0) == 0

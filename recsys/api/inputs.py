@@ -15,11 +15,11 @@ from recsys.data.layout import Layout, Values
 from recsys.errors import InputError, suggest
 from recsys.ingest.columns import Column
 from recsys.ingest.files import read_table
-from recsys.ingest.ids import canonical, id_text, id_type
+from recsys.ingest.ids import id_text, id_type
 from recsys.ingest.roles import ITEM, USER, find_column, id_column
 from recsys.ingest.tables import Table
 from recsys.model.model import Model
-from recsys.pipeline.request import UserBatch
+from recsys.pipeline.request import UserBatch, known
 from recsys.tensors.ragged import true_at
 
 Id: TypeAlias = str | int
@@ -112,7 +112,14 @@ def named_values(layout: Layout, given: Mapping[str, Any], noun: str) -> Values:
     return values
 
 
-def stored_form(model: Model, users: pa.Array) -> pa.Array:
-    """Users' ids as the model and the journal spell them."""
-    rows = model.users.ids.rows(users)
-    return pc.if_else(pa.array((rows >= 0).numpy()), model.users.ids.text(rows.clamp(min=0)), canonical(users))
+def removed_items(model: Model, to_remove: "Ids | None", to_restore: "Ids | None") -> tuple[str, ...]:
+    """All that are then removed. One that the model does not know yet stays off the lists when it comes."""
+    removed = set(model.removed)
+    for ids, purpose, apply in (
+        (to_restore, "to restore", removed.difference_update),
+        (to_remove, "to remove", removed.update),
+    ):
+        if (text := id_list(model, ids, ITEM)) is not None:
+            known(model.items.ids, text, purpose)
+            apply(model.items.ids.stored_form(text).to_pylist())
+    return tuple(sorted(removed))

@@ -9,7 +9,7 @@ import pyarrow as pa
 import torch
 
 from recsys.api.histories import require_ratings
-from recsys.api.inputs import named_values, stored_form
+from recsys.api.inputs import named_values
 from recsys.bundle.journal import Journal, as_table
 from recsys.data.dating import ZONE_AHEAD
 from recsys.data.growth import checked_export
@@ -64,7 +64,7 @@ def checked_events(model: Model, events: Sequence[Mapping[str, Any]]) -> list[di
     for role in {USER, "session_id"} & set(table.column_names):
         text = coded_ids(table[role].combine_chunks(), role, schema.settings.missing_ids.get(USER)).dictionary_decode()
         for row, id in zip(
-            rows, (stored_form(model, text) if role == USER else session_ids(text)).to_pylist(), strict=True
+            rows, (model.users.ids.stored_form(text) if role == USER else session_ids(text)).to_pylist(), strict=True
         ):
             row.pop(role, None)
             row.update({role: id} if id else {})
@@ -93,11 +93,13 @@ def _text(value: Any) -> str:
     return "|".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
-def events_to_add(model: Model, journal: Journal | None, events: "TableSource | None") -> tuple[list[Events], int]:
+def events_to_add(
+    model: Model, journal: Journal | None, events: "TableSource | None", force: bool
+) -> tuple[list[Events], int]:
     """These events and the journal's unread ones, and the place in the journal up to which that is."""
     exports = []
     if events is not None and len(table := read_table(events, "events", model.schema.settings)):
-        exports.append(checked_export(model.data, table))
+        exports.append(checked_export(model.data, table, force))
     place = max(journal.last_place() if journal else 0, model.journal_place)
     if journal and (live := journal_events(model, journal, journal.read(model.journal_place, place))) is not None:
         exports.append(live)

@@ -1,22 +1,20 @@
-"""Where a model came from, and what saving it there involves."""
+"""Where a model came from, and what has been done to it since."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
 from pathlib import Path
 from typing import Self
 
 import pyarrow as pa
-import torch
+import pyarrow.compute as pc
 from torch import Tensor
 
+from recsys.bundle.decisions import Decisions
+from recsys.bundle.erased import read_erasures
 from recsys.bundle.folder import Generation, ModelFolder
-from recsys.bundle.format import load_model, version_of
 from recsys.bundle.journal import Journal
-from recsys.bundle.writer import Version, writing
-from recsys.errors import RefusedError, RetryableError, note
-from recsys.evaluation.verdict import losses
+from recsys.data.erasures import Erasures
 from recsys.model.model import Model
-from recsys.updating.update import forget
 
 TRAINING = "train"
 
@@ -26,46 +24,38 @@ class Origin:
     path: Path | None = None
     generation: Generation | None = None  # that it was loaded from, or last saved as
     made_by: str | None = TRAINING  # the command behind its unsaved changes
+    decisions: Decisions = field(default_factory=Decisions)  # the folder's, when it last read them
+    is_forced: bool = False  # the guards were lifted for its unsaved changes
     forgotten: tuple[tuple[pa.Array, Tensor], ...] = ()  # users who are still in the folder, and their sessions
+    restored_users: pa.Array | None = None  # whose erasure the folder still records
 
     @cached_property
     def journal(self) -> Journal | None:
         return Journal(self.path) if self.path else None
 
-    def changed_by(self, command: str) -> Self:
-        return self if self.made_by == TRAINING else replace(self, made_by=command)
+    def changed_by(self, command: str, force: bool) -> Self:
+        made_by = TRAINING if self.made_by == TRAINING else command
+        return replace(self, made_by=made_by, is_forced=self.is_forced or force)
 
-    def saved(self, model: Model, folder: ModelFolder, force: bool) -> Self:
-        path = folder.path.resolve()
-        is_origin, is_unsaved_training = path == self.path, self.made_by == TRAINING
-        if is_unsaved_training and not force and (lost := losses(model.record.verdict)) and folder.generations():
-            raise RefusedError(
-                f"The new model clearly loses to {' and '.join(lost)}, so {folder.path} keeps its current one.\n"
-                "Check that the export is whole and recent. To use the new model anyway, add --force."
-            )
-        users = pa.concat_arrays([pa.array([], pa.large_string()), *(users for users, _ in self.forgotten)])
-        sessions = torch.cat([torch.arange(0), *(sessions for _, sessions in self.forgotten)])
-        if len(users) and folder.generations():
-            sessions = Journal(path).forget(users, sessions)
-        # A change must not undo another that finished in the meantime. Saving an unchanged model is a choice of it.
-        based_on = self.generation.id if is_origin and self.generation and self.made_by else None
-        made_by = self.made_by or (self.generation.made_by if is_origin and self.generation else TRAINING)
-        version = version_of(model if is_origin else replace(model, journal_place=0))
+    def restoring(self, users: pa.Array) -> Self:
+        earlier = [] if self.restored_users is None else [self.restored_users]
+        forgotten = tuple((ids.filter(pc.invert(pc.is_in(ids, users))), sessions) for ids, sessions in self.forgotten)
+        return replace(self, forgotten=forgotten, restored_users=pa.concat_arrays([*earlier, users]))
 
-        def without_them(kept: Generation) -> Version | None:
-            before = load_model(folder, kept, verify=True)
-            return None if (after := forget(before, users, sessions)) is before else version_of(after)
+    def erasures(self, *others: Path) -> Erasures:
+        """Those that its folder and the `others` have by now, with its own unsaved ones."""
+        stored = (read_erasures(ModelFolder(path)) for path in {self.path, *others} if path)
+        erasures = reduce(Erasures.plus, stored, Erasures.none())
+        if self.restored_users is not None:
+            erasures = erasures.without(self.restored_users)
+        return reduce(Erasures.plus, (Erasures.as_of_now(*entry) for entry in self.forgotten), erasures)
 
-        with writing(folder) as writer:
-            if based_on and writer.kept and writer.kept[0].id != based_on:
-                raise RetryableError(f"The model in {folder.path} changed while this one was made. Run again.")
-            writer.add(version, made_by if is_origin else TRAINING, unless_same=bool(based_on))
-            if len(users):
-                writer.rewrite_older(without_them)
-        if is_unsaved_training and (unread := Journal(path).count(model.journal_place if is_origin else 0)):
-            note(
-                f"The journal holds {unread:,} events that this training did not use. They still reach their users' "
-                "lists. `recsys update` adds them to the model, and `recsys train --from` learns from them."
-            )
 
-        return type(self)(path, writer.kept[0], None)
+def decisions_of(model: Model) -> Decisions:
+    return Decisions(model.config.rules, model.removed)
+
+
+def with_decisions(model: Model, decisions: Decisions) -> Model:
+    if decisions == decisions_of(model):
+        return model
+    return replace(model, config=replace(model.config, rules=decisions.rules), removed=decisions.removed)

@@ -11,17 +11,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 from torch import Tensor
 
-from recsys.api import inputs
+from recsys.api import inputs, saving
 from recsys.api.frames import as_frame
 from recsys.api.histories import HistoryEntries
 from recsys.api.inputs import Id, Ids
 from recsys.api.live import events_to_add
 from recsys.api.live_engine import LiveEngine
 from recsys.api.options import Options, goal_names
-from recsys.api.origin import Origin
+from recsys.api.origin import Origin, decisions_of
 from recsys.api.predicting import judge_predictions, predictions
 from recsys.api.summary import what_was_learnt, what_was_read
 from recsys.api.users import UserLookup
@@ -35,6 +34,7 @@ from recsys.evaluation import later
 from recsys.ingest import text_model
 from recsys.ingest.columns import vector_column
 from recsys.ingest.files import TableSource, read_table
+from recsys.ingest.ids import canonical
 from recsys.ingest.keyed import KeyedTable
 from recsys.ingest.roles import ITEM, USER
 from recsys.ingest.times import SECOND, Moment, wall_clock
@@ -46,6 +46,8 @@ from recsys.pipeline.similar import similar
 from recsys.tensors.ragged import true_at
 from recsys.updating import update as updating
 from recsys.updating.catalogue import CatalogueChange, compare_catalogues, reindex
+from recsys.updating.collapse import check_change
+from recsys.updating.forgetting import count_to_forget, forget, sessions_of
 from recsys.updating.update import Additions, Change
 
 Conditions = str | Sequence[str] | None
@@ -74,7 +76,7 @@ class Recommender:
         return UserLookup(self.model, self.origin.journal)
 
     def __repr__(self) -> str:
-        items, users, events = int(self.model.items.in_catalogue.sum()), len(self.model.users.ids), len(self.model.log)
+        items, users, events = int(self.model.on_offer.sum()), len(self.model.users.ids), len(self.model.log)
         return f"<Recommender {self.id or '(not saved)'}: {users:,} users, {items:,} items, {events:,} events>"
 
     @property
@@ -218,7 +220,7 @@ class Recommender:
 
         >>> recommender.item_embeddings().to_parquet("items.parquet")
         """
-        rows = true_at(self.model.items.in_catalogue)
+        rows = true_at(self.model.on_offer)
         return _embeddings(ITEM, self.model.items.ids.ids(rows), self.model.index.vectors[rows])
 
     def user_embeddings(self, users: "Ids | None" = None) -> pd.DataFrame:
@@ -232,13 +234,14 @@ class Recommender:
     def build_index(self, items: "TableSource | None" = None, *, force: bool = False) -> CatalogueChange:
         """Embed the catalogue and index it again. `items` replaces the catalogue, with no training.
 
-        Losing over a fifth of the items needs `force`. Call `save` to keep the result.
+        Losing over a fifth of the items, or most of those that the rules allow, needs `force`. Call `save` to keep
+        the result.
         """
-        data = self.model.data
+        model, data = self.model, self.model.data
         if items is not None:
-            data = growth.with_catalogue(data, KeyedTable.read(items, ITEM, data.schema.settings))
-        change = compare_catalogues(self.model.items, data.items, force)
-        self._become(reindex(self.model.with_tables(data), self.device, retune=True), "build-index")
+            model = model.with_tables(growth.with_catalogue(data, KeyedTable.read(items, ITEM, data.schema.settings)))
+        change = compare_catalogues(self.model, model, force)
+        self._become(reindex(model, self.device, retune=True), "build-index", force)
         return change
 
     def update(
@@ -248,32 +251,35 @@ class Recommender:
         users: "TableSource | None" = None,
         *,
         remove_items: "Ids | None" = None,
+        restore_items: "Ids | None" = None,
         forget_users: "Ids | None" = None,
+        restore_users: "Ids | None" = None,
         force: bool = False,
     ) -> Change:
         """Add events, and add or change items and users, with no training. The journal's events join too.
 
         Call `save` to keep the result. That also erases `forget_users` from the folder's older versions.
+        Removed items and erased people stay out, whatever later tables hold, until they are restored.
 
         >>> recommender.update(events=next_week, remove_items=["P042"])
         """
-        model, settings = self.model, self.model.schema.settings
-        forgotten = inputs.id_list(model, forget_users, USER)
-        exports, place = events_to_add(model, self.origin.journal, events)
+        model, origin, settings = self.model, self.origin, self.model.schema.settings
+        forgotten, restored = (inputs.id_list(model, ids, USER) for ids in (forget_users, restore_users))
+        origin = origin if restored is None else origin.restoring(canonical(restored))
+        exports, place = events_to_add(model, origin.journal, events, force)
         additions = Additions(
             events=exports,
             items=None if items is None else KeyedTable.read(items, ITEM, settings, may_be_empty=True),
             users=None if users is None else KeyedTable.read(users, USER, settings, may_be_empty=True),
-            removed_items=inputs.id_list(model, remove_items, ITEM),
-        )
-        model, change = updating.update(model, additions, self.device, force)
+        ).without(origin.erasures(), model.users.ids)
+        removed = inputs.removed_items(model, remove_items, restore_items)
+        model, change = updating.update(model, additions, removed, self.device, force)
         if forgotten is not None:
-            forgotten = inputs.stored_form(model, forgotten)
-            sessions = updating.sessions_of(model, forgotten)
-            n_known = int((model.users.ids.rows(pc.unique(forgotten)) >= 0).sum())
-            model, change = updating.forget(model, forgotten, sessions), replace(change, forgotten_users=n_known)
-            self.origin = replace(self.origin, forgotten=(*self.origin.forgotten, (forgotten, sessions)))
-        self._become(replace(model, journal_place=place), "update")
+            forgotten = model.users.ids.stored_form(forgotten)
+            change = replace(change, forgotten_users=count_to_forget(model, forgotten, force))
+            origin = replace(origin, forgotten=(*origin.forgotten, (forgotten, sessions_of(model, forgotten))))
+            model = forget(model, origin.erasures())
+        self._become(replace(model, journal_place=place), "update", force, origin)
         return change
 
     def configure(self, config: ConfigSource) -> None:
@@ -289,25 +295,27 @@ class Recommender:
         model = replace(
             model.with_tables(replace(model.data, schema=schema)), config=replace(model.config, rules=given.rules)
         )
-        self._become(model, "update", checked=False)  # a rule's column may come with the next update
+        self._hold(model, self.origin.changed_by("update", False))  # unchecked: a rule's column may come later
 
     def save(self, folder: str | os.PathLike[str], *, force: bool = False) -> str:
         """Make this the folder's current model, and return its id. The previous one is kept.
 
-        A newly trained model that clearly loses to a baseline needs `force` to replace another.
+        The folder's rules, removed items and erasures hold, but for those that were changed here. It takes `force`
+        to replace a model with one that loses to a baseline, lacks much of its data, or has next to nothing to list.
         """
-        self.engine.check_rules()  # a standing rule that cannot be applied must not be stored
-        self.origin = self.origin.saved(self.model, ModelFolder(folder), force)
-        self.__dict__.pop("live", None)  # the folder, and so the journal, may be another
+        self._hold(*saving.save(self.model, self.origin, ModelFolder(folder), force))
         assert self.id
         return self.id
 
-    def _become(self, model: Model, made_by: str, checked: bool = True) -> None:
-        engine = Engine(model, self.device)
-        if checked:
-            engine.check_rules()
-        self.model, self.__dict__["engine"], self.origin = model, engine, self.origin.changed_by(made_by)
-        self.__dict__.pop("live", None)
+    def _become(self, model: Model, made_by: str, force: bool, origin: Origin | None = None) -> None:
+        check_change(self.model, model, force)
+        self._hold(model, (origin or self.origin).changed_by(made_by, force))
+
+    def _hold(self, model: Model, origin: Origin) -> None:
+        if model is not self.model:
+            self.__dict__.pop("engine", None)
+        self.model, self.origin = model, origin
+        self.__dict__.pop("live", None)  # the folder, and so the journal, may be another
 
 
 def load(folder: str | os.PathLike[str] = "model", *, device: str = "auto", verify: bool = True) -> Recommender:
@@ -328,9 +336,8 @@ def load(folder: str | os.PathLike[str] = "model", *, device: str = "auto", veri
 def load_version(
     folder: ModelFolder, generation: Generation, device: str, verify: bool, mapped: bool = True
 ) -> Recommender:
-    return Recommender(
-        load_model(folder, generation, verify, mapped), device, Origin(folder.path.resolve(), generation, None)
-    )
+    model = load_model(folder, generation, verify, mapped)
+    return Recommender(model, device, Origin(folder.path.resolve(), generation, None, decisions_of(model)))
 
 
 def _embeddings(key: str, ids: pa.Array, vectors: Tensor) -> pd.DataFrame:

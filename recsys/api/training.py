@@ -10,21 +10,22 @@ from recsys.api.live import events_to_add
 from recsys.api.options import goal_names
 from recsys.api.origin import TRAINING, Origin
 from recsys.api.recommender import Recommender, load
+from recsys.api.replacing import Replaced
 from recsys.api.summary import aligned, file_forms, what_was_read
+from recsys.bundle.folder import ModelFolder
 from recsys.config import Config, ConfigSource, config_values, merged, parse_duration, read_config
 from recsys.data import growth
 from recsys.data.dataset import Dataset
-from recsys.data.prepare import Sources, prepare
+from recsys.data.erasures import Erasures
+from recsys.data.prepare import Sources
 from recsys.device import pick_device
 from recsys.errors import InputError, reporting_memory
 from recsys.ingest.files import TableSource
 from recsys.ingest.keyed import KeyedTable
 from recsys.ingest.roles import ITEM, USER
-from recsys.ingest.times import wall_clock
-from recsys.pipeline.request import standing_rules
 from recsys.progress import Progress
-from recsys.rules.caps import Caps
 from recsys.updating.catalogue import compare_catalogues
+from recsys.updating.collapse import Eligible, check_change
 from recsys.updating.update import Additions, grown
 
 
@@ -42,6 +43,8 @@ def train(
     seed: int | None = None,
     time_limit: str | float | None = None,
     start_from: Recommender | str | os.PathLike[str] | None = None,
+    model: str | os.PathLike[str] | None = None,
+    fresh: bool = False,
     force: bool = False,
     device: str = "auto",
     verbose: bool = True,
@@ -52,6 +55,8 @@ def train(
     `goal` names the types of event that lists are for; `event_kinds` says what a type is, as in {"pv": "view"}.
     `time_limit` is seconds, or text such as "10m". `start_from` is a model whose weights, events and journal
     the new one starts with; an item table that loses over a fifth of its items then needs `force`.
+    `model` is the folder that it will be saved to. Its settings, and its tables where none is given, are kept unless
+    `fresh`; and the people who were erased there are not learnt from.
 
     >>> recommender = recsys.train(events, items=items)
     >>> recommender.save("model")
@@ -63,30 +68,31 @@ def train(
     progress, target = Progress(verbose), pick_device(device)
     reading = {"columns": columns, "event_kinds": event_kinds, "goal": goal_names(goal), "repeats": repeats}
     given = merged(config_values(config), {"data": reading, "seed": seed})
-    previous, origin, place = None, Origin(), 0
+    folder = Replaced() if model is None else Replaced.of(ModelFolder(model))
+    origin, kept = Origin(decisions=folder.decisions, is_forced=force or fresh), folder.afresh() if fresh else folder
+    previous, place, removed = None, 0, kept.decisions.removed
     if start_from is not None:
+        if fresh:
+            raise InputError("--from keeps what --fresh drops. Leave one of them out.")
         source = start_from if isinstance(start_from, Recommender) else load(start_from, device="cpu")
         source = Recommender(source.model, "cpu", source.origin)
         settings = _continued_settings(source, read_config(given, source.model.config))
         source.configure(given)
-        data, place = _continued_data(source, events, items, users, settings.seed, force)
-        previous, origin = (
-            source.model if source.model.networks.ranker else None,
-            replace(source.origin, made_by=TRAINING),
-        )
+        data, place = _continued_data(source, events, items, users, folder.erasures, settings.seed, force)
+        previous, removed = source.model if source.model.networks.ranker else None, source.model.removed
+        origin = source.origin.changed_by(TRAINING, force)
     elif events is None:
         raise InputError("Name the events to train on.")
     else:
-        settings = read_config(given)
-        sources = Sources.read(events, items, users, settings.data)
-        data = prepare(sources, settings.seed)
-        if forms := aligned(file_forms(sources)):
-            progress.say(forms)
+        with kept.explaining():
+            settings, sources, data = kept.read(events, items, users, given)
+            if lines := aligned([*file_forms(sources), *kept.in_words(sources, data)]):
+                progress.say(lines)
+            kept.check(settings, data, force)
         del sources
     progress.say(aligned(what_was_read(data)))
-    _check_rules(data, settings)
-    model = train_model(data, settings, target, deadline, progress, previous)
-    return Recommender(replace(model, journal_place=place), device, origin)
+    trained = train_model(data, settings, target, deadline, progress, previous)
+    return Recommender(replace(trained, journal_place=place, removed=removed), device, origin)
 
 
 def inspect(
@@ -111,18 +117,9 @@ def inspect(
 def read_all(
     events: TableSource, items: "TableSource | None", users: "TableSource | None", config: ConfigSource
 ) -> tuple[Sources, Dataset]:
-    settings = read_config(config)
-    sources = Sources.read(events, items, users, settings.data)
-    _check_rules(data := prepare(sources, settings.seed), settings)
+    settings, sources, data = Replaced().read(events, items, users, config_values(config))
+    Eligible.of(settings, data, data.items.in_catalogue)  # it refuses a rule that cannot be applied
     return sources, data
-
-
-def _check_rules(data: Dataset, config: Config) -> None:
-    """Refuse now, rather than after the training."""
-    rules = standing_rules(config)
-    allowed = rules.narrow(data.items.in_catalogue, data, wall_clock())
-    for name, limit in rules.max_per.items():
-        Caps.of(data, name, limit, allowed)
 
 
 def _continued_settings(source: Recommender, settings: Config) -> Config:
@@ -144,6 +141,7 @@ def _continued_data(
     events: "TableSource | None",
     items: "TableSource | None",
     users: "TableSource | None",
+    erasures: Erasures,
     seed: int,
     force: bool,
 ) -> tuple[Dataset, int]:
@@ -151,9 +149,11 @@ def _continued_data(
     data, settings = source.model.data, source.model.schema.settings
     item_table = None if items is None else KeyedTable.read(items, ITEM, settings)
     user_table = None if users is None else KeyedTable.read(users, USER, settings)
-    exports, place = events_to_add(source.model, source.origin.journal, events)
-    data = grown(data, Additions(exports), seed)
-    data = growth.with_vocabularies(data, item_table, user_table)
-    data = grown(growth.with_catalogue(data, item_table) if item_table else data, Additions(users=user_table), seed)
-    compare_catalogues(source.model.items, data.items, force)
+    exports, place = events_to_add(source.model, source.origin.journal, events, force)
+    added = Additions(exports, users=user_table).without(erasures.plus(source.origin.erasures()), data.users.ids)
+    data = growth.with_vocabularies(grown(data, Additions(added.events), seed), item_table, added.users)
+    data = grown(growth.with_catalogue(data, item_table) if item_table else data, Additions(users=added.users), seed)
+    after = source.model.with_tables(data)
+    compare_catalogues(source.model, after, force)
+    check_change(source.model, after, force)
     return data, place

@@ -84,7 +84,7 @@ class UserLookup:
     def with_live(self, people: UserBatch, until: int = LAST_PLACE) -> UserBatch:
         if not self.journal or until <= self.model.journal_place or not self.journal.exists():
             return people
-        names = inputs.stored_form(self.model, people.text)
+        names = self.model.users.ids.stored_form(people.text)
         if people.login:
             names = pa.concat_arrays([names, people.login.session_name.dictionary])
         return replace(

@@ -78,6 +78,7 @@ SeenOption = Annotated[
         "--seen", help="auto hides what a user has finished with; hide, all that they have seen; show, only rejections."
     ),
 ]
+ForceOption = Annotated[bool, Option("--force", help="Go on even if it looks like an accident.")]
 KOption = Annotated[int, Option("-k", help="Items per list.")]
 OnlyOption = Annotated[str | None, Option("--only-items", metavar="FILE", help="A table of the only items to show.")]
 ExcludeOption = Annotated[

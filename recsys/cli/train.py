@@ -42,7 +42,10 @@ def train(
     time_limit: Annotated[
         str | None, Option(metavar="10m", help="Cut the learning short to end near this time.")
     ] = None,
-    force: Annotated[bool, Option("--force", help="Replace the model even with one that loses to a baseline.")] = False,
+    fresh: Annotated[
+        bool, Option("--fresh", help="Keep no settings, rules, removed items or tables of the folder's model.")
+    ] = False,
+    force: options.ForceOption = False,
     report: options.ReportOption = None,
     report_examples: options.ExamplesOption = 0,
     device: options.DeviceOption = Device.auto,
@@ -67,6 +70,8 @@ def train(
         seed=seed,
         time_limit=time_limit,
         start_from=start_from,
+        model=model,
+        fresh=fresh,
         force=force,
         device=device,
     )
@@ -128,8 +133,7 @@ def demo(model: options.ModelOption = DEFAULT_MODEL, device: options.DeviceOptio
 
     folder = ModelFolder(model)
     check_writable(folder)
-    makers = {generation.made_by for generation in folder.generations()}
-    if makers and ("train" in makers or "demo" not in makers):
+    if folder.real_generations():
         raise RefusedError(
             f"{model} holds a real model, which the demo never replaces. Name another folder with --model."
         )

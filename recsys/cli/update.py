@@ -7,17 +7,16 @@ from typer import Option
 
 from recsys.cli import options
 from recsys.cli.options import DEFAULT_MODEL, Device, Format
+from recsys.errors import note
 from recsys.progress import printable
 
 if TYPE_CHECKING:
     from recsys.updating.catalogue import CatalogueChange
 
-ForceOption = Annotated[bool, Option("--force", help="Accept a catalogue that loses over a fifth of the items.")]
-
 
 def build_index(
     items: Annotated[str | None, Option(metavar="FILE", help="A table that replaces the catalogue.")] = None,
-    force: ForceOption = False,
+    force: options.ForceOption = False,
     config: options.ConfigOption = None,
     header: options.HeaderOption = None,
     date_order: options.DateOrderOption = None,
@@ -39,11 +38,15 @@ def update(
     events: Annotated[str | None, Option(metavar="FILE", help="More events. They may overlap earlier ones.")] = None,
     items: Annotated[str | None, Option(metavar="FILE", help="Items to add, or columns of them to change.")] = None,
     users: Annotated[str | None, Option(metavar="FILE", help="Users to add, or columns of them to change.")] = None,
-    remove_items: Annotated[str | None, Option(metavar="FILE", help="Items to take out of the catalogue.")] = None,
+    remove_items: Annotated[str | None, Option(metavar="FILE", help="Items to keep off every list.")] = None,
+    restore_items: Annotated[str | None, Option(metavar="FILE", help="Removed items to offer again.")] = None,
     forget_users: Annotated[
         str | None, Option(metavar="FILE", help="Users to erase from every kept version and the journal.")
     ] = None,
-    force: ForceOption = False,
+    restore_users: Annotated[
+        str | None, Option(metavar="FILE", help="Erased users whose old events later exports may bring back.")
+    ] = None,
+    force: options.ForceOption = False,
     config: options.ConfigOption = None,
     column: options.ColumnOption = None,
     header: options.HeaderOption = None,
@@ -62,11 +65,16 @@ def update(
     recommender = options.opened(model, device, given)
     if "rules" in given:
         recommender.configure({"rules": given["rules"]})
-    removed, forgotten = (
-        options.table(recommender, remove_items, "items"),
-        options.table(recommender, forget_users, "users"),
+    change = recommender.update(
+        events,
+        items,
+        users,
+        remove_items=options.table(recommender, remove_items, "items"),
+        restore_items=options.table(recommender, restore_items, "items"),
+        forget_users=options.table(recommender, forget_users, "users"),
+        restore_users=options.table(recommender, restore_users, "users"),
+        force=force,
     )
-    change = recommender.update(events, items, users, remove_items=removed, forget_users=forgotten, force=force)
     recommender.save(model)
     latest = format_time(recommender.model.latest_event) if recommender.model.schema.timed else None
     lines = [f"Events: {change.events:,} added, {change.events_held_already:,} held already."]
@@ -96,10 +104,14 @@ def rollback(
     model: options.ModelOption = DEFAULT_MODEL,
 ) -> None:
     """Return to a kept version. The journal's events stay."""
+    from recsys.bundle.decisions import stored_choices
     from recsys.bundle.folder import ModelFolder
     from recsys.bundle.writer import roll_back
 
-    current = roll_back(ModelFolder(model), to)
+    before = stored_choices(folder := ModelFolder(model))[1]
+    current = roll_back(folder, to)
+    if changes := before.changes_to(stored_choices(folder)[1]):
+        note(f"That version has its own decisions: {' and '.join(changes)}.")
     _report(
         [f"The model is now {current.id}, from {current.made_by} at {current.created}."], {"model": current.id}, format
     )

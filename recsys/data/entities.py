@@ -95,12 +95,12 @@ class Items:
         rows = self.ids.rows(pa.array(ids, pa.large_string()))
         return self.in_catalogue.index_fill(0, rows[rows >= 0], False)
 
-    def listing(self, rows: Tensor, listed: bool) -> Self:
-        fits = not listed or can_hold(self.ids.type, self.ids.text(rows))
+    def listing(self, rows: Tensor) -> Self:
+        fits = can_hold(self.ids.type, self.ids.text(rows))
         if not fits:
             note("The item table has ids that are not integers, so from now on lists give item_id as text.")
         ids = self.ids if fits else replace(self.ids, type="string")
-        return replace(self, ids=ids, in_catalogue=self.in_catalogue.index_fill(0, rows, listed))
+        return replace(self, ids=ids, in_catalogue=self.in_catalogue.index_fill(0, rows, True))
 
 
 def _padded(known: Features, features: FeatureSet, n_rows: int) -> Features:

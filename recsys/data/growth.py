@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import pyarrow as pa
 import torch
-from torch import Tensor
 
 from recsys.data.context import encode_context
 from recsys.data.dataset import Dataset
@@ -17,15 +16,17 @@ from recsys.data.log import Clock
 from recsys.data.order_lines import LineHistory, OrderLines
 from recsys.data.schema import Schema
 from recsys.data.store import EventRows
-from recsys.errors import InputError, note
+from recsys.errors import InputError, RefusedError, note
 from recsys.ingest.events import Events, read_events
-from recsys.ingest.grading import note_unrecognised
+from recsys.ingest.grading import Grading, note_unrecognised
 from recsys.ingest.keyed import KeyedTable
+from recsys.ingest.kinds import kind_of
 from recsys.ingest.placeholders import refuse_placeholders
 from recsys.ingest.roles import ITEM, TIME, USER, later_event_columns
 from recsys.ingest.tables import Table
 from recsys.ingest.times import NEVER
-from recsys.tensors.ragged import true_at
+
+LEAST_EXPORT = 100  # rows; fewer were put together by hand
 
 
 def later_events(data: Dataset, table: Table, goal: Sequence[str] | None = None) -> Events:
@@ -39,7 +40,7 @@ def event_context(schema: Schema, events: Events) -> Features:
     return encode_context(schema.context.features, schema.context.read(events.table), events.time, len(events))
 
 
-def checked_export(data: Dataset, table: Table) -> Events:
+def checked_export(data: Dataset, table: Table, force: bool) -> Events:
     """Events that are to join the data set, so they need what its own events have."""
     schema = data.schema
     columns = later_event_columns(table, schema.columns)
@@ -48,11 +49,22 @@ def checked_export(data: Dataset, table: Table) -> Events:
             problem = f'{table.name} has no column "{schema.columns[role]}", which the model was trained with'
             if role in (TIME, "label"):
                 raise InputError(f"{problem}.\nAdd it, or name it with --column {role}=NAME.")
+            if len(table) >= LEAST_EXPORT and _tells_kinds_apart(schema.grading, role) and not force:
+                raise RefusedError(
+                    f"{problem}, so each of its rows would count as a conversion.\n"
+                    f"Add it, or name it with --column {role}=NAME. If they all are, add --force."
+                )
             note(f"{problem}, so its events count in full.")
     events = read_events(table, columns, schema.grading, name_sessions=data.name_sessions)
     known = {USER: data.users.ids, ITEM: data.items.ids}
     refuse_placeholders(events, columns, lambda role, id: id[0].as_py() == "0" and bool(known[role].rows(id) >= 0))
     return events
+
+
+def _tells_kinds_apart(grading: Grading, role: str) -> bool:
+    if role == "event_type":
+        return any(kind_of(entry.action) != "conversion" for entry in grading.event_types.values())
+    return role == "rating" and grading.rating_scale is not None and not grading.event_types
 
 
 def with_events(data: Dataset, events: Events, seed: int) -> Dataset:
@@ -97,7 +109,7 @@ def with_items(data: Dataset, keyed: KeyedTable, listed: bool = True) -> Dataset
     layout = data.schema.items.with_columns_of(keyed.table, keyed.key)
     items = data.items.grown(data.items.ids.extended(keyed.ids), layout.features, in_catalogue=False)
     items = items.described(keyed.ids, layout.read(keyed.table), layout)
-    items = items.listing(items.ids.rows(keyed.ids), True) if listed else items
+    items = items.listing(items.ids.rows(keyed.ids)) if listed else items
     return replace(data, schema=replace(data.schema, items=layout), items=items)
 
 
@@ -132,13 +144,6 @@ def clock_after(clock: Clock, data: Dataset) -> Clock:
 def clock_of(data: Dataset) -> Clock:
     """One that tells when the log ends, and nothing else."""
     return clock_after(Clock(data.schema.timed, NEVER, 1), data)
-
-
-def only_users(data: Dataset, rows: Tensor) -> Dataset:
-    users = Users(data.users.ids.kept(rows), data.users.features.take(rows), data.users.session[rows])
-    new_row = torch.full((len(data.users.ids),), -1).index_copy_(0, rows, torch.arange(len(rows)))[data.logins.user]
-    logins = replace(data.logins, user=new_row).take(true_at(new_row >= 0))
-    return replace(data, users=users, store=data.store.of_users(rows), logins=logins)
 
 
 def with_vocabularies(data: Dataset, items: KeyedTable | None, users: KeyedTable | None) -> Dataset:

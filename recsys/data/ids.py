@@ -104,6 +104,11 @@ class IdMap:
         text = self.text(rows)
         return text.cast(self.type if can_hold(self.type, text) else "string")
 
+    def stored_form(self, text: pa.Array) -> pa.Array:
+        """As they are spelt here, or would be."""
+        rows = self.rows(text)
+        return pc.if_else(pa.array((rows >= 0).numpy()), self.text(rows.clamp(min=0)), canonical(text))
+
     def starting_with(self, prefix: str, count: int) -> Tensor:
         """The rows of the first such ids, long ones aside."""
         wanted = prefix.encode(errors="replace")

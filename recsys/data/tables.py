@@ -55,7 +55,7 @@ def described_items(
     ids = replace(ids.extended(keyed.ids), type=keyed.id_type)
     layout, values, remarks = _fit_layout(keyed, chosen, _first_events(ids, item, keyed, events), settings.text_model)
     items = Items.of(ids, layout.features, in_catalogue=False)
-    items = items.described(keyed.ids, values, layout).listing(items.ids.rows(keyed.ids), True)
+    items = items.described(keyed.ids, values, layout).listing(items.ids.rows(keyed.ids))
     shown = {column.name for column in layout.columns if column.type in ("text", "category")}
     return layout, items, {role: name for role, name in display.items() if name in shown}, remarks
 

@@ -31,15 +31,19 @@ def allow(model: str) -> None:
         raise InputError(f"Cannot keep encoded text: {error}. Name a folder with RECSYS_CACHE.") from error
 
 
-def encode_text(text: pa.Array, model: str) -> pa.Array:
-    from pyarrow import parquet
-
-    folder = cache_folder(model)
-    if not folder.is_dir():
+def require_allowed(model: str) -> None:
+    if not cache_folder(model).is_dir():
         raise InputError(
             f'This model encodes text with "{model}", which this account has not used.\n'
             "To allow it, pass --config with a recsys.toml that names it as text_model under [data]."
         )
+
+
+def encode_text(text: pa.Array, model: str) -> pa.Array:
+    from pyarrow import parquet
+
+    require_allowed(model)
+    folder = cache_folder(model)
     text = pc.utf8_slice_codeunits(text, 0, MAX_CHARACTERS)
     wanted = pc.unique(text).drop_null()
     parts = [parquet.read_table(path) for path in sorted(folder.glob("*.parquet"))]

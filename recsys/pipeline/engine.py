@@ -58,10 +58,6 @@ class Engine:
         times = None if at is None else torch.tensor([at])
         return replace(request, context=encode_context(schema.context.features, context or {}, times, 1))
 
-    def check_rules(self) -> None:
-        """Raises if a standing rule cannot be applied."""
-        self._rules(NO_FILTERS, None)
-
     def _rules(self, filters: Filters, at: int | None) -> Request:
         """The latest few are kept, since preparing them reads the whole catalogue."""
         model = self.model
@@ -77,7 +73,7 @@ class Engine:
 
     def _prepare(self, filters: Filters, now: int) -> Request:
         data, standing = self.model.data, self._standing
-        allowed = filters.narrow(standing.narrow(data.items.in_catalogue, data, now), data, now)
+        allowed = filters.narrow(standing.narrow(self.model.on_offer, data, now), data, now)
         caps = [Caps.of(data, *cap, allowed) for rules in (standing, filters) for cap in rules.max_per.items()]
         seen = max(filter(None, (standing.seen, filters.seen)), key=get_args(Seen).index, default=None)
         if filters.seen and filters.seen != seen:

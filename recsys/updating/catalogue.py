@@ -8,7 +8,6 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
-from recsys.data.entities import Items
 from recsys.errors import RefusedError
 from recsys.index.build import refill_index
 from recsys.ingest.tables import is_list
@@ -33,13 +32,13 @@ def catalogue_loss(was: Tensor, stays: Tensor) -> str | None:
     return None
 
 
-def compare_catalogues(before: Items, after: Items, force: bool) -> CatalogueChange:
-    n_old = len(before)
-    was, stays = before.in_catalogue, after.in_catalogue[:n_old]
-    if (removed := int((was & ~stays).sum())) > MAX_LOSS * was.sum() and not force:
+def compare_catalogues(earlier: Model, later: Model, force: bool) -> CatalogueChange:
+    before, after, n_old = earlier.items, later.items, len(earlier.items)
+    was, stays = earlier.on_offer, later.on_offer[:n_old]
+    if (loss := catalogue_loss(was, stays)) and not force:
         raise RefusedError(
-            f"This would remove {removed:,} of the catalogue's {int(was.sum()):,} items.\n"
-            "Check that the export is whole and that its ids are written as before. If it is right, add --force."
+            f"This {loss}.\nCheck that the export is whole and that its ids are written as before. "
+            "If it is right, add --force."
         )
     differs = torch.zeros_like(was)
     for name, values in after.attributes.items():
@@ -47,7 +46,9 @@ def compare_catalogues(before: Items, after: Items, force: bool) -> CatalogueCha
     for old, new in zip(before.features.leaves(), after.features.leaves(), strict=True):
         differs |= (old != new[:n_old]).any(dim=1)
     kept = was & stays
-    return CatalogueChange(int(after.in_catalogue.sum() - kept.sum()), int((kept & differs).sum()), removed)
+    return CatalogueChange(
+        int(later.on_offer.sum() - kept.sum()), int((kept & differs).sum()), int((was & ~stays).sum())
+    )
 
 
 def _differs(old: pa.Array, new: pa.Array) -> Tensor:
