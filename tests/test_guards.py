@@ -1,0 +1,85 @@
+"""Bad input does not replace good output."""
+
+import pytest
+from conftest import train
+from processes import run
+
+import recsys
+from recsys.bundle.journal import Journal
+
+ACCIDENTS = {
+    "cut short": (lambda shop: {"events": shop.events.head(1500)}, "has 1,500 events"),
+    "stale": (lambda shop: {"events": shop.events[shop.events.timestamp < "2025-04-20"]}, "ends on 2025-04-19"),
+    "a part is missing": (lambda shop: {"events": shop.events[shop.events.user_id > 130]}, "in a time for which"),
+    "other ids": (
+        lambda shop: {"events": shop.events.assign(user_id=shop.events.user_id + 1000), "users": None},
+        "their ids",
+    ),
+    "no times": (lambda shop: {"events": shop.events.drop(columns="timestamp")}, 'column "timestamp"'),
+    "a cut catalogue": (lambda shop: {"items": shop.items.head(100)}, "remove 50 of"),
+    "a lost feature": (lambda shop: {"items": shop.items.drop(columns="brand")}, "item features brand"),
+    "a cut user table": (lambda shop: {"users": shop.users.head(100)}, "features for 100 users"),
+}
+
+
+@pytest.mark.parametrize("accident", ACCIDENTS)
+def test_a_training_on_a_damaged_export_is_refused_before_it_starts(saved, shop, monkeypatch, accident):
+    monkeypatch.setattr("recsys.training.job.train_model", None)
+    damage, message = ACCIDENTS[accident]
+    with pytest.raises(recsys.RefusedError, match=message):
+        train(**vars(shop) | damage(shop), model=saved / "model")
+
+
+def test_one_that_knew_no_folder_is_refused_when_it_is_saved(work, shop):
+    trained = train(shop.events.head(1500))
+    with pytest.raises(recsys.RefusedError, match=r"(?s)user features age, interest.*1,500 events"):
+        trained.save(work / "model")
+    assert trained.save(work / "model", force=True) == recsys.load(work / "model").id
+
+
+def test_a_window_that_rolls_on_and_events_that_the_journal_keeps_are_no_loss(work, shop):
+    live = [{"user_id": str(user), "item_id": "P001", "timestamp": "2025-05-09"} for user in range(1, 300)]
+    Journal(work / "model").append(live)
+    run("update", cwd=work)
+    with pytest.warns(recsys.RecsysWarning, match="299 events that this training did not use"):
+        train(shop.events.tail(3500), model=work / "model").save(work / "model")
+
+
+@pytest.fixture
+def stocked(work, shop):
+    model = recsys.load(work / "model")
+    model.configure({"rules": {"where": ["stock>0"]}})
+    model.build_index(shop.items.assign(stock=5))
+    model.save(work / "model")
+    return model
+
+
+@pytest.mark.parametrize("stock", [{}, {"stock": None}, {"stock": [1] * 20 + [0] * 130}])
+def test_a_change_that_leaves_next_to_nothing_to_list_is_refused(work, stocked, shop, stock):
+    items = shop.items.assign(**stock)
+    for change in (
+        lambda: stocked.build_index(items),
+        lambda: stocked.update(items=items.assign(stock=items.get("stock"))),
+        lambda: recsys.train(None, items, start_from=stocked),
+        lambda: train(shop.events, items, model=work / "model"),
+    ):
+        with pytest.raises(recsys.RecsysError, match=r'\d+ pass "stock>0"|no column "stock"'):
+            change()
+    assert len(stocked.recommend(1)) == 10
+
+
+def test_a_rule_may_narrow_the_lists_but_not_empty_them(work, stocked):
+    for rules in ({"where": ["price>35"]}, {"only_items": ["P001", "P002"]}):
+        stocked.configure({"rules": rules})
+        stocked.save(work / "model")
+    stocked.configure({"rules": {"where": ["price<0"]}})
+    with pytest.raises(recsys.RefusedError, match='0 pass "price<0"'):
+        stocked.save(work / "model")
+
+
+def test_an_export_that_lost_its_types_does_not_turn_views_into_purchases(shop):
+    model = train(shop.events.head(600).assign(event_type=["view", "purchase"] * 300))
+    with pytest.raises(recsys.RefusedError, match="would count as a conversion"):
+        model.update(shop.events.tail(200))
+    with pytest.warns(recsys.RecsysWarning, match="count in full"):
+        assert model.update(shop.events.tail(200), force=True).events == 200
