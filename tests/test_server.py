@@ -104,12 +104,8 @@ def test_requests_are_batched_and_a_bad_one_fails_alone(client, recommender):
             415,
             "JSON",
         ),
-        (
-            "/events",
-            {"json": [{"user_id": 1, "item_id": "P001"}, {"user_id": 1, "item_id": " "}]},
-            422,
-            "None was stored",
-        ),
+        ("/events", {"json": [{"user_id": 1, "item_id": " "}]}, 422, "None was stored"),
+        ("/events", {"json": [{"item_id": "P001"}, {"item_id": "P001", "timestamp": "soon"}]}, 422, "not a time"),
         ("/events", {"json": {"user_id": 1, "item_id": "P001", "rating": 1}}, 422, "without ratings"),
         ("/events", {"json": [], "headers": {"origin": "http://other.test"}}, 403, "Another site"),
         ("/events", {"json": [], "headers": {"origin": "null"}}, 403, "Another site"),
@@ -164,14 +160,6 @@ def test_an_event_changes_the_next_list_everywhere_and_counts_once(work, recomme
     assert "0 added" in run("update", cwd=work).stdout.splitlines()[0]
     run("rollback", cwd=work)
     assert_same(live, recsys.load(work / "model").recommend(7))
-
-
-def test_one_event_id_on_two_events_does_not_block_the_journal(work):
-    with serving(work) as (client, _):
-        for user, item in ((1, "P001"), (2, "P002"), (1, "P003")):
-            assert client.post("/events", json={"user_id": user, "item_id": item, "event_id": "same"}).is_success
-        assert len(rows(client, "/recommend", user_ids=[1, 2])) == 20
-    assert "1 added" in run("update", cwd=work).stdout.splitlines()[0]
 
 
 def test_a_killed_server_has_lost_no_acknowledged_event(work):

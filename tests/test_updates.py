@@ -54,7 +54,7 @@ def test_an_event_id_or_a_type_tells_events_apart():
     assert model.update(log.assign(event_id=["e2", "e3"])).events == 1  # the second had no id to differ from
     assert model.update(log.drop(columns="event_id")).events == 0
     assert model.update(log.drop(columns="event_id").assign(event_type="purchase")).events == 2
-    with pytest.raises(recsys.InputError, match="different users or items"):
+    with pytest.raises(recsys.InputError, match="different users or times"):
         model.update(log.assign(event_id="same"))
 
 

@@ -6,7 +6,6 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 import torch
 
 from recsys.api import inputs
@@ -15,10 +14,9 @@ from recsys.data.schema import Schema
 from recsys.errors import InputError, suggest
 from recsys.ingest.grading import note_unrecognised
 from recsys.ingest.kinds import PLAIN_CODE
-from recsys.ingest.numbers import NUMBER
 from recsys.ingest.roles import ITEM, TIME
-from recsys.ingest.tables import Table, matching
-from recsys.ingest.times import NEVER, Moment, to_times
+from recsys.ingest.tables import Table
+from recsys.ingest.times import NEVER, assorted_times, to_times
 from recsys.model.model import Model
 from recsys.pipeline.request import GivenHistory
 
@@ -63,18 +61,5 @@ def _as_table(model: Model, entries: Any) -> Table:
     columns = {
         name: pa.array(pd.Series([row.get(name) for row in rows], dtype=object).astype("str")) for name in _FIELDS[:-1]
     }
-    columns[TIME] = _times(model, [row.get(TIME) for row in rows])
+    columns[TIME] = assorted_times([row.get(TIME) for row in rows], "the history", model.schema.settings.date_order)
     return Table("the history", pa.table(columns), replace(model.schema.settings, decimal_mark="."))
-
-
-def _times(model: Model, moments: list[Moment | None]) -> pa.Array:
-    """Numbers and dates are read apart, since one entry may have a number and the next a date."""
-    text = pa.array(pd.Series(moments, dtype=object).astype("str"))
-    is_number = matching(text, NUMBER)
-    parts = (pc.if_else(is_number, text, None), pc.if_else(is_number, None, text))
-    times = [
-        to_times(part, "the history", model.schema.settings.date_order)[0]
-        for part in parts
-        if part.null_count < len(part)
-    ]
-    return pc.coalesce(*times, pa.nulls(len(text), pa.int64())).cast(pa.timestamp("us"))

@@ -97,13 +97,18 @@ def one_person(model: Model, user: "Ids | None", features: Mapping[str, Any]) ->
     return UserBatch(person.ids, person.rows, features=columns, described=torch.tensor([0]) if columns else None)
 
 
+def column_named(layout: Layout, name: str, noun: str) -> Column:
+    derived = [Column(feature.name, feature.type) for feature in layout.features.features if feature.name == name]
+    if not (column := layout.column(name) or next(iter(derived), None)):
+        raise InputError(f'The model has no {noun} "{name[:100]}". {suggest(name[:100], layout.features.names)}')
+    return column
+
+
 def named_values(layout: Layout, given: Mapping[str, Any], noun: str) -> Values:
     """One row of typed columns."""
     values = {}
     for name, value in given.items():
-        derived = [Column(feature.name, feature.type) for feature in layout.features.features if feature.name == name]
-        if not (column := layout.column(name) or next(iter(derived), None)):
-            raise InputError(f'The model has no {noun} "{name[:100]}". {suggest(name[:100], layout.features.names)}')
+        column = column_named(layout, name, noun)
         try:
             table = Table(f"the {noun}s", pa.table({name: pa.array([value], from_pandas=True)}))
         except (pa.ArrowException, OverflowError, UnicodeError) as error:

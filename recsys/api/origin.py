@@ -44,8 +44,8 @@ class Origin:
 
     def erasures(self, *others: Path) -> Erasures:
         """Those that its folder and the `others` have by now, with its own unsaved ones."""
-        stored = (read_erasures(ModelFolder(path)) for path in {self.path, *others} if path)
-        erasures = reduce(Erasures.plus, stored, Erasures.none())
+        stored = [read_erasures(ModelFolder(path)) for path in {self.path, *others} if path]
+        erasures = reduce(Erasures.plus, stored or [Erasures.none()])
         if self.restored_users is not None:
             erasures = erasures.without(self.restored_users)
         return reduce(Erasures.plus, (Erasures.as_of_now(*entry) for entry in self.forgotten), erasures)

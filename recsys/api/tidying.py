@@ -1,11 +1,10 @@
 """Dropping the journal's events that every kept version holds, so that no rollback or warm start misses them."""
 
-import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor
 
-from recsys.api.live import journal_events
+from recsys.api.live import numbered_events, row_numbers
 from recsys.bundle.folder import ModelFolder
 from recsys.bundle.format import load_model
 from recsys.bundle.journal import Journal
@@ -16,7 +15,6 @@ from recsys.ingest.ids import fingerprints
 from recsys.model.model import Model
 
 ROWS_AT_ONCE = 200_000
-_NUMBER = "the row's number"
 
 
 def tidy_journal(trained: Model, folder: ModelFolder) -> None:
@@ -62,12 +60,11 @@ def _lacks(model: Model, journal: Journal, rows: pa.Table, session: Tensor, is_u
     """[rows]. A plain training has read none, but its export may have had the same events."""
     if not is_unread.any():
         return is_unread
-    data, events = model.data, journal_events(model, journal, rows.append_column(_NUMBER, [np.arange(len(rows))]))
-    assert events is not None
+    data, events = model.data, numbered_events(model, journal, rows)
     user = data.logins.attributed(data.users.ids.rows(events.user), events.session, events.order)
     item, nothing = data.items.ids.rows(events.item), FeatureSet().blank(len(events))
     is_held = data.store.holds(EventRows.of(events, user, item, nothing), events.clicked, data.schema.timed)
     is_held &= (item >= 0) & ((user >= 0) | ~events.by_someone)
     lacks = (session != 0) & ~torch.isin(session, data.logins.session)  # for the rows that are only logins
-    lacks[torch.tensor(events.table.column(_NUMBER).to_numpy())] = ~is_held
+    lacks[row_numbers(events)] = ~is_held
     return lacks & is_unread

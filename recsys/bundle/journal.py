@@ -5,6 +5,7 @@ import os
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -21,12 +22,14 @@ from recsys.ingest.times import wall_clock
 
 LAST_PLACE = 2**63 - 1
 ROWS_PER_DELETE, MOST_FREE_SHARE = 5000, 0.4
-_SESSION, _USER = (f"json_extract(fields, '$.{role}')" for role in ("session_id", USER))
+KEY = "recsys_key"  # a field that is the same for an event that is sent again
+_SESSION, _USER, _KEY = (f"json_extract(fields, '$.{name}')" for name in ("session_id", USER, KEY))
 _LIST, _BETWEEN = "(select value from json_each(?))", "place > ? and place <= ?"
 _TABLES = f"""
 create table if not exists events (place integer primary key, user text, fields text not null);
 create index if not exists by_user on events (user, place);
 create index if not exists by_session on events ({_SESSION}) where {_SESSION} is not null;
+create index if not exists by_key on events ({_KEY}) where {_KEY} is not null;
 """
 
 
@@ -39,21 +42,28 @@ class Journal:
     def exists(self) -> bool:
         return os.access(self.path, os.F_OK)  # every list asks, and this raises no exception inside
 
-    def append(self, events: Sequence[Mapping[str, str]], sessions_as_users: Mapping[str, str] | None = None) -> None:
-        """They are on disk when this returns. Each is its fields as text, by column name.
+    def append(
+        self, events: Sequence[Mapping[str, str]], sessions_as_users: Mapping[str, str] | None = None
+    ) -> list[bool]:
+        """Returns which were new. They are on disk by then. Each is its fields as text, by column name.
 
         An anonymous event is filed under the id that its session has as a user.
         """
-        names = sessions_as_users or {}
+        names, keys = sessions_as_users or {}, [event.get(KEY) for event in events]
         with self._open(writing=True) as database:
             database.execute("begin immediate")
+            query = f"select {_KEY} from events where {_KEY} in {_LIST}"
+            held = {key for (key,) in database.execute(query, [json.dumps(keys)])}
+            firsts = {key: at for at, key in reversed(list(enumerate(keys))) if key not in held}
+            is_new = [key is None or firsts.get(key) == at for at, key in enumerate(keys)]
             first = max(wall_clock(), (database.execute("select max(place) from events").fetchone()[0] or 0) + 1)
             rows = [
                 (first + at, event.get(USER) or names.get(event.get("session_id", "")), json.dumps(event))
-                for at, event in enumerate(events)
+                for at, event in enumerate(compress(events, is_new))
             ]
             database.executemany("insert into events values (?, ?, ?)", rows)
             database.execute("commit")
+        return is_new
 
     def last_place(self) -> int:
         return self._ask("select coalesce(max(place), 0) from events", [], [(0,)])[0][0]  # type: ignore[no-any-return]

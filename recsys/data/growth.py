@@ -18,7 +18,7 @@ from recsys.data.schema import Schema
 from recsys.data.store import EventRows
 from recsys.errors import InputError, RefusedError, note
 from recsys.ingest.events import Events, read_events
-from recsys.ingest.grading import Grading, note_unrecognised
+from recsys.ingest.grading import MAX_EVENT_TYPES, Grading, note_unrecognised
 from recsys.ingest.keyed import KeyedTable
 from recsys.ingest.kinds import kind_of
 from recsys.ingest.placeholders import refuse_placeholders
@@ -74,7 +74,9 @@ def with_events(data: Dataset, events: Events, seed: int) -> Dataset:
         if (digest := events.digest()) in exports:
             return data
         exports += (digest,)
-    grading = replace(schema.grading, event_types=schema.grading.event_types | events.grading.event_types)
+    types = schema.grading.event_types | events.grading.event_types
+    # A type that is not kept is recognised again when it next comes.
+    grading = replace(schema.grading, event_types=types) if len(types) <= MAX_EVENT_TYPES else schema.grading
     note_unrecognised(grading, schema.grading, schema.settings)
     data = replace(data, schema=replace(schema, grading=grading))
     users, user, logins = identify(events, data.users, schema.users.features, data.logins)

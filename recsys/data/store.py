@@ -89,9 +89,10 @@ class StoredEvents(Tensors):
 
     def holds(self, rows: EventRows, timed: bool) -> Tensor:
         named = rows.details.id != 0
-        held = (
-            named & torch.isin(rows.details.id, self.details.id[self.details.id != 0]) if named.any() else named.clone()
-        )
+        held = named.clone()
+        if named.any():  # the lines of an order may share an id
+            alike = true_at(torch.isin(self.details.id, rows.details.id[named]))
+            held &= torch.isin(mixed(rows.details.id, rows.item), mixed(self.details.id[alike], self.log.item[alike]))
         if not timed or not len(rows):
             return held
         known = self.rows.where((self.log.time >= rows.time.min()) & (self.log.time <= rows.time.max()))

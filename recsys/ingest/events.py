@@ -1,7 +1,7 @@
 """An event table to checked, graded columns."""
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -27,6 +27,7 @@ from recsys.tensors.keys import occurrences
 from recsys.tensors.ragged import true_at
 
 WORTH_THREADS = 100_000  # rows
+LEAST_DOUBLED = 40  # rows; fewer could come in pairs by chance
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,7 @@ def read_events(
     is_export: bool = True,
     name_sessions: SessionNamer = session_names,
 ) -> Events:
-    """Among live events, an event_id on two different ones is no error: the first counts."""
+    """Live events were accepted one request at a time, so nothing about them as a whole is an error."""
     if not len(table):
         raise InputError(f"{table.name} has no rows. Export the events again.")
     steps: tuple[Callable[[Table, Mapping[str, str]], Any], ...] = (_users, _sessions, _items, _times)
@@ -106,7 +107,7 @@ def read_events(
             user, session, item, (time, date_order) = pool.map(lambda step: step(table, columns), steps)
     order = torch.arange(len(table)) if time is None else torch.from_numpy(np.array(time.fill_null(NEVER)))
     user, session, logins = _identities(user, session, order, name_sessions)
-    grading = grading.with_types_of(table, columns)
+    grading = grading.with_types_of(table, columns, is_export)
     grade, code = grading.read(table, columns)
     is_shown = is_kind(code, "shown")
     labels = _labels(table, columns, ~is_shown, is_export)
@@ -123,8 +124,14 @@ def read_events(
     if "event_id" in columns:
         ids = fingerprints(canonical(id_text(table.column(columns["event_id"]), table.where(columns["event_id"]))))
         failed["an event_id seen before"] = again = _copies(ids, time)
-        if is_export and again.any():
-            _refuse_shared_ids(table, columns["event_id"], ids, mixed(fingerprints(user), fingerprints(item)))
+        if again.any():  # the lines of an order may share one
+            failed["an event_id seen before"] = _copies(mixed(ids, fingerprints(item)) * (ids != 0), time)
+        if again.any() and is_export:
+            _refuse_shared_ids(table, columns["event_id"], ids, fingerprints(user), fingerprints(item), time)
+    if is_export and time is not None and len(table) >= LEAST_DOUBLED and len(table) % 2 == 0:
+        failed["the export holds every row twice"] = _second_copies(
+            [_codes(user), _codes(item), time, types.long(), ids]
+        )
     usable, dropped = torch.ones(len(table), dtype=torch.bool), {}
     for reason, rows in failed.items():
         if count := int((usable & rows).count_nonzero()):
@@ -214,9 +221,24 @@ def _copies(ids: Tensor, time: Tensor | None) -> Tensor:
     return torch.empty(len(ids), dtype=torch.bool).index_copy_(0, order, occurrences(ids[order]) > 0) & (ids != 0)
 
 
-def _refuse_shared_ids(table: Table, column: str, ids: Tensor, pairs: Tensor) -> None:
-    if len(clashing := true_at((ids != 0) & (occurrences(ids) > 0) & (occurrences(mixed(ids, pairs)) == 0))):
+def _codes(ids: pa.DictionaryArray) -> Tensor:
+    return torch.tensor(ids.indices.fill_null(-1).to_numpy())
+
+
+def _second_copies(columns: Sequence[Tensor]) -> Tensor:
+    """Of an export that was appended to itself; else none. Values that come in pairs cancel, which is quick to see."""
+    if any(np.bitwise_xor.reduce(values.numpy()) for values in columns) or np.bitwise_xor.reduce(
+        mixed(*columns).numpy()
+    ):
+        return torch.zeros_like(columns[0], dtype=torch.bool)
+    return occurrences(mixed(*columns)) % 2 == 1
+
+
+def _refuse_shared_ids(table: Table, column: str, ids: Tensor, user: Tensor, item: Tensor, time: Tensor | None) -> None:
+    is_copy = occurrences(mixed(ids, user, item)) > 0
+    is_same_moment = occurrences(mixed(ids, user, ids if time is None else time)) > 0
+    if len(clashing := true_at((ids != 0) & (occurrences(ids) > 0) & ~is_copy & ~is_same_moment)):
         raise InputError(
             f'In {table.where(column)}, "{table.columns[column][int(clashing[0])]}" is on events of different users '
-            "or items.\nGive each event an id of its own, or ignore the column with --column event_id="
+            "or times.\nGive each event an id of its own, or ignore the column with --column event_id="
         )

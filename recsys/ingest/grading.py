@@ -81,13 +81,13 @@ class Grading:
             return grading.with_goal(table.settings.goal)
         return replace(grading, goal=_strongest_goal(*grading.read(table, columns))) if grading.event_types else grading
 
-    def with_types_of(self, table: Table, columns: Mapping[str, str]) -> Self:
+    def with_types_of(self, table: Table, columns: Mapping[str, str], is_export: bool = True) -> Self:
         """With the table's types that it lacks, or that the settings name. Those it does not recognise get a note."""
         if "event_type" not in columns:
             return self
         settings, where = table.settings, table.where(columns["event_type"])
         spellings = sorted(coded_ids(table.column(columns["event_type"]), where).dictionary.drop_null().to_pylist())
-        if len({name.lower() for name in spellings}) > MAX_EVENT_TYPES:
+        if is_export and len({name.lower() for name in spellings}) > MAX_EVENT_TYPES:
             raise InputError(
                 f"{where} has {len(spellings):,} values, too many for types of event.\n"
                 "Name the right column with --column event_type=NAME, or none with --column event_type="

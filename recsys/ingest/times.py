@@ -2,6 +2,7 @@
 
 import time
 import warnings
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date
 from typing import TypeAlias
@@ -145,6 +146,15 @@ def one_time(moment: Moment, where: str, order: DateOrder | None) -> int:
     if (found := to_times(text, where, order)[0][0].as_py()) is None:
         raise InputError(f'In {where}, "{moment}" is not a time. Write it like 2024-05-31 14:05:00.')
     return int(found)
+
+
+def assorted_times(moments: Sequence[Moment | None], where: str, order: DateOrder | None) -> pa.Array:
+    """As timestamps. Numbers and dates are read apart, since one entry may have a number and the next a date."""
+    text = present_text(pa.array(pd.Series(list(moments), dtype=object).astype("str")))
+    is_number = matching(text, NUMBER)
+    parts = (pc.if_else(is_number, text, None), pc.if_else(is_number, None, text))
+    times = [to_times(part, where, order)[0] for part in parts if part.null_count < len(part)]
+    return pc.coalesce(*times, pa.nulls(len(text), pa.int64())).cast(pa.timestamp("us"))
 
 
 def format_time(time: int) -> str:

@@ -7,24 +7,21 @@ from typing import Any, TypeAlias, TypeVar
 import pyarrow as pa
 
 from recsys.api import inputs
-from recsys.api.live import checked_events, count_misdated, store_live
 from recsys.api.predicting import predictions
 from recsys.api.recommender import Recommender
-from recsys.api.summary import misdated_in_words
-from recsys.errors import collecting_notes, note, reporting_memory
+from recsys.errors import collecting_notes, reporting_memory
 from recsys.ingest.roles import ITEM, USER
 from recsys.ingest.tables import Table
 from recsys.pipeline.engine import Engine
 from recsys.pipeline.explain import explained
-from recsys.pipeline.request import Request, known
+from recsys.pipeline.request import Request
 from recsys.pipeline.similar import similar
-from recsys.server.bodies import Filtered, NewEvents, Predict, Recommend, Similar
+from recsys.server.bodies import Filtered, Predict, Recommend, Similar
 from recsys.server.current import CurrentModel
 
 Answer: TypeAlias = dict[str, Any]
 Question: TypeAlias = Recommend | Similar | Predict | Callable[[Recommender], Answer]
 Result = TypeVar("Result")
-QUICK_SECONDS = 0.1
 _OF_THE_ASKER = {"user_id", "user_ids", "item_id", "item_ids", "session_id", "history", "features", "explain"}
 
 
@@ -44,9 +41,9 @@ class Answerer:
                 groups.setdefault(_key(question), {})[at] = question
         for group in groups.values():
             # If one of them is at fault, each is answered alone, so that only that one fails.
-            if isinstance(together := _attempt(self._together, list(group.values())), list):
+            if isinstance(together := attempt(self._together, list(group.values())), list):
                 answers |= zip(group, together, strict=True)
-        return [answers[at] if at in answers else _attempt(self._alone, asked) for at, asked in enumerate(questions)]
+        return [answers[at] if at in answers else attempt(self._alone, asked) for at, asked in enumerate(questions)]
 
     def _together(self, bodies: Sequence[Recommend]) -> list[Answer]:
         self.on_batch(len(bodies))
@@ -99,32 +96,6 @@ class Answerer:
         return {"items": rows, "model": self.recommender.id, "notes": notes}
 
 
-def store_events(current: CurrentModel, bodies: Sequence[NewEvents]) -> list[Answer | Exception]:
-    """One write to the disk serves every request that was waiting."""
-    recommender = current.recommender
-    rows: list[dict[str, str]] = []
-
-    def check(body: NewEvents) -> Answer:
-        with collecting_notes() as notes:
-            fit = (
-                checked_events(recommender.model, [event.model_dump() for event in body.events]) if body.events else []
-            )
-            items = pa.array([row[ITEM].strip() for row in fit if ITEM in row], pa.large_string())
-            if recommender.model.schema.has_catalogue:
-                known(recommender.model.items.ids, items, "in these events, which count from the next update")
-            if misdated := count_misdated(recommender.live.current.model, fit):
-                note(f"{misdated_in_words(misdated)}.")
-        rows.extend(fit)
-        return {"stored": len(fit), "notes": notes}
-
-    answers = [_attempt(check, body) for body in bodies]
-    if rows and (journal := recommender.origin.journal):
-        store_live(recommender.model, journal, rows)
-        if recommender.live.seconds < QUICK_SECONDS:  # else the answer does not wait for it
-            current.catch_up()
-    return answers
-
-
 def _is_plain(body: Recommend) -> bool:
     return (
         body.user_id is not None
@@ -139,7 +110,7 @@ def _key(body: Filtered) -> str:
     return body.model_dump_json(exclude=_OF_THE_ASKER)
 
 
-def _attempt(work: Callable[[Any], Result], argument: object) -> Result | Exception:
+def attempt(work: Callable[[Any], Result], argument: object) -> Result | Exception:
     try:
         with reporting_memory():
             return work(argument)

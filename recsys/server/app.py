@@ -20,9 +20,10 @@ from starlette.types import ASGIApp
 from recsys.errors import DeniedError, InputError, RecsysError
 from recsys.ingest.times import format_time
 from recsys.server import bodies, explore
-from recsys.server.answers import Answer, Answerer, Question, store_events
+from recsys.server.answers import Answer, Answerer, Question
 from recsys.server.batcher import Batcher, OverloadedError
 from recsys.server.current import CurrentModel
+from recsys.server.events import store_events
 from recsys.server.guard import Guard, refusal
 from recsys.server.metrics import Measured, Metrics
 

@@ -163,4 +163,6 @@ class Rows(BaseModel):
 
 class Stored(BaseModel):
     stored: int
+    held_already: int = Field(description="Sent before, by their event_id or their timestamp.")
+    dropped: int = Field(description="As a file's rows would be. The notes say why.")
     notes: list[str]

@@ -1,0 +1,43 @@
+"""What /events says that it has stored is what an update adds, and no request can block the journal."""
+
+import pandas as pd
+from serving import serving, until
+
+import recsys
+
+
+def test_each_answer_is_what_an_update_adds(work):
+    model = recsys.load(work / "model")
+    model.update(forget_users=9)
+    model.save(work / "model")
+    timed = {"user_id": 1, "item_id": "P001", "timestamp": "2025-05-01T10:00:00Z"}
+    order = [{"user_id": 2, "item_id": item, "event_id": "o1"} for item in ("P001", "P002", "P003")]
+    requests = [  # and how many are stored, held already and dropped
+        ([timed], (1, 0, 0)),
+        ([timed | {"timestamp": 1746093600}], (0, 1, 0)),
+        ([timed, timed], (1, 1, 0)),  # two in one basket
+        (order, (3, 0, 0)),
+        (order[1:], (0, 2, 0)),
+        ([order[0] | {"event_id": "o2"}] * 2, (1, 0, 1)),
+        ([{"user_id": 3, "item_id": "P004", "timestamp": ""}, {"user_id": 3}], (1, 0, 1)),
+        ([{"item_id": "P004", "event_type": "impression"}], (0, 0, 1)),
+        ([timed | {"user_id": 9}, {"user_id": 9, "session_id": "theirs"}], (0, 0, 2)),
+        *(
+            ([{"user_id": 4, "item_id": "P005", "event_type": f"t{part}x{at}"} for at in range(150)], (150, 0, 0))
+            for part in "ab"
+        ),
+    ]
+    with serving(work) as (client, _):
+        for events, wanted in requests:
+            answer = client.post("/events", json=events).raise_for_status().json()
+            assert (answer["stored"], answer["held_already"], answer["dropped"]) == wanted, events
+        until(lambda: client.get("/health").json()["live_events"] == 307)
+    export = pd.DataFrame(order).assign(timestamp="2025-05-02")
+    assert recsys.load(work / "model").update(export).events == 307
+
+
+def test_an_export_that_was_appended_to_itself_counts_once(work, shop):
+    later = shop.events.tail(60).assign(timestamp=pd.Timestamp("2025-05-02"))
+    change = recsys.load(work / "model").update(pd.concat([later, later]))
+    assert (change.events, change.dropped_rows) == (60, {"the export holds every row twice": 60})
+    assert recsys.load(work / "model").update(pd.concat([later, later[2:]])).events == 118
