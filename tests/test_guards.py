@@ -1,8 +1,9 @@
 """Bad input does not replace good output."""
 
+import pandas as pd
 import pytest
 from conftest import train
-from processes import run
+from processes import run, start
 
 import recsys
 from recsys.bundle.journal import Journal
@@ -83,3 +84,33 @@ def test_an_export_that_lost_its_types_does_not_turn_views_into_purchases(shop):
         model.update(shop.events.tail(200))
     with pytest.warns(recsys.RecsysWarning, match="count in full"):
         assert model.update(shop.events.tail(200), force=True).events == 200
+
+
+@pytest.mark.parametrize("output", ["out", "out.csv"])
+def test_a_run_with_next_to_no_lists_does_not_replace_the_last(work, shop, output):
+    def night(users, items, *more, code=0):
+        pd.DataFrame({"user_id": users}).to_csv(work / "ask.csv", index=False)
+        shop.items.head(items).to_csv(work / "only.csv", index=False)
+        run("score", "--output", output, "--users", "ask.csv", "--only-items", "only.csv", *more, cwd=work, code=code)
+        return len(pd.read_csv(work / output) if "." in output else pd.read_parquet(work / output))
+
+    assert night(range(1, 100), 150) == 990
+    assert night([1, 2], 150) == 20  # fewer users are no accident, but none are
+    assert night([], 150, code=3) == night([1, 2], 3, code=3) == night([1], 150, "--where", "price<0", code=3) == 20
+    assert night([1, 2], 150, "-k", 2) == 4 and night([1, 2], 0, "--force") == 0
+
+
+def test_a_model_that_was_forced_to_list_nothing_is_not_scored(work, stocked, shop):
+    stocked.build_index(shop.items, force=True)
+    stocked.save(work / "model")
+    assert '0 pass "stock>0"' in run("score", "--output", "out", cwd=work, code=3).stderr
+
+
+def test_shards_do_not_overwrite_each_others_file(work):
+    commands = [start("score", "--output", "one.parquet", "--shard", f"{at}/2", cwd=work) for at in (1, 2)]
+    for command in commands:
+        command.process.join()
+    codes = [command.process.exitcode for command in commands]
+    assert sorted(codes) == [0, 3], [command.stderr for command in commands]
+    for at, code in enumerate(codes, start=1):
+        run("score", "--output", "one.parquet", "--shard", f"{at}/2", cwd=work, code=code)

@@ -20,6 +20,7 @@ class Job:
     options: Options
     files: dict[str, str]  # for "users", "only_items" and "exclude_items", where there are any
     device: str = "auto"
+    force: bool = False  # lifts the guards
 
     def run(self, recommender: Recommender, n_shards: int, until: int | None = None) -> Run:
         settings = recommender.model.schema.settings

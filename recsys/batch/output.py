@@ -83,6 +83,9 @@ class Output:
     def names(self, folder: PurePosixPath) -> list[str]:
         return sorted(entry.base_name for entry in self.system.get_file_info(fs.FileSelector(str(folder), True)))
 
+    def exists(self, path: PurePosixPath) -> bool:
+        return bool(self.system.get_file_info(str(path)).type != fs.FileType.NotFound)
+
     def read(self, path: PurePosixPath) -> bytes:
         with self.system.open_input_file(str(path)) as file:
             return bytes(file.read())

@@ -1,7 +1,7 @@
 """Putting finished shards in the output, and `_SUCCESS` once they are all there."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import PurePosixPath
@@ -11,6 +11,8 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
+from recsys.batch.guards import WHOLE, check_lists, check_shard, earlier_record, keep_record
+from recsys.batch.job import Job
 from recsys.batch.output import OUR_FILE, SUCCESS, Output
 from recsys.batch.run import Run, ShardRecord
 from recsys.ingest.times import format_time
@@ -23,7 +25,7 @@ class Outcome:
     record: dict[str, Any] | None  # None while the output waits for other shards
 
 
-def publish_shards(run: Run, output: Output, wanted: Sequence[int], options: dict[str, Any]) -> Outcome:
+def publish_shards(run: Run, output: Output, wanted: Sequence[int], job: Job) -> Outcome:
     """`wanted` are the shards that make the output whole."""
     with output.failures(), output.lock("publish", wait=True):
         published = [] if output.suffix else output.names(output.path)
@@ -42,15 +44,28 @@ def publish_shards(run: Run, output: Output, wanted: Sequence[int], options: dic
         parts = [name for record in records for name in record.parts]
         if lost := set(parts) - set(files):
             raise OSError(f"the part {min(lost)} was removed")
-        record = _success(run, records, options)
+        record, shard = _success(run, records, job.described()), WHOLE
+        if output.suffix:
+            record["shard"] = shard = WHOLE if len(wanted) == run.n_shards else f"{wanted[0]}/{run.n_shards}"
+        if not job.force:
+            check_shard(output, earlier := earlier_record(output), shard)
+            check_lists(output, earlier, record)
         if output.suffix:
             output.write_file(parquet.read_table(pa.BufferReader(output.read(files[name]))) for name in parts)
+            keep_record(output, record)
         else:
             output.write_folder(files, json.dumps(record, indent=2).encode())
-        for name in output.names(output.work):
-            if not name.endswith(".lock"):
-                output.remove(output.work / name)
+        _clear_work(output, run, files.values() if shard != WHOLE else None)
         return Outcome(len(shards), record)
+
+
+def _clear_work(output: Output, run: Run, own: Iterable[PurePosixPath] | None) -> None:
+    """With `own`, only those of this run's files go: another shard may be at work, and is yet to be refused."""
+    for path in own or ():
+        output.remove(path)
+    for name in output.names(output.work):
+        if not name.endswith((".lock", ".json")) and (own is None or name != run.id):
+            output.remove(output.work / name)
 
 
 def _finished(run: Run, folder: PurePosixPath, names: Sequence[str]) -> dict[int, list[PurePosixPath]]:

@@ -5,12 +5,14 @@ from dataclasses import replace
 from recsys.api.options import NOW, request_time
 from recsys.api.recommender import load
 from recsys.batch.cluster import score_on_ray
+from recsys.batch.guards import check_shard, earlier_record
 from recsys.batch.job import Job
 from recsys.batch.output import open_output
 from recsys.batch.publishing import Outcome, publish_shards
 from recsys.errors import InputError, RefusedError
 from recsys.ingest.times import SECOND, format_time
 from recsys.progress import Progress
+from recsys.updating.collapse import Eligible, check_eligible
 
 MAX_SHARDS = 10_000
 
@@ -34,8 +36,13 @@ def score_users(
         )
     output = open_output(job.output)
     output.check([job.model, *job.files.values()])
+    is_lone_file = output.suffix and not ray_address
+    if is_lone_file and not job.force:
+        with output.failures():
+            check_shard(output, earlier_record(output), f"{index}/{n_shards}")
     recommender = load(job.model, device="cpu" if ray_address else job.device)
-    if max_age is not None and recommender.data_age > max_age:
+    check_eligible(None, Eligible.of_model(recommender.model), job.force)
+    if max_age is not None and not job.force and recommender.data_age > max_age:
         raise RefusedError(
             f"The model's data is {recommender.data_age / 3600:,.1f} hours old, which is over --max-age.\n"
             "Check the feed and run `recsys update`. To score anyway, add --force."
@@ -50,5 +57,4 @@ def score_users(
             record = run.score_shard(output, index, advance)
         if resumed := record.users - record.scored_users:
             progress.say(f"Resumed: {resumed:,} users were scored already.")
-    is_lone_file = output.suffix and not ray_address
-    return publish_shards(run, output, [index] if is_lone_file else range(1, run.n_shards + 1), job.described())
+    return publish_shards(run, output, [index] if is_lone_file else range(1, run.n_shards + 1), job)

@@ -41,7 +41,7 @@ def score(
     rerank: options.RerankOption = True,
     seen: options.SeenOption = None,
     max_age: Annotated[str | None, Option(metavar="36h", help="Refuse if the model's latest event is older.")] = None,
-    force: Annotated[bool, Option("--force", help="Score even if the data is older than --max-age.")] = False,
+    force: options.ForceOption = False,
     shard: Annotated[str, Option(metavar="I/N", help="Score only the I-th of N disjoint parts, from 1.")] = "1/1",
     engine: Annotated[Runner, Option(help="ray runs the shards on a Ray cluster.")] = Runner.local,
     ray_address: Annotated[
@@ -71,9 +71,11 @@ def score(
         seen=seen and str(seen),
     )
     paths = {"users": users, "only_items": only_items, "exclude_items": exclude_items}
-    work = Job(model, output, asked, {name: path for name, path in paths.items() if path is not None}, str(device))
+    work = Job(
+        model, output, asked, {name: path for name, path in paths.items() if path is not None}, str(device), force
+    )
     address = (ray_address or "local") if engine is Runner.ray else None
-    outcome = score_users(work, Progress(), (int(numbers[1]), n_shards), None if force else limit, address)
+    outcome = score_users(work, Progress(), (int(numbers[1]), n_shards), limit, address)
     if not (record := outcome.record):
         say(f"Shard {shard} is done. {shown(output)} will be whole when all are: {outcome.finished_shards} so far.")
         return

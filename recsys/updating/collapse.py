@@ -59,7 +59,7 @@ def check_eligible(before: Eligible | None, after: Eligible, force: bool) -> Non
         collapses = (
             after.n_items < LEAST_SHARE * before.n_items or after.longest_list < FULL_LIST <= before.longest_list
         )
-    elif before and before.rules.where != after.rules.where:
+    elif before and before.rules.where != after.rules.where and after.rules.only_items is None:
         collapses |= after.n_items < FULL_LIST <= before.n_items
     if collapses and not force:
         earlier = f", in place of {before.n_items:,}" if before else ""

@@ -1,0 +1,58 @@
+"""Refusing a run whose lists are far fewer or shorter than those that they would replace."""
+
+import json
+from contextlib import suppress
+from typing import Any, TypeAlias
+
+from recsys.batch.output import SUCCESS, Output
+from recsys.errors import RefusedError
+
+LEAST_SHARE = 0.5  # of the users, and of a list's length, under the same options
+WHOLE = "1/1"
+_OF_A_FILE = "published.json"  # a file has no room for its record, so that lies in the work folder
+
+Record: TypeAlias = dict[str, Any]  # as in _SUCCESS
+
+
+def earlier_record(output: Output) -> Record | None:
+    """That of the output which is there now. It is empty where that has none."""
+    if not output.exists(output.path if output.suffix else output.path / SUCCESS):
+        return None
+    with suppress(FileNotFoundError, ValueError, TypeError):
+        return dict(json.loads(output.read(output.work / _OF_A_FILE if output.suffix else output.path / SUCCESS)))
+    return {}
+
+
+def keep_record(output: Output, record: Record) -> None:
+    output.put(output.work / _OF_A_FILE, lambda sink: sink.write(json.dumps(record).encode()))
+
+
+def check_shard(output: Output, earlier: Record | None, shard: str) -> None:
+    """A shard's file holds only its own users."""
+    before = (earlier or {}).get("shard", shard)
+    if shard != WHOLE and (before == WHOLE or before.partition("/")[0] != shard.partition("/")[0]):
+        holds = "every user's lists" if before == WHOLE else f"shard {before}"
+        raise RefusedError(
+            f"{output.name} holds {holds}, which shard {shard} would replace.\n"
+            "Give each shard a file of its own, or all of them one folder. To replace it anyway, add --force."
+        )
+
+
+def check_lists(output: Output, earlier: Record | None, record: Record) -> None:
+    if earlier is not None and _collapses(earlier, record):
+        before = f"{earlier['rows']:,} rows for {earlier['users']:,} users" if "users" in earlier else "earlier lists"
+        raise RefusedError(
+            f"This run has {record['rows']:,} rows for {record['users']:,} users, so {output.name} keeps its "
+            f"{before}.\nCheck the rules and the tables that they name. If it is right, add --force."
+        )
+
+
+def _collapses(earlier: Record, record: Record) -> bool:
+    users, rows, options = record["users"], record["rows"], record["options"] | {"at": None}
+    if earlier.get("rows") == 0:
+        return False
+    if earlier.get("options", {}) | {"at": None} != options or earlier.get("shard") != record.get("shard"):
+        return bool(users and not rows)
+    # A table of users may well be another each night.
+    has_lost_users = users < (1 if "users" in options else LEAST_SHARE * earlier["users"])
+    return bool(has_lost_users or rows / users < LEAST_SHARE * earlier["rows"] / earlier["users"])
