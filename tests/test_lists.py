@@ -109,7 +109,7 @@ def test_an_update_refills_a_large_index_until_it_is_outgrown(recommender, shop)
     assert "a" in set(model.similar("P000", k=30).item_id)
 
     model.update(items=shop.items.head(30).assign(item_id=lambda rows: "new " + rows.item_id))
-    assert model.model.index.facts.n_tuned == 184
+    assert model.model.index.facts.n_tuned == 185
 
 
 def test_exact_ties_break_by_item(saved, shop):

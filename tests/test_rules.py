@@ -5,12 +5,14 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from conftest import train
 from test_lists import INDEXES, with_index
 
 import recsys
 from recsys.index import exact
 from recsys.pipeline.request import Filters
+from recsys.rules.caps import Caps
 
 pytestmark = pytest.mark.filterwarnings("ignore::recsys.RecsysWarning")
 
@@ -178,3 +180,21 @@ def test_only_a_condition_on_now_is_prepared_again_for_each_time(recommender):
     with pytest.warns(recsys.RecsysWarning):
         assert prepared("brand != unknown", 1) is prepared("brand != unknown", 2)
     assert Filters(where=["published > NOW - 2d"]).mention_now
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_caps_pick_what_going_down_the_list_would(seed):
+    random = np.random.default_rng(seed)
+    groups = np.stack([random.choice(12, 3, replace=False) for _ in range(40)]) * (random.random((40, 3)) < 0.7)
+    limits, k = [2**30, *random.integers(1, 5, 11)], random.integers(1, 25)
+    items = np.stack([random.permutation(45)[:33] - 5 for _ in range(4)]).clip(min=-1)
+    caps = Caps(torch.tensor(groups), torch.tensor(limits), torch.tensor(40))
+    for row, picked in zip(items, caps.pick(torch.tensor(items), k), strict=True):
+        room, wanted = np.array(limits), []
+        for item in row[row >= 0]:
+            if len(wanted) < k and room[groups[item]].min() > 0:
+                room[groups[item]] -= 1
+                wanted.append(item)
+        assert row[picked.numpy()].tolist() == wanted
+        blocked = caps.blocked(torch.tensor([[*wanted, -1]]), torch.arange(40))[0]
+        assert blocked.tolist() == (room[groups].min(axis=1) == 0).tolist()

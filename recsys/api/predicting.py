@@ -45,18 +45,18 @@ def predictions(
     people = lookup.find(table)
     (users, _), (items, item_type) = inputs.ids_in(table, USER), inputs.ids_in(table, ITEM)
     person = torch.from_numpy(np.array(pc.index_in(users, people.text), np.int64))
-    unknown_item, scores = model.items.ids.rows(items) < 0, torch.empty(0)
+    item, scores = model.items.ids.rows(items), torch.empty(0)
+    unknown_item = item < 0
     if len(table):
         if unknown_item.any():
-            data = with_items(model.data, _described(table, items, unknown_item, engine), listed=False)
-            engine = Engine(with_unknown_items(model, data), engine.device)
+            engine, item = _with_unknown(engine, table, items, item)
         times = _times(engine, table, at)
         columns = {name: values.take(np.zeros(len(table), int)) for name, values in given.items()}
         context = encode_context(
             model.schema.context.features, columns | model.schema.context.read(table), times, len(table)
         )
         times = torch.full_like(person, model.clock.now) if times is None else times
-        scores = predict(engine, Pairs(people, person, engine.model.items.ids.rows(items), context, times), at)
+        scores = predict(engine, Pairs(people, person, item, context, times), at)
     marks = engine.unknown_users(people)[person.numpy()] + 2 * unknown_item.numpy()
     return pa.table(
         [
@@ -84,13 +84,15 @@ def judge_predictions(engine: Engine, events: Events) -> tuple[ClickResult, ...]
     return judge_clicks(chances, events.clicked, user, item, model.snapshot.statistics[ClickRates])
 
 
-def _described(table: Table, items: pa.Array, unknown: Tensor, engine: Engine) -> KeyedTable:
-    """The unknown items, with whatever their first rows say of them."""
-    items = canonical(items)
-    ids = pc.unique(items.filter(unknown.numpy()))
-    names = [found for column in engine.model.schema.items.columns if (found := table.find(column.name))]
-    rows = table.columns.select(names).take(pc.index_in(ids, items)) if names else pa.table({})
-    return KeyedTable(replace(table, columns=rows), "", ids)
+def _with_unknown(engine: Engine, table: Table, items: pa.Array, rows: Tensor) -> tuple[Engine, Tensor]:
+    """An engine that has the unknown items, with whatever their first rows say of them; and every item's row there."""
+    model = engine.model
+    if not (names := [found for column in model.schema.items.columns if (found := table.find(column.name))]):
+        return engine.with_blank_item, rows.masked_fill(rows < 0, len(model.items))
+    ids = pc.unique(canonical(items).filter((rows < 0).numpy()))
+    described = replace(table, columns=table.columns.select(names).take(pc.index_in(ids, canonical(items))))
+    data = with_items(model.data, KeyedTable(described, "", ids), listed=False)
+    return Engine(with_unknown_items(model, data), engine.device), data.items.ids.rows(items)
 
 
 def _times(engine: Engine, table: Table, at: int | None) -> Tensor | None:

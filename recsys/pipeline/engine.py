@@ -1,7 +1,8 @@
 """Ids in, ids out. The command line, Python, HTTP and nightly scoring all ask for lists here."""
 
 from dataclasses import replace
-from typing import get_args
+from functools import cached_property
+from typing import Self, get_args
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,7 @@ from recsys.data.layout import Values
 from recsys.device import CPU
 from recsys.errors import collecting_notes, note
 from recsys.ingest.times import wall_clock
+from recsys.model.live import with_unknown_items
 from recsys.model.model import Model
 from recsys.pipeline.build import build_pipeline
 from recsys.pipeline.histories import events_of, places_among
@@ -40,6 +42,14 @@ class Engine:
         self._is_new = model.snapshot.statistics[Popularity].columns(model.schema)["is_new"].numpy()
         self._standing = standing_rules(model.config)
         self._prepared: dict[object, tuple[Request, list[str]]] = {}
+
+    @cached_property
+    def with_blank_item(self) -> Self:
+        """With one more item, in the last row, of which nothing is known. Making it copies the items' tables."""
+        model = self.model
+        ids = model.items.ids.extended(pa.array([" "], pa.large_string()))  # ids are trimmed, so this is none
+        items = model.items.grown(ids, model.schema.item_features, in_catalogue=False)
+        return type(self)(with_unknown_items(model, replace(model.data, items=items)), self.device)
 
     def request(
         self,

@@ -12,7 +12,7 @@ from recsys.errors import InputError
 from recsys.pipeline.engine import Engine
 from recsys.pipeline.request import Request, UserBatch
 from recsys.signals.batch import Queries
-from recsys.tensors.ragged import lookup
+from recsys.tensors.ragged import lookup, offsets_of
 from recsys.tensors.selection import best_first
 
 MAX_EXPLAINED_USERS, MAX_EXPLAINED_K = 100, 200
@@ -20,7 +20,8 @@ HISTORY_ITEMS, HISTORY_EVENTS = 64, 5000  # the latest of each
 REASONS_FOR, REASONS_AGAINST = 3, 1
 YARDSTICK_ITEMS = 100
 LEAST_EFFECT = 1e-3
-REASON = pa.struct({"kind": pa.string(), "name": pa.string(), "title": pa.string(), "effect": pa.float32()})
+_CAUSE = pa.struct({"kind": pa.string(), "name": pa.string(), "title": pa.string()})
+REASON = pa.struct([*_CAUSE, ("effect", pa.float32())])
 
 
 def explained(engine: Engine, people: UserBatch, request: Request, titles: bool) -> pa.Table:
@@ -30,22 +31,26 @@ def explained(engine: Engine, people: UserBatch, request: Request, titles: bool)
     lists = engine.lists(people, request)
     rows = engine.rows("user_id", people.ids, lists, engine.unknown_users(people), titles)
     ranks: list[int] = []
-    reasons: list[list[dict[str, object]]] = []
+    reasons = [pa.array([], pa.list_(REASON))]
     for place, listed in enumerate(lists.item):  # each person's variants are already a full batch
         if len(listed := listed[listed >= 0].to(engine.device)):
             query = engine.queries(people.take(torch.tensor([place])), request).to(engine.device)
             rank, effects, causes = _effects(engine, query, request, listed)
             ranks += rank.tolist()
-            reasons += [_strongest(row, causes) for row in effects.tolist()]
+            reasons.append(_strongest(effects.cpu(), pa.array(causes, _CAUSE)))
     rows = rows.append_column("retrieval_rank", pa.array(ranks, pa.int64()))
-    return rows.append_column("reasons", pa.array(reasons, pa.list_(REASON)))
+    return rows.append_column("reasons", pa.concat_arrays(reasons))
 
 
-def _strongest(effects: list[float], causes: list[dict[str, object]]) -> list[dict[str, object]]:
-    ranked = sorted(zip(effects, causes, strict=True), key=lambda entry: -entry[0])
-    helping = [entry for entry in ranked[:REASONS_FOR] if entry[0] >= LEAST_EFFECT]
-    harming = [entry for entry in ranked[-REASONS_AGAINST:] if entry[0] <= -LEAST_EFFECT]
-    return [cause | {"effect": effect} for effect, cause in helping + harming]
+def _strongest(effects: Tensor, causes: pa.StructArray) -> pa.Array:
+    """Each item's reasons, from its row of `effects`."""
+    effects, order = effects.sort(dim=1, descending=True, stable=True)
+    place = torch.arange(len(causes))
+    helps = (place < REASONS_FOR) & (effects >= LEAST_EFFECT)
+    shown = helps | ((place >= len(causes) - REASONS_AGAINST) & (effects <= -LEAST_EFFECT))
+    parts = [*causes.take(order[shown].numpy()).flatten(), pa.array(effects[shown].numpy())]
+    ends = offsets_of(shown.sum(dim=1)).int().numpy()
+    return pa.ListArray.from_arrays(ends, pa.StructArray.from_arrays(parts, fields=list(REASON)))
 
 
 def _effects(

@@ -8,6 +8,7 @@ from typing import Self
 import pyarrow.compute as pc
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from recsys.data.dataset import Dataset
 from recsys.errors import InputError
@@ -15,7 +16,7 @@ from recsys.ingest.columns import words
 from recsys.rules.conditions import attribute
 from recsys.tensors.containers import Tensors
 from recsys.tensors.keys import occurrences, pair_key, split_key
-from recsys.tensors.ragged import lookup
+from recsys.tensors.ragged import lookup, sum_by
 
 MAX_GROUPS_PER_ITEM = 64
 UNLIMITED = 2**30
@@ -55,18 +56,28 @@ class Caps(Tensors):
         return cls(torch.cat(groups, dim=1), torch.cat([part.limits for part in parts]), capacity)
 
     def pick(self, items: Tensor, k: int) -> Tensor:
-        """[B, C]: going along each row of `items`, the first k for which there is still room."""
-        groups = lookup(self.groups, items.clamp(min=0))  # [B, C, T]
-        room, waiting, picked = lookup(self.limits, groups), items >= 0, torch.zeros_like(items, dtype=torch.bool)
-        rows = torch.arange(len(items), device=items.device)
-        for _ in range(min(k, items.shape[1])):
-            found, first = waiting.max(dim=1)
-            if not found.any():
-                break
-            picked[rows, first] |= found
-            taken = groups[rows, first] * found[:, None]
-            room -= (groups[:, :, :, None] == taken[:, None, None, :]).any(dim=3).long()
-            waiting &= ~picked & (room > 0).all(dim=2)
+        """[B, C]: going along each row of `items`, the first k for which there is still room.
+
+        Each round settles every item whose fate no longer depends on an unsettled one. With one value per item, the
+        first round settles all.
+        """
+        groups = lookup(self.groups, items.clamp(min=0)) * (items >= 0)[:, :, None]  # [B, C, T]
+        row, place, slot = groups.nonzero().unbind(1)
+        # One entry for each group of each item, side by side by row and group, and then in the row's order.
+        keys, order = pair_key(row, groups[row, place, slot]).sort(stable=True)
+        cell, limit = lookup(row * items.shape[1] + place, order), lookup(self.limits, split_key(keys)[1])
+        first = torch.searchsorted(keys, keys)
+
+        def has_no_room(beside: Tensor) -> Tensor:
+            counted = lookup(beside.view(-1), cell).long()
+            before = counted.cumsum(0) - counted
+            return sum_by(cell, before - lookup(before, first) >= limit, items.numel()).view_as(items)
+
+        picked, possible = torch.zeros_like(items, dtype=torch.bool), items >= 0
+        while not torch.equal(picked, possible):
+            picked = possible & ~has_no_room(possible)
+            possible = (picked | (possible & ~has_no_room(picked))) & (picked.cumsum(1) - picked.long() < k)
+            picked &= possible
         return picked
 
     def blocked(self, listed: Tensor, items: Tensor) -> Tensor:
@@ -74,4 +85,5 @@ class Caps(Tensors):
         groups = (lookup(self.groups, listed.clamp(min=0)) * (listed >= 0)[:, :, None]).flatten(1)
         counts = groups.new_zeros(len(groups), len(self.limits), dtype=torch.int32)
         full = counts.scatter_add_(1, groups, torch.ones_like(groups, dtype=torch.int32)) >= self.limits
-        return full[:, lookup(self.groups, items)].any(dim=2)
+        n_full = functional.embedding_bag(lookup(self.groups, items), full.T.float().contiguous(), mode="sum")
+        return (n_full > 0).T
