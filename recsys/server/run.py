@@ -9,10 +9,12 @@ import uvicorn
 from recsys.errors import InputError, RefusedError, RetryableError
 from recsys.progress import Progress
 from recsys.server.app import make_app
+from recsys.server.connections import WatchedConnection
 from recsys.server.current import CurrentModel
 from recsys.server.guard import is_loopback
 
 LEAST_KEY_LENGTH = 8
+SECONDS_TO_FINISH = 5  # after SIGTERM; a container gets ten
 
 
 def run(folder: Path, device: str, host: str, port: int, key: str | None) -> None:
@@ -38,5 +40,14 @@ def run(folder: Path, device: str, host: str, port: int, key: str | None) -> Non
     gc.set_threshold(10_000)
     address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
     Progress().say(f"Serving {folder} at {address}. The API is described at {address}/docs.")
-    config = uvicorn.Config(app, log_level="warning", access_log=False, server_header=False, proxy_headers=False)
+    config = uvicorn.Config(
+        app,
+        http=WatchedConnection,
+        ws="none",
+        timeout_graceful_shutdown=SECONDS_TO_FINISH,
+        log_level="warning",
+        access_log=False,
+        server_header=False,
+        proxy_headers=False,
+    )
     uvicorn.Server(config).run([listener])
