@@ -21,13 +21,13 @@ class ChildEndedError(RetryableError):
     pass
 
 
-def in_child(make: Callable[..., Made], *arguments: Any) -> Made:
-    """A stand-in for `make(*arguments)`. Only its methods can be used, and by one thread at a time."""
-    return cast(Made, _StandIn(make, arguments))
+def in_child(make: Callable[..., Made], *arguments: Any, niceness: int = 0) -> Made:
+    """A stand-in for `make(*arguments)`. Only its methods can be used."""
+    return cast(Made, _StandIn(make, arguments, niceness))
 
 
 class _StandIn:
-    def __init__(self, make: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+    def __init__(self, make: Callable[..., Any], arguments: tuple[Any, ...], niceness: int) -> None:
         # Not multiprocessing, which would import the caller's script, and with it torch.
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
@@ -35,6 +35,8 @@ class _StandIn:
             stdout=subprocess.PIPE,
             env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
         )
+        if niceness and sys.platform != "win32":
+            os.setpriority(os.PRIO_PROCESS, self._process.pid, os.nice(0) + niceness)
         self._lock = threading.Lock()
         weakref.finalize(self, _end, self._process)
         self._call(make, *arguments)

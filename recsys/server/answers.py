@@ -1,6 +1,7 @@
 """Requests to answers, on the worker threads."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, TypeAlias, TypeVar
 
@@ -17,36 +18,35 @@ from recsys.pipeline.explain import explained
 from recsys.pipeline.request import Request
 from recsys.pipeline.similar import similar
 from recsys.server.bodies import Filtered, Predict, Recommend, Similar
-from recsys.server.current import CurrentModel
 
 Answer: TypeAlias = dict[str, Any]
-Question: TypeAlias = Recommend | Similar | Predict | Callable[[Recommender], Answer]
+Question: TypeAlias = Recommend | Similar | Predict
 Result = TypeVar("Result")
 _OF_THE_ASKER = {"user_id", "user_ids", "item_id", "item_ids", "session_id", "history", "features", "explain"}
 
 
+@dataclass(frozen=True)
 class Answerer:
-    def __init__(self, current: CurrentModel, on_batch: Callable[[int], None]) -> None:
-        self.current, self.on_batch, self.recommender = current, on_batch, current.recommender
-        self.engine = self.recommender.live.current
+    """For one version of the model, as of one place in the journal."""
 
-    def __call__(self, questions: Sequence[Question]) -> list[Answer | Exception]:
+    recommender: Recommender
+    engine: Engine
+
+    def all(self, questions: Sequence[Question], on_batch: Callable[[int], None]) -> list[Answer | Exception]:
         """Lists for single users with the same options are computed together."""
-        self.recommender = self.current.recommender
-        self.engine = self.recommender.live.current
         answers: dict[int, Answer | Exception] = {}
         groups: dict[str, dict[int, Recommend]] = {}
         for at, question in enumerate(questions):
             if isinstance(question, Recommend) and _is_plain(question):
                 groups.setdefault(_key(question), {})[at] = question
         for group in groups.values():
+            on_batch(len(group))
             # If one of them is at fault, each is answered alone, so that only that one fails.
             if isinstance(together := attempt(self._together, list(group.values())), list):
                 answers |= zip(group, together, strict=True)
-        return [answers[at] if at in answers else attempt(self._alone, asked) for at, asked in enumerate(questions)]
+        return [answers[at] if at in answers else attempt(self.alone, asked) for at, asked in enumerate(questions)]
 
     def _together(self, bodies: Sequence[Recommend]) -> list[Answer]:
-        self.on_batch(len(bodies))
         names = [str(body.user_id).strip() for body in bodies]
         with collecting_notes() as notes:
             table = self.engine.recommend(self.recommender.users.find(names), self._request(bodies[0]), titles=True)
@@ -56,7 +56,7 @@ class Answerer:
             for body, name in zip(bodies, names, strict=True)
         ]
 
-    def _alone(self, question: Question) -> Answer:
+    def alone(self, question: Question) -> Answer:
         recommender = self.recommender
         with collecting_notes() as notes:
             if isinstance(question, Recommend):
@@ -70,7 +70,7 @@ class Answerer:
                 table = similar(
                     recommender.engine, inputs.distinct_items(recommender.model, items), request, titles=True
                 )
-            elif isinstance(question, Predict):
+            else:
                 ids = {role: [getattr(pair, role) for pair in question.pairs] for role in (USER, ITEM)}
                 columns = {
                     role: inputs.id_table(recommender.model, given, role).column(role) for role, given in ids.items()
@@ -78,8 +78,6 @@ class Answerer:
                 table = predictions(
                     self.engine, recommender.users, Table("the pairs", pa.table(columns)), question.context, question.at
                 )
-            else:
-                return question(recommender)
         return self._answer(self._rows(table), notes)
 
     def _request(self, body: Filtered) -> Request:

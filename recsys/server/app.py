@@ -1,27 +1,31 @@
 """The routes."""
 
 import threading
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_type_hints
 
-from fastapi import FastAPI, Query, Request
+from fastapi import APIRouter, FastAPI, Query, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, JSONResponse, Response
+from fastapi.routing import APIRoute
 from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST
+from pydantic_core import to_json
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
+from recsys.api.recommender import Recommender
 from recsys.errors import DeniedError, InputError, RecsysError
 from recsys.ingest.times import format_time
 from recsys.server import bodies, explore
-from recsys.server.answers import Answer, Answerer, Question
+from recsys.server.answers import Answer, Answerer, Question, attempt
 from recsys.server.batcher import Batcher, OverloadedError
+from recsys.server.costly import MAX_CHEAP_BYTES, CostlyLane, is_costly
 from recsys.server.current import CurrentModel
 from recsys.server.events import store_events
 from recsys.server.guard import Guard, refusal
@@ -43,9 +47,15 @@ def make_app(current: CurrentModel, key: str | None) -> ASGIApp:
         title="recsys", version=version("recsys"), redoc_url=None, static_url="/docs-assets", lifespan=watching
     )
     metrics = Metrics(current)
-    questions: Batcher[Question, Answer] = Batcher(Answerer(current, metrics.batches.observe))
+
+    def answer_all(asked: Sequence[Question]) -> list[Answer | Exception]:
+        recommender = current.recommender
+        return Answerer(recommender, recommender.live.current).all(asked, metrics.batches.observe)
+
+    questions = Batcher(answer_all)
+    _add_questions(app, current, questions)
     _add_api(app, current, metrics, questions)
-    _add_page(app, questions)
+    _add_page(app, current)
     for kind in (RequestValidationError, HTTPException, RecsysError, OverloadedError):
         app.add_exception_handler(kind, _as_refusal)
     if key is not None:  # so that the API's page asks for it
@@ -55,23 +65,50 @@ def make_app(current: CurrentModel, key: str | None) -> ASGIApp:
     return Measured(Guard(app, key), metrics)
 
 
+def _add_questions(app: FastAPI, current: CurrentModel, questions: Batcher[Question, Answer]) -> None:
+    costly = CostlyLane(current)
+
+    class BySize(APIRoute):
+        def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+            parsing, kind = super().get_route_handler(), get_type_hints(self.endpoint)["body"]
+
+            async def handle(request: Request) -> Response:
+                body = await request.body()
+                return _json(await costly.ask(kind, body)) if len(body) > MAX_CHEAP_BYTES else await parsing(request)
+
+            return handle
+
+    async def answer(question: Question, request: Request) -> Response:
+        if is_costly(question, current.recommender.live.current.model):
+            return _json(await costly.ask(type(question), await request.body()))
+        return _json(to_json(await questions.ask(question)))
+
+    router = APIRouter(route_class=BySize)
+
+    @router.post("/recommend", response_model=bodies.Rows)
+    async def recommend(body: bodies.Recommend, request: Request) -> Response:
+        """The best items for a user, a visitor or several users."""
+        return await answer(body, request)
+
+    @router.post("/similar", response_model=bodies.Rows)
+    async def similar(body: bodies.Similar, request: Request) -> Response:
+        """The items nearest to an item."""
+        return await answer(body, request)
+
+    @router.post("/predict", response_model=bodies.Rows)
+    async def predict(body: bodies.Predict, request: Request) -> Response:
+        """A score for each pair, in their order: a probability if the log had labels."""
+        return await answer(body, request)
+
+    app.include_router(router)
+
+
+def _json(content: bytes) -> Response:
+    return Response(content, media_type="application/json")
+
+
 def _add_api(app: FastAPI, current: CurrentModel, metrics: Metrics, questions: Batcher[Question, Answer]) -> None:
     arrivals: Batcher[bodies.NewEvents, Answer] = Batcher(partial(store_events, current))
-
-    @app.post("/recommend", response_model=bodies.Rows)
-    async def recommend(body: bodies.Recommend) -> Response:
-        """The best items for a user, a visitor or several users."""
-        return JSONResponse(await questions.ask(body))
-
-    @app.post("/similar", response_model=bodies.Rows)
-    async def similar(body: bodies.Similar) -> Response:
-        """The items nearest to an item."""
-        return JSONResponse(await questions.ask(body))
-
-    @app.post("/predict", response_model=bodies.Rows)
-    async def predict(body: bodies.Predict) -> Response:
-        """A score for each pair, in their order: a probability if the log had labels."""
-        return JSONResponse(await questions.ask(body))
 
     @app.post("/events", response_model=bodies.Stored)
     async def events(body: bodies.NewEvents) -> Response:
@@ -81,17 +118,19 @@ def _add_api(app: FastAPI, current: CurrentModel, metrics: Metrics, questions: B
         return JSONResponse(answer)
 
     @app.get("/health")
-    async def health(request: Request) -> dict[str, Any]:
-        """The model's id and the age of its data. Without the API key, only the status."""
+    async def health(request: Request) -> Response:
+        """The model's id and its data's age, or without the API key only the status. 503 if it is unfit to serve."""
+        failure = "A request has not ended for half a minute." if questions.is_stuck else current.failure
         recommender, model = current.recommender, current.recommender.model
         details = {
             "model": recommender.id,
             "latest_event": format_time(model.latest_event) if model.schema.timed else None,
             "data_age_seconds": round(recommender.data_age),
             "live_events": recommender.live.n_events,
-            "problem": current.problem,
+            "problem": failure,
         }
-        return {"status": "ok", **(details if request.scope["is_trusted"] else {})}
+        body = {"status": "failing" if failure else "ok", **(details if request.scope["is_trusted"] else {})}
+        return JSONResponse(body, 503 if failure else 200)
 
     @app.get("/metrics", response_class=Response)
     async def prometheus() -> Response:
@@ -99,7 +138,11 @@ def _add_api(app: FastAPI, current: CurrentModel, metrics: Metrics, questions: B
         return Response(metrics.text(), media_type=CONTENT_TYPE_LATEST)
 
 
-def _add_page(app: FastAPI, questions: Batcher[Question, Answer]) -> None:
+def _add_page(app: FastAPI, current: CurrentModel) -> None:
+    def look_up(asked: Sequence[Callable[[Recommender], Answer]]) -> list[Answer | Exception]:
+        return [attempt(question, current.recommender) for question in asked]
+
+    questions = Batcher(look_up)  # of its own, as these read whole tables
     app.mount("/page", StaticFiles(directory=PAGE))
     route = partial(app.get, include_in_schema=False)
 
@@ -126,10 +169,7 @@ def _add_page(app: FastAPI, questions: Batcher[Question, Answer]) -> None:
 
 async def _as_refusal(_: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
-        first = error.errors()[0]
-        place = ".".join(str(part) for part in first["loc"][1:] if "[" not in str(part) and "-" not in str(part))
-        message = f"{place or 'the body'}: {first['msg']}"
-        return refusal(422, message[:500].encode(errors="replace").decode())
+        return refusal(422, bodies.first_fault(error.errors()[0]["loc"][1:], error.errors()[0]["msg"]))
     if isinstance(error, HTTPException):
         return refusal(error.status_code, error.detail)
     if isinstance(error, OverloadedError):

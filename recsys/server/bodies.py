@@ -1,5 +1,6 @@
 """The JSON that the API takes and gives."""
 
+from collections.abc import Sequence
 from dataclasses import fields
 from typing import Annotated, Any, Self
 
@@ -166,3 +167,9 @@ class Stored(BaseModel):
     held_already: int = Field(description="Sent before, by their event_id or their timestamp.")
     dropped: int = Field(description="As a file's rows would be. The notes say why.")
     notes: list[str]
+
+
+def first_fault(path: Sequence[str | int], message: str) -> str:
+    """In a body, by what pydantic says of it."""
+    place = ".".join(str(part) for part in path if "[" not in str(part) and "-" not in str(part))
+    return f"{place or 'the body'}: {message}"[:500].encode(errors="replace").decode()

@@ -9,18 +9,27 @@ from recsys.api.options import Options
 from recsys.api.recommender import Recommender, load_version
 from recsys.bundle.folder import Generation, ModelFolder
 from recsys.errors import RecsysError, collecting_notes
+from recsys.pipeline.engine import Engine
 from recsys.progress import Progress, printable
 
-SECONDS_BETWEEN_LOOKS, SECONDS_BETWEEN_RETRIES = 0.25, 5
+SECONDS_BETWEEN_LOOKS, SECONDS_BETWEEN_RETRIES, SECONDS_OF_GRACE = 0.25, 5, 1
 
 
 class CurrentModel:
     def __init__(self, folder: Path, device: str) -> None:
         self.folder, self.device = ModelFolder(folder), device
         self.recommender = self._opened(self.folder.current())
-        self.problem: str | None = None
+        self.problem: str | None = None  # with the newest version, or with the journal
+        self._fine_at, self._has_items = time.monotonic(), _has_items(self.recommender.live.current)
         self.swaps = 0
         self._failed: tuple[Generation | None, float] = (None, 0)
+
+    @property
+    def failure(self) -> str | None:
+        """Why it is not fit to serve. A problem that the next look clears up is none."""
+        if self.problem and time.monotonic() - self._fine_at > SECONDS_OF_GRACE:
+            return self.problem
+        return None if self._has_items else "The standing rules leave no item to list."
 
     def watch(self, stop: threading.Event) -> None:
         while not stop.wait(SECONDS_BETWEEN_LOOKS):
@@ -36,8 +45,8 @@ class CurrentModel:
                 self.recommender = self._opened(generation)
                 self.swaps += 1
                 Progress().say(f"Now serving {generation.id}.")
-            self.recommender.live.latest()
-            self.problem = None
+            self._has_items = _has_items(self.recommender.live.latest())
+            self.problem, self._fine_at = None, time.monotonic()
         except Exception as error:  # whatever is wrong with the new version, the old one must go on
             if str(error) != self.problem:
                 Progress().say(f"Still serving {self.recommender.id}: {printable(str(error))}")
@@ -53,4 +62,10 @@ class CurrentModel:
         with collecting_notes():
             engine = recommender.live.latest()
             engine.recommend(recommender.users.find(None), Options().request(engine))
+        _ = recommender.model.latest_event  # it reads the whole log, which /health must not wait for
         return recommender
+
+
+def _has_items(engine: Engine) -> bool:
+    with collecting_notes():
+        return Options().request(engine).longest > 0

@@ -1,0 +1,101 @@
+"""Costly requests, which a second process answers one by one. In a thread, they would hold the interpreter's lock."""
+
+import gc
+import json
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import pyarrow as pa
+from pydantic import ValidationError
+from pydantic_core import to_json
+
+from recsys.api.recommender import Recommender, load_version
+from recsys.bundle.folder import Generation, ModelFolder
+from recsys.child import ChildEndedError, in_child
+from recsys.errors import InputError, RetryableError, reporting_memory
+from recsys.model.model import Model
+from recsys.server.answers import Answerer, Question
+from recsys.server.batcher import Batcher
+from recsys.server.bodies import Predict, Recommend, first_fault
+from recsys.server.current import CurrentModel
+
+MAX_CHEAP_BYTES = 2**14  # a larger body is not even parsed by the server's own process
+MAX_CHEAP_CANDIDATES = 500
+MAX_CHEAP_RULES = 4  # each reads every item, unless the same ones were used lately
+MAX_CHEAP_COPIED_ITEMS = 20_000
+CAP_COST = 3  # times that of a plain list
+MAX_WAIT_SECONDS, NICENESS = 30.0, 10
+
+CostlyJob: TypeAlias = tuple[type[Question], bytes]
+
+
+def is_costly(question: Question, model: Model) -> bool:
+    breadth = model.config.ranker.candidates
+    if isinstance(question, Predict):
+        n_users, items = len({pair.user_id for pair in question.pairs}), [str(pair.item_id) for pair in question.pairs]
+        if max(n_users - 1, 0) * breadth + len(items) > MAX_CHEAP_CANDIDATES:
+            return True
+        return len(model.items) > MAX_CHEAP_COPIED_ITEMS and bool(
+            (model.items.ids.rows(pa.array(items, pa.large_string())) < 0).any()
+        )
+    asked = question.user_ids if isinstance(question, Recommend) else question.item_ids
+    n_rules = len(question.max_per or ()) + (len(question.where) if isinstance(question.where, list) else 1)
+    candidates = question.k + (len(asked) - 1) * max(question.k, breadth) if asked else question.k
+    return (
+        (isinstance(question, Recommend) and question.explain)
+        or candidates * (CAP_COST if question.max_per or model.config.rules.max_per else 1) > MAX_CHEAP_CANDIDATES
+        or n_rules > MAX_CHEAP_RULES
+    )
+
+
+class CostlyLane:
+    """Its process starts with the first such request, and again if it was killed."""
+
+    def __init__(self, current: CurrentModel) -> None:
+        self.current = current
+        self.batcher: Batcher[CostlyJob, bytes] = Batcher(self._answers, largest=1, max_wait=MAX_WAIT_SECONDS)
+        self._helper: Helper | None = None
+
+    async def ask(self, kind: type[Question], body: bytes) -> bytes:
+        """JSON, in and out."""
+        return await self.batcher.ask((kind, body))
+
+    def _answers(self, jobs: Sequence[CostlyJob]) -> list[bytes]:
+        recommender = self.current.recommender
+        assert recommender.origin.generation
+        try:
+            if self._helper is None:
+                self._helper = in_child(Helper, self.current.folder, self.current.device, niceness=NICENESS)
+            return [self._helper.answer(recommender.origin.generation, recommender.live.place, *job) for job in jobs]
+        except ChildEndedError:
+            self._helper = None
+            raise
+
+
+class Helper:
+    """In the second process. It maps the model's files, so that most of its memory is the system's cache."""
+
+    def __init__(self, folder: ModelFolder, device: str) -> None:
+        self.folder, self.device = folder, device
+        self.recommender: Recommender | None = None
+        gc.freeze()
+
+    @reporting_memory()
+    def answer(self, generation: Generation, place: int, kind: type[Question], body: bytes) -> bytes:
+        """As the server itself would: from that version, with the journal up to that place."""
+        try:
+            question = kind.model_validate(json.loads(body))
+        except ValidationError as error:
+            raise InputError(first_fault(error.errors()[0]["loc"], error.errors()[0]["msg"])) from None
+        except (ValueError, RecursionError):
+            raise InputError("the body: JSON decode error") from None
+        recommender = self._opened(generation)
+        return to_json(Answerer(recommender, recommender.live.until(place)).alone(question))
+
+    def _opened(self, generation: Generation) -> Recommender:
+        if not self.recommender or self.recommender.id != generation.id:
+            try:
+                self.recommender = load_version(self.folder, generation, self.device, verify=True)
+            except InputError as error:  # no fault of the request
+                raise RetryableError(f"A request of this size needs the model's files: {error}") from None
+        return self.recommender
