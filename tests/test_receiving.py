@@ -4,6 +4,7 @@ import pandas as pd
 from serving import serving, until
 
 import recsys
+from recsys.bundle.journal import Journal, as_table
 
 
 def test_each_answer_is_what_an_update_adds(work):
@@ -21,6 +22,7 @@ def test_each_answer_is_what_an_update_adds(work):
         ([order[0] | {"event_id": "o2"}] * 2, (1, 0, 1)),
         ([{"user_id": 3, "item_id": "P004", "timestamp": ""}, {"user_id": 3}], (1, 0, 1)),
         ([{"item_id": "P004", "event_type": "impression"}], (0, 0, 1)),
+        ([timed | {"user_id": 9}] + [timed | {"user_id": 5}] * 499, (499, 0, 1)),  # for the helper process
         ([timed | {"user_id": 9}, {"user_id": 9, "session_id": "theirs"}], (0, 0, 2)),
         *(
             ([{"user_id": 4, "item_id": "P005", "event_type": f"t{part}x{at}"} for at in range(150)], (150, 0, 0))
@@ -31,9 +33,9 @@ def test_each_answer_is_what_an_update_adds(work):
         for events, wanted in requests:
             answer = client.post("/events", json=events).raise_for_status().json()
             assert (answer["stored"], answer["held_already"], answer["dropped"]) == wanted, events
-        until(lambda: client.get("/health").json()["live_events"] == 307)
+        until(lambda: client.get("/health").json()["live_events"] == 806)
     export = pd.DataFrame(order).assign(timestamp="2025-05-02")
-    assert recsys.load(work / "model").update(export).events == 307
+    assert recsys.load(work / "model").update(export).events == 806
 
 
 def test_an_export_that_was_appended_to_itself_counts_once(work, shop):
@@ -41,3 +43,9 @@ def test_an_export_that_was_appended_to_itself_counts_once(work, shop):
     change = recsys.load(work / "model").update(pd.concat([later, later]))
     assert (change.events, change.dropped_rows) == (60, {"the export holds every row twice": 60})
     assert recsys.load(work / "model").update(pd.concat([later, later[2:]])).events == 118
+
+
+def test_the_journal_gives_back_the_text_that_it_got(tmp_path):
+    rows = [{"item_id": "007", "day": "2025-05-01", "timestamp": "2025-05-01 10:00:00"}, {"item_id": 'a"\né'}]
+    Journal(tmp_path).append(rows)
+    assert Journal(tmp_path).read(0) == as_table(rows)

@@ -11,6 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 import torch
+from pyarrow.json import ParseOptions, ReadOptions, read_json
 from torch import Tensor
 
 from recsys.bundle.folder import JOURNAL, WAIT_FOR_WRITER_SECONDS, ModelFolder
@@ -18,6 +19,7 @@ from recsys.disk import flush
 from recsys.errors import DeniedError, InputError, RetryableError
 from recsys.ingest.ids import fingerprints
 from recsys.ingest.roles import TIME, USER
+from recsys.ingest.tables import is_text
 from recsys.ingest.times import wall_clock
 
 LAST_PLACE = 2**63 - 1
@@ -104,7 +106,7 @@ class Journal:
         if not (rows := self._ask(f"{query} order by place", values, [])):
             return None
         try:
-            return as_table(json.loads(f"[{','.join(fields for (fields,) in rows)}]"))
+            return _parsed("\n".join([fields for (fields,) in rows]).encode(), [TIME])
         except (ValueError, TypeError, pa.ArrowException) as error:
             raise self._damaged(error) from error
 
@@ -194,3 +196,13 @@ class Journal:
 def as_table(events: Sequence[Mapping[str, str]]) -> pa.Table:
     names = sorted(set().union(*events))
     return pa.Table.from_pylist(events, pa.schema([(name, pa.large_string()) for name in names]))
+
+
+def _parsed(lines: bytes, names: Sequence[str]) -> pa.Table:
+    """As `as_table`, but by Arrow, which lets a server's other threads run. `names` are known to be text."""
+    as_text = ParseOptions(explicit_schema=pa.schema([(name, pa.large_string()) for name in names]))
+    table = read_json(pa.BufferReader(lines), ReadOptions(use_threads=False, block_size=2**24), as_text)
+    if not all(map(is_text, table.columns)):  # a context's date was taken for one
+        return _parsed(lines, table.column_names)
+    names = sorted(name for name in table.column_names if table[name].null_count < len(table))
+    return pa.table({name: table[name].cast(pa.large_string()) for name in names})

@@ -15,7 +15,6 @@ from fastapi.routing import APIRoute
 from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST
-from pydantic_core import to_json
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
@@ -23,12 +22,12 @@ from recsys.api.recommender import Recommender
 from recsys.errors import DeniedError, InputError, RecsysError
 from recsys.ingest.times import format_time
 from recsys.server import bodies, explore
-from recsys.server.answers import Answer, Answerer, Question, attempt
+from recsys.server.answers import Answer, attempt
 from recsys.server.batcher import Batcher, OverloadedError
-from recsys.server.costly import MAX_CHEAP_BYTES, CostlyLane, is_costly
+from recsys.server.costly import MAX_CHEAP_BYTES
 from recsys.server.current import CurrentModel
-from recsys.server.events import store_events
 from recsys.server.guard import Guard, refusal
+from recsys.server.lanes import Lanes
 from recsys.server.metrics import Measured, Metrics
 
 PAGE = Path(__file__).with_name("page")
@@ -47,14 +46,9 @@ def make_app(current: CurrentModel, key: str | None) -> ASGIApp:
         title="recsys", version=version("recsys"), redoc_url=None, static_url="/docs-assets", lifespan=watching
     )
     metrics = Metrics(current)
-
-    def answer_all(asked: Sequence[Question]) -> list[Answer | Exception]:
-        recommender = current.recommender
-        return Answerer(recommender, recommender.live.current).all(asked, metrics.batches.observe)
-
-    questions = Batcher(answer_all)
-    _add_questions(app, current, questions)
-    _add_api(app, current, metrics, questions)
+    lanes = Lanes(current, metrics)
+    _add_api(app, lanes)
+    _add_monitoring(app, current, metrics, lanes)
     _add_page(app, current)
     for kind in (RequestValidationError, HTTPException, RecsysError, OverloadedError):
         app.add_exception_handler(kind, _as_refusal)
@@ -65,40 +59,42 @@ def make_app(current: CurrentModel, key: str | None) -> ASGIApp:
     return Measured(Guard(app, key), metrics)
 
 
-def _add_questions(app: FastAPI, current: CurrentModel, questions: Batcher[Question, Answer]) -> None:
-    costly = CostlyLane(current)
-
+def _add_api(app: FastAPI, lanes: Lanes) -> None:
     class BySize(APIRoute):
         def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
             parsing, kind = super().get_route_handler(), get_type_hints(self.endpoint)["body"]
 
             async def handle(request: Request) -> Response:
-                body = await request.body()
-                return _json(await costly.ask(kind, body)) if len(body) > MAX_CHEAP_BYTES else await parsing(request)
+                content = await request.body()
+                return (
+                    _json(await lanes.aside(kind, content))
+                    if len(content) > MAX_CHEAP_BYTES
+                    else await parsing(request)
+                )
 
             return handle
-
-    async def answer(question: Question, request: Request) -> Response:
-        if is_costly(question, current.recommender.live.current.model):
-            return _json(await costly.ask(type(question), await request.body()))
-        return _json(to_json(await questions.ask(question)))
 
     router = APIRouter(route_class=BySize)
 
     @router.post("/recommend", response_model=bodies.Rows)
     async def recommend(body: bodies.Recommend, request: Request) -> Response:
         """The best items for a user, a visitor or several users."""
-        return await answer(body, request)
+        return _json(await lanes.answer(body, await request.body()))
 
     @router.post("/similar", response_model=bodies.Rows)
     async def similar(body: bodies.Similar, request: Request) -> Response:
         """The items nearest to an item."""
-        return await answer(body, request)
+        return _json(await lanes.answer(body, await request.body()))
 
     @router.post("/predict", response_model=bodies.Rows)
     async def predict(body: bodies.Predict, request: Request) -> Response:
         """A score for each pair, in their order: a probability if the log had labels."""
-        return await answer(body, request)
+        return _json(await lanes.answer(body, await request.body()))
+
+    @router.post("/events", response_model=bodies.Stored)
+    async def events(body: bodies.NewEvents) -> Response:
+        """Store events. They are on disk before the answer, and change their users' next lists."""
+        return _json(await lanes.store(body))
 
     app.include_router(router)
 
@@ -107,20 +103,11 @@ def _json(content: bytes) -> Response:
     return Response(content, media_type="application/json")
 
 
-def _add_api(app: FastAPI, current: CurrentModel, metrics: Metrics, questions: Batcher[Question, Answer]) -> None:
-    arrivals: Batcher[bodies.NewEvents, Answer] = Batcher(partial(store_events, current))
-
-    @app.post("/events", response_model=bodies.Stored)
-    async def events(body: bodies.NewEvents) -> Response:
-        """Store events. They are on disk before the answer, and change their users' next lists."""
-        answer = await arrivals.ask(body)
-        metrics.events.inc(answer["stored"])
-        return JSONResponse(answer)
-
+def _add_monitoring(app: FastAPI, current: CurrentModel, metrics: Metrics, lanes: Lanes) -> None:
     @app.get("/health")
     async def health(request: Request) -> Response:
         """The model's id and its data's age, or without the API key only the status. 503 if it is unfit to serve."""
-        failure = "A request has not ended for half a minute." if questions.is_stuck else current.failure
+        failure = "A request has not ended for half a minute." if lanes.questions.is_stuck else current.failure
         recommender, model = current.recommender, current.recommender.model
         details = {
             "model": recommender.id,

@@ -1,4 +1,4 @@
-"""Costly requests, which a second process answers one by one. In a thread, they would hold the interpreter's lock."""
+"""Costly requests, which another process answers one by one. In a thread, they would hold the interpreter's lock."""
 
 import gc
 import json
@@ -16,17 +16,18 @@ from recsys.errors import InputError, RetryableError, reporting_memory
 from recsys.model.model import Model
 from recsys.server.answers import Answerer, Question
 from recsys.server.batcher import Batcher
-from recsys.server.bodies import Predict, Recommend, first_fault
+from recsys.server.bodies import Filtered, NewEvents, Predict, Recommend, first_fault
 from recsys.server.current import CurrentModel
+from recsys.server.events import store_events
 
 MAX_CHEAP_BYTES = 2**14  # a larger body is not even parsed by the server's own process
 MAX_CHEAP_CANDIDATES = 500
 MAX_CHEAP_RULES = 4  # each reads every item, unless the same ones were used lately
-MAX_CHEAP_COPIED_ITEMS = 20_000
-CAP_COST = 3  # times that of a plain list
+LARGE_CATALOGUE = 20_000  # reading all of it is no longer cheap
+CAP_COST = 10  # times that of a plain list, as a short one searches again
 MAX_WAIT_SECONDS, NICENESS = 30.0, 10
 
-CostlyJob: TypeAlias = tuple[type[Question], bytes]
+CostlyJob: TypeAlias = tuple[type[Question | NewEvents], bytes]
 
 
 def is_costly(question: Question, model: Model) -> bool:
@@ -35,7 +36,7 @@ def is_costly(question: Question, model: Model) -> bool:
         n_users, items = len({pair.user_id for pair in question.pairs}), [str(pair.item_id) for pair in question.pairs]
         if max(n_users - 1, 0) * breadth + len(items) > MAX_CHEAP_CANDIDATES:
             return True
-        return len(model.items) > MAX_CHEAP_COPIED_ITEMS and bool(
+        return len(model.items) > LARGE_CATALOGUE and bool(
             (model.items.ids.rows(pa.array(items, pa.large_string())) < 0).any()
         )
     asked = question.user_ids if isinstance(question, Recommend) else question.item_ids
@@ -48,6 +49,12 @@ def is_costly(question: Question, model: Model) -> bool:
     )
 
 
+def reads_the_catalogue(question: Filtered, model: Model) -> bool:
+    """Whether its rules, if they are new, take longer to prepare than its list does."""
+    has_ids = bool(question.exclude_items) or question.only_items is not None
+    return bool(question.where or question.max_per) or (has_ids and len(model.items) > LARGE_CATALOGUE)
+
+
 class CostlyLane:
     """Its process starts with the first such request, and again if it was killed."""
 
@@ -56,7 +63,7 @@ class CostlyLane:
         self.batcher: Batcher[CostlyJob, bytes] = Batcher(self._answers, largest=1, max_wait=MAX_WAIT_SECONDS)
         self._helper: Helper | None = None
 
-    async def ask(self, kind: type[Question], body: bytes) -> bytes:
+    async def ask(self, kind: type[Question | NewEvents], body: bytes) -> bytes:
         """JSON, in and out."""
         return await self.batcher.ask((kind, body))
 
@@ -73,7 +80,7 @@ class CostlyLane:
 
 
 class Helper:
-    """In the second process. It maps the model's files, so that most of its memory is the system's cache."""
+    """In the other process. It maps the model's files, so that most of its memory is the system's cache."""
 
     def __init__(self, folder: ModelFolder, device: str) -> None:
         self.folder, self.device = folder, device
@@ -81,7 +88,7 @@ class Helper:
         gc.freeze()
 
     @reporting_memory()
-    def answer(self, generation: Generation, place: int, kind: type[Question], body: bytes) -> bytes:
+    def answer(self, generation: Generation, place: int, kind: type[Question | NewEvents], body: bytes) -> bytes:
         """As the server itself would: from that version, with the journal up to that place."""
         try:
             question = kind.model_validate(json.loads(body))
@@ -90,6 +97,10 @@ class Helper:
         except (ValueError, RecursionError):
             raise InputError("the body: JSON decode error") from None
         recommender = self._opened(generation)
+        if isinstance(question, NewEvents):
+            if isinstance(stored := store_events(recommender, [question])[0], Exception):
+                raise stored
+            return to_json(stored)
         return to_json(Answerer(recommender, recommender.live.until(place)).alone(question))
 
     def _opened(self, generation: Generation) -> Recommender:

@@ -13,6 +13,7 @@ from recsys.pipeline.engine import Engine
 from recsys.progress import Progress, printable
 
 SECONDS_BETWEEN_LOOKS, SECONDS_BETWEEN_RETRIES, SECONDS_OF_GRACE = 0.25, 5, 1
+QUICK_SECONDS = 0.1
 
 
 class CurrentModel:
@@ -53,9 +54,10 @@ class CurrentModel:
             self.problem, self._failed = str(error), (generation, time.monotonic() + SECONDS_BETWEEN_RETRIES)
 
     def catch_up(self) -> None:
-        """The events are stored by now, so a failure here is for `look` to report."""
-        with suppress(RecsysError):
-            self.recommender.live.latest()
+        """If that is quick. The events are stored by now, so a failure here is for `look` to report."""
+        if self.recommender.live.seconds < QUICK_SECONDS:
+            with suppress(RecsysError):
+                self.recommender.live.latest()
 
     def _opened(self, generation: Generation) -> Recommender:
         recommender = load_version(self.folder, generation, self.device, verify=True, mapped=False)

@@ -1,20 +1,17 @@
-"""Storing what is sent to /events, on a worker thread."""
+"""Storing what is sent to /events."""
 
 from collections.abc import Sequence
 from itertools import islice
 
 from recsys.api.receiving import checked_rows, store_rows
+from recsys.api.recommender import Recommender
 from recsys.errors import collecting_notes
 from recsys.server.answers import Answer, attempt
 from recsys.server.bodies import NewEvents
-from recsys.server.current import CurrentModel
-
-QUICK_SECONDS = 0.1
 
 
-def store_events(current: CurrentModel, bodies: Sequence[NewEvents]) -> list[Answer | Exception]:
+def store_events(recommender: Recommender, bodies: Sequence[NewEvents]) -> list[Answer | Exception]:
     """One write to the disk serves every request that was waiting."""
-    recommender = current.recommender
     model, journal, erasures = recommender.model, recommender.origin.journal, recommender.origin.erasures()
     assert journal
 
@@ -25,8 +22,6 @@ def store_events(current: CurrentModel, bodies: Sequence[NewEvents]) -> list[Ans
     checked = [attempt(check, body) for body in bodies]
     rows = [row for outcome in checked if not isinstance(outcome, Exception) for row in outcome[0]]
     is_new = iter(store_rows(model, journal, rows) if rows else [])
-    if rows and recommender.live.seconds < QUICK_SECONDS:  # else the answer does not wait for it
-        current.catch_up()
 
     def answer(body: NewEvents, usable: list[dict[str, str]], notes: list[str]) -> Answer:
         stored, dropped = sum(islice(is_new, len(usable))), len(body.events) - len(usable)
