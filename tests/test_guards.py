@@ -19,6 +19,7 @@ ACCIDENTS = {
     "no times": (lambda shop: {"events": shop.events.drop(columns="timestamp")}, 'column "timestamp"'),
     "a cut catalogue": (lambda shop: {"items": shop.items.head(100)}, "remove 50 of"),
     "a lost feature": (lambda shop: {"items": shop.items.drop(columns="brand")}, "item features brand"),
+    "a blank one": (lambda shop: {"items": shop.items.assign(brand=None)}, "item features brand"),
     "a cut user table": (lambda shop: {"users": shop.users.head(100)}, "features for 100 users"),
 }
 

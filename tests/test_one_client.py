@@ -23,9 +23,12 @@ def signal_helper(server, name):
 
 @pytest.mark.skipif(not shutil.which("pkill"), reason="needs pkill")
 def test_a_costly_request_delays_no_small_one_and_gets_the_same_answer(work):
-    Journal(work / "model").append([{"user_id": "7", "item_id": "P001", "timestamp": "2025-05-01"}])
+    bot = [{"user_id": "8", "item_id": f"P{at % 50:03}", "timestamp": "2025-05-01"} for at in range(5000)]
+    Journal(work / "model").append([*bot, {"user_id": "7", "item_id": "P001", "timestamp": "2025-05-01"}])
     model, many = recsys.load(work / "model"), [f"P{row:03}" for row in range(100)] * 50
     with serving(work) as (client, server), ThreadPoolExecutor(1) as pool:
+        assert_same(rows(client, "/recommend", user_id=8), model.recommend(8))
+        assert signal_helper(server, "CONT")  # that was costly too
         assert_same(rows(client, "/recommend", user_id=7, only_items=many), model.recommend(7, only_items=many))
         refused = client.post("/recommend", json={"only_items": many, "k": 0})
         assert (refused.status_code, refused.json()["error"][:2]) == (422, "k:")

@@ -20,8 +20,9 @@ import recsys
 
 model = recsys.load(sys.argv[1])
 model.recommend(1)
-model.save('warm')  # the account may be unable to import what that needs
+recsys.Recommender(model.model).save('warm')  # the account may be unable to import what that needs
 os.setuid(12345)
+model = recsys.Recommender(model.model)
 model.save("volume")
 for refused in (lambda: recsys.load("private"), lambda: model.save("private"), lambda: model.save("shared")):
     try:

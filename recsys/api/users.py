@@ -22,11 +22,14 @@ from recsys.model.model import Model
 from recsys.pipeline.request import UserBatch
 from recsys.tensors.ragged import true_at
 
+FEW_LIVE_EVENTS, FEW_LIVE_EVENTS_PER_USER = 3000, 100
+
 
 @dataclass(frozen=True)
 class UserLookup:
     model: Model
     journal: Journal | None
+    is_hurried: bool = False  # it raises `TooManyEventsError` rather than read very many live events
 
     def find(
         self,
@@ -87,7 +90,6 @@ class UserLookup:
         names = self.model.users.ids.stored_form(people.text)
         if people.login:
             names = pa.concat_arrays([names, people.login.session_name.dictionary])
-        return replace(
-            people,
-            live=journal_events(self.model, self.journal, self.journal.read(self.model.journal_place, until, names)),
-        )
+        most = FEW_LIVE_EVENTS + FEW_LIVE_EVENTS_PER_USER * len(people) if self.is_hurried else None
+        rows = self.journal.read(self.model.journal_place, until, names, most)
+        return replace(people, live=journal_events(self.model, self.journal, rows))

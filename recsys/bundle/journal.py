@@ -35,6 +35,10 @@ create index if not exists by_key on events ({_KEY}) where {_KEY} is not null;
 """
 
 
+class TooManyEventsError(Exception):
+    pass
+
+
 class Journal:
     """An event's place is the time of its arrival, so places keep rising even if the file is replaced."""
 
@@ -89,8 +93,10 @@ class Journal:
         query = "select distinct user from events where place > ? and place <= ? and user is not null"
         return pa.array([user for (user,) in self._ask(query, [after, until], [])], pa.large_string())
 
-    def read(self, after: int, until: int = LAST_PLACE, users: pa.Array | None = None) -> pa.Table | None:
-        """In the order of their arrival, or None if there are none."""
+    def read(
+        self, after: int, until: int = LAST_PLACE, users: pa.Array | None = None, most: int | None = None
+    ) -> pa.Table | None:
+        """In the order of their arrival, or None if there are none. It gives up on more than `most` of the users'."""
         if not self.exists():
             return None
         query = f"select fields from events where {_BETWEEN}"
@@ -98,13 +104,15 @@ class Journal:
         if users is not None:
             # With every event of their sessions, which shows who else has logged in to those.
             query = (
-                f"with own as (select place, fields from events where {_BETWEEN} and user in {_LIST}) "
+                f"with own as (select place, fields from events where {_BETWEEN} and user in {_LIST} limit ?4) "
                 "select fields from (select * from own union select place, fields from events "
                 f"where {_SESSION} in (select {_SESSION} from own) and +place > ?1 and +place <= ?2)"
             )
-            values.append(json.dumps(users.drop_null().to_pylist()))
+            values += [json.dumps(users.drop_null().to_pylist()), -1 if most is None else most + 1]
         if not (rows := self._ask(f"{query} order by place", values, [])):
             return None
+        if most is not None and len(rows) > most:
+            raise TooManyEventsError
         try:
             return _parsed("\n".join([fields for (fields,) in rows]).encode(), [TIME])
         except (ValueError, TypeError, pa.ArrowException) as error:

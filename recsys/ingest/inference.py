@@ -16,6 +16,7 @@ from recsys.ingest.tables import Table, is_list, plain, present_text, share_matc
 from recsys.ingest.times import ANY_DATE, settled_order
 
 MOSTLY = 0.95
+EMPTY = "it is empty"
 EXTREME_SPREADS = 100  # how far beyond the bulk of a column a value counts as absurd
 _CODE_NAME = re.compile(r"(^|[\W_])(?i:id|code|zip|zipcode|postcode|sku)$|[a-z](Id|ID|Code)$")
 _DATE_NAME = re.compile(r"date|timestamp|released|published|created|updated|expire[sd]")
@@ -76,7 +77,7 @@ def _unusable(name: str, values: pa.Array) -> str | None:
     dialled = _PHONE_NAME.search(plain(name)) and share_matching(text, r"^\+?([ ().-]*\d){7,15}(\.0)?$") > 0.5
     if dialled or share_matching(text, CONTACT) > 0.5:
         return "contact details are never stored"
-    return "it is empty" if text.null_count == len(text) else None
+    return EMPTY if text.null_count == len(text) else None
 
 
 def _infer_type(name: str, values: pa.Array) -> FeatureType:

@@ -10,6 +10,7 @@ import pyarrow as pa
 from recsys.api import inputs
 from recsys.api.predicting import predictions
 from recsys.api.recommender import Recommender
+from recsys.api.users import UserLookup
 from recsys.errors import collecting_notes, reporting_memory
 from recsys.ingest.roles import ITEM, USER
 from recsys.ingest.tables import Table
@@ -31,6 +32,7 @@ class Answerer:
 
     recommender: Recommender
     engine: Engine
+    users: UserLookup
 
     def all(self, questions: Sequence[Question], on_batch: Callable[[int], None]) -> list[Answer | Exception]:
         """Lists for single users with the same options are computed together."""
@@ -49,7 +51,7 @@ class Answerer:
     def _together(self, bodies: Sequence[Recommend]) -> list[Answer]:
         names = [str(body.user_id).strip() for body in bodies]
         with collecting_notes() as notes:
-            table = self.engine.recommend(self.recommender.users.find(names), self._request(bodies[0]), titles=True)
+            table = self.engine.recommend(self.users.find(names), self._request(bodies[0]), titles=True)
         lists = {user: list(rows) for user, rows in groupby(self._rows(table), lambda row: row[USER])}
         return [
             self._answer([row | {USER: body.user_id} for row in lists.get(name, [])], notes)
@@ -61,7 +63,7 @@ class Answerer:
         with collecting_notes() as notes:
             if isinstance(question, Recommend):
                 users = question.user_id if question.user_ids is None else question.user_ids
-                people = recommender.users.find(users, question.entries(), question.features, question.session_id)
+                people = self.users.find(users, question.entries(), question.features, question.session_id)
                 answer = explained if question.explain else Engine.recommend
                 table = answer(self.engine, people, self._request(question), True)
             elif isinstance(question, Similar):
@@ -76,7 +78,7 @@ class Answerer:
                     role: inputs.id_table(recommender.model, given, role).column(role) for role, given in ids.items()
                 }
                 table = predictions(
-                    self.engine, recommender.users, Table("the pairs", pa.table(columns)), question.context, question.at
+                    self.engine, self.users, Table("the pairs", pa.table(columns)), question.context, question.at
                 )
         return self._answer(self._rows(table), notes)
 

@@ -101,7 +101,7 @@ class Helper:
             if isinstance(stored := store_events(recommender, [question])[0], Exception):
                 raise stored
             return to_json(stored)
-        return to_json(Answerer(recommender, recommender.live.until(place)).alone(question))
+        return to_json(Answerer(recommender, recommender.live.until(place), recommender.users).alone(question))
 
     def _opened(self, generation: Generation) -> Recommender:
         if not self.recommender or self.recommender.id != generation.id:

@@ -3,9 +3,11 @@
 import asyncio
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 
 from pydantic_core import to_json
 
+from recsys.bundle.journal import TooManyEventsError
 from recsys.errors import collecting_notes
 from recsys.pipeline.request import Request
 from recsys.server.answers import Answer, Answerer, Question, attempt
@@ -34,7 +36,10 @@ class Lanes:
             return await self.aside(type(question), content)
         if isinstance(question, Filtered) and reads_the_catalogue(question, engine.model):
             await self.preparing.ask(question)
-        return to_json(await self.questions.ask(question))
+        try:
+            return to_json(await self.questions.ask(question))
+        except TooManyEventsError:
+            return await self.aside(type(question), content)
 
     async def store(self, events: NewEvents) -> bytes:
         answer = await self.arrivals.ask(events)
@@ -52,7 +57,8 @@ class Lanes:
 
     def _answer_all(self, questions: Sequence[Question]) -> list[Answer | Exception]:
         recommender = self.current.recommender
-        return Answerer(recommender, recommender.live.current).all(questions, self.metrics.batches.observe)
+        users = replace(recommender.users, is_hurried=True)
+        return Answerer(recommender, recommender.live.current, users).all(questions, self.metrics.batches.observe)
 
     def _store_all(self, requests: Sequence[NewEvents]) -> list[Answer | Exception]:
         answers = store_events(self.current.recommender, requests)

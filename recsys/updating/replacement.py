@@ -7,6 +7,7 @@ from recsys.data.dataset import Dataset
 from recsys.data.growth import clock_of
 from recsys.data.schema import Schema
 from recsys.errors import RefusedError
+from recsys.ingest.inference import EMPTY
 from recsys.ingest.roles import TIME, USER
 from recsys.ingest.tables import plain
 from recsys.ingest.text_model import SUFFIX
@@ -40,7 +41,8 @@ def _lost_columns(old: Schema, data: Dataset) -> Iterator[str]:
         if role in old.columns and role not in new.columns and new.settings.columns.get(role) != "":
             yield f'lacks the events\' column "{old.columns[role]}"'
     for noun, before, after in (("item", old.items, new.items), ("user", old.users, new.users)):
-        there = {*map(plain, data.findings.unused_columns), *(plain(column.name) for column in after.columns)}
+        unused = (name for name, reason in data.findings.unused_columns.items() if reason != EMPTY)
+        there = {*map(plain, unused), *(plain(column.name) for column in after.columns)}
         if lost := [name for name in before.features.names if plain(name.removesuffix(SUFFIX)) not in there]:
             yield f"lacks the {noun} features {', '.join(lost)}"
 
