@@ -9,7 +9,8 @@ from test_updates import events, histories
 
 import recsys
 from recsys.bundle.folder import ModelFolder
-from recsys.bundle.writer import roll_back
+from recsys.bundle.format import version_of
+from recsys.bundle.writer import roll_back, writing
 
 RULES = {"where": ["price>10"], "max_per": {"brand": 30}}
 
@@ -133,3 +134,13 @@ def test_an_erased_person_who_comes_back_starts_afresh(work, shop, monkeypatch):
 def test_erasing_a_large_part_of_the_users_needs_force(work):
     with pytest.raises(recsys.RefusedError, match="erase 199 of"):
         recsys.load(work / "model").update(forget_users=range(1, 200))
+
+
+def test_decisions_on_the_demo_hold_for_it_but_not_for_a_real_model(recommender, tmp_path):
+    with writing(ModelFolder(tmp_path)) as writer:
+        writer.add(version_of(recommender.model), "demo")
+    for item in ("P001", "P002"):
+        changed(tmp_path, lambda model, item=item: model.update(remove_items=item))
+    assert len(listed(tmp_path)) == 148
+    recsys.Recommender(recommender.model).save(tmp_path)
+    assert len(listed(tmp_path)) == 150

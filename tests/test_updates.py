@@ -214,6 +214,10 @@ def test_the_journal_drops_what_every_kept_version_holds(work, shop):
     assert journal.read(0)["session_id"].to_pylist() == ["s", "s"] and journal.path.stat().st_size < size / 4
     for day in range(1, 5):
         assert journal.count(0) == 2  # a rollback to the first trainings would need them
-        later = events(1, ["P002"], f"2025-05-0{day}")
-        recsys.train(later, start_from=folder, verbose=False).save(folder, force=True)
+        later, model = events(1, ["P002"], f"2025-05-0{day}"), recsys.load(folder)
+        if day < 3:
+            model = recsys.train(later, start_from=model, verbose=False)
+        else:
+            model.update(later)
+        model.save(folder, force=True)
     assert journal.count(0) == 0

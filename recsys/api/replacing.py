@@ -15,7 +15,7 @@ from recsys.config import Config, read_config
 from recsys.data.dataset import Dataset
 from recsys.data.erasures import Erasures
 from recsys.data.prepare import Sources, prepare
-from recsys.errors import InputError
+from recsys.errors import InputError, note
 from recsys.ingest import text_model
 from recsys.ingest.files import TableSource, read_table
 from recsys.ingest.roles import EVENT_ROLES, ITEM, USER
@@ -34,11 +34,15 @@ class Replaced:
 
     @classmethod
     def of(cls, folder: ModelFolder) -> Self:
+        if not folder.holds_real_model():
+            return cls(erasures=read_erasures(folder))
         (settings, decisions), current = stored_choices(folder), latest_model(folder)
         n_in_journal = Journal(folder.path).count(0, current.journal_place) if current else 0
         return cls(replace(settings, seed=Config().seed), decisions, read_erasures(folder), current, n_in_journal)
 
     def afresh(self) -> Self:
+        if self.decisions != Decisions():
+            note("Starting afresh drops the current model's standing rules and removed items, but for any given now.")
         return type(self)(erasures=self.erasures)
 
     def read(

@@ -35,20 +35,23 @@ def save(model: Model, origin: Origin, folder: ModelFolder, force: bool) -> tupl
         is_change = bool(is_origin and origin.made_by and generation and writer.kept)
         if is_change and generation and writer.kept[0].id != generation.id:
             raise RetryableError(f"The model in {folder.path} changed while this one was made. Run again.")
-        # Another folder's decisions are news to this one.
-        known = origin.decisions if writer.kept and (is_origin or not origin.path) else Decisions()
-        model = with_decisions(model, stored_choices(folder)[1].with_changes(known, decisions_of(model)))
+        if has_model := bool(writer.kept) and (is_origin or folder.holds_real_model()):
+            known = origin.decisions if is_origin or not origin.path else Decisions()  # another folder's are all news
+            model = with_decisions(model, stored_choices(folder)[1].with_changes(known, decisions_of(model)))
         if is_training and writer.kept and not force:
             _check_verdict(model, folder)
-        _check_against_current(model, folder, is_origin, force or origin.is_forced)
+        force = force or origin.is_forced
+        current = latest_model(folder) if has_model and not force else None
+        if current and not is_origin:
+            check_replacement(current, model.data, Journal(path).count(0, current.journal_place))
+        check_eligible(Eligible.of_model(current) if current else None, Eligible.of_model(model), force)
         erasures = _erased_from_journal(origin, path)
         model = forget(model, erasures)
         writer.add(version_of(model), made_by, unless_same=is_change)
         if not all(map(torch.equal, erasures.leaves(), read_erasures(folder).leaves())):
             write_erasures(writer, erasures)
             writer.rewrite_older(partial(_forgetting, folder, erasures))
-    if is_training:
-        tidy_journal(model, folder)
+    tidy_journal(folder, model if is_training else None)
     return model, Origin(path, writer.kept[0], None, decisions_of(model))
 
 
@@ -58,13 +61,6 @@ def _check_verdict(model: Model, folder: ModelFolder) -> None:
             f"The new model clearly loses to {' and '.join(lost)}, so {folder.path} keeps its current one.\n"
             "Check that the export is whole and recent. To use the new model anyway, add --force."
         )
-
-
-def _check_against_current(model: Model, folder: ModelFolder, is_origin: bool, force: bool) -> None:
-    current = None if force else latest_model(folder)
-    if current and not is_origin:
-        check_replacement(current, model.data, Journal(folder.path).count(0, current.journal_place))
-    check_eligible(Eligible.of_model(current) if current else None, Eligible.of_model(model), force)
 
 
 def _erased_from_journal(origin: Origin, path: Path) -> Erasures:

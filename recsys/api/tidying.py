@@ -17,17 +17,20 @@ from recsys.model.model import Model
 ROWS_AT_ONCE = 200_000
 
 
-def tidy_journal(trained: Model, folder: ModelFolder) -> None:
-    """After a training. The oldest kept version is a training, so nothing else can free an event."""
-    journal = Journal(folder.path)
+def tidy_journal(folder: ModelFolder, trained: Model | None) -> None:
+    """After a save. Searching the versions' own events is costly, and finds more only after a training."""
+    journal, n_unused = Journal(folder.path), 0
     if not journal.exists():
         return
     try:
-        older = [load_model(folder, generation, verify=False) for generation in folder.generations()[1:]]
-        n_unused = _drop_held(journal, [trained, *older])
+        generations = folder.generations()
+        read_by_all = min(folder.manifest(generation)[0]["facts"]["journal_place"] for generation in generations)
+        journal.drop(journal.places(0, journal.count(0, read_by_all)))
+        if trained:
+            older = [load_model(folder, generation, verify=False) for generation in generations[1:]]
+            n_unused = _drop_held(journal, [trained, *older])
     except RecsysError as error:  # the model is saved by now
-        note(f"The journal keeps all its events: {error}")
-        return
+        note(f"The journal keeps its events: {error}")
     if n_unused:
         note(
             f"The journal holds {n_unused:,} events that this training did not use. They still reach their users' "

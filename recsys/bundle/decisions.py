@@ -29,7 +29,7 @@ class Decisions:
 
 def stored_choices(folder: ModelFolder) -> tuple[Config, Decisions]:
     """The current version's settings, with the ways of reading files that updates added, and its decisions."""
-    for generation in folder.real_generations():
+    for generation in folder.generations():
         try:
             facts = folder.manifest(generation)[0]["facts"]
             with reading(folder.manifest_path(generation)):

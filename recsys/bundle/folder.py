@@ -77,11 +77,10 @@ class ModelFolder:
                 raise ValueError("it names a file outside the model")
             return pointer
 
-    def real_generations(self) -> list[Generation]:
-        """None in a folder that holds only the demo, which nothing need be kept of."""
-        generations = self.generations()
-        makers = {generation.made_by for generation in generations}
-        return [] if "demo" in makers and "train" not in makers else generations
+    def holds_real_model(self) -> bool:
+        """Nothing need be kept of the demo's."""
+        makers = {generation.made_by for generation in self.generations()}
+        return bool(makers) and ("train" in makers or "demo" not in makers)
 
     def current(self) -> Generation:
         if not (generations := self.generations()):

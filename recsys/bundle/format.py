@@ -121,8 +121,8 @@ def load_model(folder: ModelFolder, generation: Generation, verify: bool, mapped
 
 
 def latest_model(folder: ModelFolder) -> Model | None:
-    """The newest real one that can be opened. A training must be able to replace one that cannot."""
-    for generation in folder.real_generations():
+    """The newest one that can be opened. A training must be able to replace one that cannot."""
+    for generation in folder.generations():
         with suppress(InputError):
             return load_model(folder, generation, verify=False)
     return None

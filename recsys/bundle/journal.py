@@ -141,6 +141,8 @@ class Journal:
 
     def drop(self, places: Sequence[int]) -> None:
         """In small steps, so that a server's requests wait little."""
+        if not places:
+            return
         with self._open(writing=True) as database:
             for start in range(0, len(places), ROWS_PER_DELETE):
                 wanted = json.dumps(places[start : start + ROWS_PER_DELETE])

@@ -133,7 +133,7 @@ def demo(model: options.ModelOption = DEFAULT_MODEL, device: options.DeviceOptio
 
     folder = ModelFolder(model)
     check_writable(folder)
-    if folder.real_generations():
+    if folder.holds_real_model():
         raise RefusedError(
             f"{model} holds a real model, which the demo never replaces. Name another folder with --model."
         )
