@@ -46,11 +46,19 @@ class Snapshot:
     def recounted(self, data: Dataset, clock: Clock, device: torch.device) -> Self:
         return self.of(data, clock, map(type, self.statistics), self.seed, device).to(CPU)
 
-    def caught_up(self, users: Tensor, events: EventStore, clock: Clock, device: torch.device) -> Self:
+    def caught_up(
+        self,
+        users: Tensor,
+        events: EventStore,
+        clock: Clock,
+        device: torch.device,
+        but_for: tuple[type[ItemTables], ...] = (),
+    ) -> Self:
         """With the later events of these users in the tables that can take them. `data` stays as it was counted."""
         data = self.data
         arrivals = Arrivals(data.store, self.clock, users, events, clock, data.schema, len(data.items), device)
-        return replace(self, clock=clock, statistics=Statistics(entry.caught_up(arrivals) for entry in self.statistics))
+        tables = (entry if isinstance(entry, but_for) else entry.caught_up(arrivals) for entry in self.statistics)
+        return replace(self, clock=clock, statistics=Statistics(tables))
 
     def with_tables(self, data: Dataset) -> Self:
         """For data with the same events, and other users or items."""

@@ -15,6 +15,8 @@ from recsys.model.record import NEW_ITEMS_ALONE, NOT_RENEWED
 from recsys.model.snapshot import Snapshot
 from recsys.pipeline.build import build_pipeline
 from recsys.pipeline.stages import Pipeline
+from recsys.signals.covisitation import Covisitation
+from recsys.signals.statistics import ItemTables
 from recsys.tensors.ragged import true_at
 from recsys.training.holdouts import HoldoutSampler
 
@@ -23,6 +25,7 @@ SIDE_QUERY_SHARE, SIDE_EVENTS = 4, 250_000
 LEAST_MOMENTS, MOST_MOMENTS = 3, 12  # per window; the most are for lists that are renewed often
 # Each moment reads the whole log, and keeps tables of the catalogue's size.
 EVENTS_PER_WINDOW, ITEMS_PER_WINDOW = 40_000_000, 2_000_000
+TOO_LARGE_TO_HOLD = (Covisitation,)  # for each moment of every window at once; those share their cut-off's
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,7 @@ class System:
             first, later = limit, min(side_limit(self.sampler, limit), n_users // len(times) + 1)
         folds = [
             self.fold(sampler.for_training(later if at else first, mid_visit=at > 0), snapshot)
-            for at, (sampler, snapshot) in enumerate(self.moments(times, until))
+            for at, (sampler, snapshot) in enumerate(self.moments(times, until, TOO_LARGE_TO_HOLD))
         ]
         return replace(folds[0], later=tuple(fold for fold in folds[1:] if fold.holdout))
 
@@ -77,7 +80,9 @@ class System:
         last = min(window.end, until - window.clock.horizon // 2)
         return request_times(data.log.time, window.clock.now, last, count)
 
-    def moments(self, times: list[int], until: int) -> Iterator[tuple[HoldoutSampler, Snapshot]]:
+    def moments(
+        self, times: list[int], until: int, but_for: tuple[type[ItemTables], ...] = ()
+    ) -> Iterator[tuple[HoldoutSampler, Snapshot]]:
         """As a server has it at each time, if it was last updated at the cut-off. `times` start with that."""
         sampler, whole = self.sampler, self.sampler.whole
         for time in times:
@@ -89,7 +94,7 @@ class System:
             users = true_at(window.cutoff.lengths > sampler.window.cutoff.lengths)
             anonymous = known.store.anonymous
             events = replace(known.store.of_users(users), anonymous=anonymous.keep(anonymous.log.time > times[0]))
-            snapshot = self.snapshot.caught_up(users, events, window.clock, self.device)
+            snapshot = self.snapshot.caught_up(users, events, window.clock, self.device, but_for)
             yield replace(sampler, known=known, window=window), snapshot
 
     def known_at(self, window: Window) -> Dataset:
