@@ -10,18 +10,16 @@ import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from recsys.errors import RetryableError
-
-Made = TypeVar("Made")
 
 
 class ChildEndedError(RetryableError):
     pass
 
 
-def in_child(make: Callable[..., Made], *arguments: Any, niceness: int = 0) -> Made:
+def in_child[Made](make: Callable[..., Made], *arguments: Any, niceness: int = 0) -> Made:
     """A stand-in for `make(*arguments)`. Only its methods can be used."""
     return cast(Made, _StandIn(make, arguments, niceness))
 

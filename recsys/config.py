@@ -6,7 +6,7 @@ import tomllib
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal
 
 from pydantic import StrictBool, StrictFloat, StrictInt
 
@@ -125,7 +125,7 @@ class Config:
     seed: Annotated[int, within(0, 2**31 - 1)] = 0
 
 
-ConfigSource: TypeAlias = "Config | Mapping[str, Any] | str | os.PathLike[str] | None"
+type ConfigSource = Config | Mapping[str, Any] | str | os.PathLike[str] | None
 
 
 def config_values(source: ConfigSource) -> dict[str, Any]:

@@ -3,14 +3,11 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import TypeVar
 
 import torch
 
 from recsys.errors import InputError
 
-Part = TypeVar("Part")
-Done = TypeVar("Done")
 CPU = torch.device("cpu")
 MAX_WORKERS = 8  # more would queue for the interpreter lock
 
@@ -45,7 +42,7 @@ def keep_freed_memory() -> None:
     torch.empty(31 * 2**20, dtype=torch.uint8)
 
 
-def in_threads(work: Callable[[Part], Done], parts: Sequence[Part], device: torch.device) -> list[Done]:
+def in_threads[Part, Done](work: Callable[[Part], Done], parts: Sequence[Part], device: torch.device) -> list[Done]:
     """`work` on each part, in order. On a CPU each core takes whole parts, as short operations divide poorly."""
     cores = torch.get_num_threads()
     workers = min(cores, len(parts), MAX_WORKERS)

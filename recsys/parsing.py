@@ -3,13 +3,12 @@
 import re
 from collections.abc import Mapping
 from dataclasses import is_dataclass
-from typing import Annotated, Any, TypeVar, get_type_hints
+from typing import Annotated, Any, get_type_hints
 
 from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 
 from recsys.errors import InputError, suggest
 
-Parsed = TypeVar("Parsed")
 # An id or a column's name may be written as an integer.
 Text = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) is int else value)]
 _WANTED = {
@@ -31,7 +30,7 @@ def within(low: float, high: float) -> Any:
     return Field(ge=low, le=high, strict=True)
 
 
-def parse(kind: type[Parsed], values: Any) -> Parsed:
+def parse[Parsed](kind: type[Parsed], values: Any) -> Parsed:
     """An unknown key is an error."""
     if kind not in _adapters:
         _adapters[kind] = TypeAdapter(kind)

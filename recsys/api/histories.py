@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
@@ -20,7 +20,7 @@ from recsys.ingest.times import NEVER, assorted_times, to_times
 from recsys.model.model import Model
 from recsys.pipeline.request import GivenHistory
 
-HistoryEntries: TypeAlias = "Ids | Iterable[Id | Mapping[str, Any]]"
+type HistoryEntries = Ids | Iterable[Id | Mapping[str, Any]]
 _FIELDS = (ITEM, "event_type", "rating", TIME)
 
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,8 +22,8 @@ from recsys.model.model import Model
 from recsys.pipeline.request import UserBatch, known
 from recsys.tensors.ragged import true_at
 
-Id: TypeAlias = str | int
-Ids: TypeAlias = "Id | Iterable[Id] | os.PathLike[str] | pd.DataFrame | Table"
+type Id = str | int
+type Ids = Id | Iterable[Id] | os.PathLike[str] | pd.DataFrame | Table
 
 
 def id_table(model: Model, ids: Ids, role: str) -> Table:
@@ -51,12 +51,12 @@ def ids_in(table: Table, role: str) -> tuple[pa.Array, pa.DataType]:
     return text, column.type
 
 
-def id_list(model: Model, ids: "Ids | None", role: str) -> pa.Array | None:
+def id_list(model: Model, ids: Ids | None, role: str) -> pa.Array | None:
     """As text. None stays None, and an empty list stays empty."""
     return None if ids is None else ids_in(id_table(model, ids, role), role)[0]
 
 
-def exclusions(model: Model, items: "Ids | None") -> tuple[pa.Array | None, pa.Array | None]:
+def exclusions(model: Model, items: Ids | None) -> tuple[pa.Array | None, pa.Array | None]:
     """The items, and if the table names users too, whom each is for."""
     if items is None:
         return None, None
@@ -88,7 +88,7 @@ def people(model: Model, users: Ids) -> UserBatch:
     return UserBatch(ids, rows, features=features, described=unknown)
 
 
-def one_person(model: Model, user: "Ids | None", features: Mapping[str, Any]) -> UserBatch:
+def one_person(model: Model, user: Ids | None, features: Mapping[str, Any]) -> UserBatch:
     """A user or a visitor, perhaps with other features than the model holds."""
     person = UserBatch(pa.nulls(1, model.users.ids.type), torch.tensor([-1])) if user is None else people(model, user)
     if len(person) != 1:
@@ -117,7 +117,7 @@ def named_values(layout: Layout, given: Mapping[str, Any], noun: str) -> Values:
     return values
 
 
-def removed_items(model: Model, to_remove: "Ids | None", to_restore: "Ids | None") -> tuple[str, ...]:
+def removed_items(model: Model, to_remove: Ids | None, to_restore: Ids | None) -> tuple[str, ...]:
     """All that are then removed. One that the model does not know yet stays off the lists when it comes."""
     removed = set(model.removed)
     for ids, purpose, apply in (

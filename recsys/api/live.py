@@ -52,7 +52,7 @@ def row_numbers(events: Events) -> Tensor:
 
 
 def events_to_add(
-    model: Model, journal: Journal | None, events: "TableSource | None", force: bool
+    model: Model, journal: Journal | None, events: TableSource | None, force: bool
 ) -> tuple[list[Events], int]:
     """These events and the journal's unread ones, and the place in the journal up to which that is."""
     exports = []

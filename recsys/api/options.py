@@ -20,8 +20,8 @@ NOW = "now"
 @dataclass(frozen=True, kw_only=True)
 class Options:
     k: int = 10
-    only_items: "Ids | None" = None
-    exclude_items: "Ids | None" = None
+    only_items: Ids | None = None
+    exclude_items: Ids | None = None
     where: str | Sequence[str] | None = None
     max_per: Mapping[str, int] | None = None
     context: Mapping[str, Any] | None = None

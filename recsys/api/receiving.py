@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import compress
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -31,7 +31,7 @@ from recsys.ingest.times import assorted_times, wall_clock
 from recsys.model.model import Model
 from recsys.pipeline.request import known
 
-Row: TypeAlias = dict[str, str]  # as the journal keeps it
+type Row = dict[str, str]  # as the journal keeps it
 _IDENTITY = (USER, "session_id", ITEM, TIME, "event_type", "rating", "weight", "label")
 
 

@@ -99,14 +99,14 @@ class Recommender:
 
     def recommend(
         self,
-        users: "Ids | None" = None,
+        users: Ids | None = None,
         k: int = 10,
         *,
-        session: "Id | None" = None,
-        history: "HistoryEntries | None" = None,
+        session: Id | None = None,
+        history: HistoryEntries | None = None,
         features: Mapping[str, Any] | None = None,
-        only_items: "Ids | None" = None,
-        exclude_items: "Ids | None" = None,
+        only_items: Ids | None = None,
+        exclude_items: Ids | None = None,
         where: Conditions = None,
         max_per: Mapping[str, int] | None = None,
         context: Mapping[str, Any] | None = None,
@@ -146,8 +146,8 @@ class Recommender:
         items: Ids,
         k: int = 10,
         *,
-        only_items: "Ids | None" = None,
-        exclude_items: "Ids | None" = None,
+        only_items: Ids | None = None,
+        exclude_items: Ids | None = None,
         where: Conditions = None,
         max_per: Mapping[str, int] | None = None,
         titles: bool = False,
@@ -182,9 +182,9 @@ class Recommender:
         events: TableSource,
         k: int = 10,
         *,
-        recommendations: "TableSource | None" = None,
-        only_items: "Ids | None" = None,
-        exclude_items: "Ids | None" = None,
+        recommendations: TableSource | None = None,
+        only_items: Ids | None = None,
+        exclude_items: Ids | None = None,
         where: Conditions = None,
         seen: str | None = None,
         goal: str | Sequence[str] | None = None,
@@ -223,7 +223,7 @@ class Recommender:
         rows = true_at(self.model.on_offer)
         return _embeddings(ITEM, self.model.items.ids.ids(rows), self.model.index.vectors[rows])
 
-    def user_embeddings(self, users: "Ids | None" = None) -> pd.DataFrame:
+    def user_embeddings(self, users: Ids | None = None) -> pd.DataFrame:
         """user_id and embedding, for everybody or for `users`. Its dot product with an item's is the towers' score.
 
         >>> recommender.user_embeddings([7, 12])
@@ -231,7 +231,7 @@ class Recommender:
         people = self.users.with_live(self.users.everybody()) if users is None else self.users.find(users)
         return _embeddings(USER, people.ids, self.live.latest().user_vectors(people))
 
-    def build_index(self, items: "TableSource | None" = None, *, force: bool = False) -> CatalogueChange:
+    def build_index(self, items: TableSource | None = None, *, force: bool = False) -> CatalogueChange:
         """Embed the catalogue and index it again. `items` replaces the catalogue, with no training.
 
         Losing over a fifth of the items, or most of those that the rules allow, needs `force`. Call `save` to keep
@@ -246,14 +246,14 @@ class Recommender:
 
     def update(
         self,
-        events: "TableSource | None" = None,
-        items: "TableSource | None" = None,
-        users: "TableSource | None" = None,
+        events: TableSource | None = None,
+        items: TableSource | None = None,
+        users: TableSource | None = None,
         *,
-        remove_items: "Ids | None" = None,
-        restore_items: "Ids | None" = None,
-        forget_users: "Ids | None" = None,
-        restore_users: "Ids | None" = None,
+        remove_items: Ids | None = None,
+        restore_items: Ids | None = None,
+        forget_users: Ids | None = None,
+        restore_users: Ids | None = None,
         force: bool = False,
     ) -> Change:
         """Add events, and add or change items and users, with no training. The journal's events join too.

@@ -46,7 +46,7 @@ class Replaced:
         return type(self)(erasures=self.erasures)
 
     def read(
-        self, events: TableSource, items: "TableSource | None", users: "TableSource | None", given: dict[str, Any]
+        self, events: TableSource, items: TableSource | None, users: TableSource | None, given: dict[str, Any]
     ) -> tuple[Config, Sources, Dataset]:
         """Under the folder's settings, with those that are `given` laid over them."""
         settings, kept = read_config(given, self.settings), self.settings.data

@@ -31,9 +31,9 @@ from recsys.updating.update import Additions, grown
 
 @reporting_memory()
 def train(
-    events: "TableSource | None",
-    items: "TableSource | None" = None,
-    users: "TableSource | None" = None,
+    events: TableSource | None,
+    items: TableSource | None = None,
+    users: TableSource | None = None,
     *,
     config: ConfigSource = None,
     columns: Mapping[str, str] | None = None,
@@ -97,8 +97,8 @@ def train(
 
 def inspect(
     events: TableSource,
-    items: "TableSource | None" = None,
-    users: "TableSource | None" = None,
+    items: TableSource | None = None,
+    users: TableSource | None = None,
     *,
     config: ConfigSource = None,
     columns: Mapping[str, str] | None = None,
@@ -115,7 +115,7 @@ def inspect(
 
 
 def read_all(
-    events: TableSource, items: "TableSource | None", users: "TableSource | None", config: ConfigSource
+    events: TableSource, items: TableSource | None, users: TableSource | None, config: ConfigSource
 ) -> tuple[Sources, Dataset]:
     settings, sources, data = Replaced().read(events, items, users, config_values(config))
     Eligible.of(settings, data, data.items.in_catalogue)  # it refuses a rule that cannot be applied
@@ -138,9 +138,9 @@ def _continued_settings(source: Recommender, settings: Config) -> Config:
 
 def _continued_data(
     source: Recommender,
-    events: "TableSource | None",
-    items: "TableSource | None",
-    users: "TableSource | None",
+    events: TableSource | None,
+    items: TableSource | None,
+    users: TableSource | None,
     erasures: Erasures,
     seed: int,
     force: bool,

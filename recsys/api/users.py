@@ -33,8 +33,8 @@ class UserLookup:
 
     def find(
         self,
-        users: "Ids | None",
-        history: "HistoryEntries | None" = None,
+        users: Ids | None,
+        history: HistoryEntries | None = None,
         features: Mapping[str, Any] | None = None,
         session: Id | None = None,
     ) -> UserBatch:

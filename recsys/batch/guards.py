@@ -2,7 +2,7 @@
 
 import json
 from contextlib import suppress
-from typing import Any, TypeAlias
+from typing import Any
 
 from recsys.batch.output import SUCCESS, Output
 from recsys.errors import RefusedError
@@ -11,7 +11,7 @@ LEAST_SHARE = 0.5  # of the users, and of a list's length, under the same option
 WHOLE = "1/1"
 _OF_A_FILE = "published.json"  # a file has no room for its record, so that lies in the work folder
 
-Record: TypeAlias = dict[str, Any]  # as in _SUCCESS
+type Record = dict[str, Any]  # as in _SUCCESS
 
 
 def earlier_record(output: Output) -> Record | None:

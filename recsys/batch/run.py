@@ -55,7 +55,7 @@ class ShardRecord:
 
 class Run:
     def __init__(
-        self, recommender: Recommender, users: "Ids | None", options: Options, n_shards: int, until: int | None = None
+        self, recommender: Recommender, users: Ids | None, options: Options, n_shards: int, until: int | None = None
     ) -> None:
         """`until` is the place in the journal at which the run stops reading it: by default, its end as of now."""
         self.recommender, self.n_shards, self.is_everybody = recommender, n_shards, users is None

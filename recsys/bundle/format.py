@@ -3,13 +3,13 @@
 import io
 from contextlib import suppress
 from dataclasses import asdict, dataclass
-from typing import Any, TypeVar, get_type_hints
+from typing import Any, get_type_hints
 
 import numpy as np
 import pyarrow as pa
 import torch
 from safetensors.torch import save
-from torch import Tensor, nn
+from torch import Tensor
 
 from recsys.bundle.checks import check_model
 from recsys.bundle.folder import Generation, ModelFolder, reading
@@ -44,9 +44,6 @@ from recsys.signals.group import TASKS
 from recsys.signals.statistics import ItemTables
 from recsys.tensors.containers import Tensors, field_names
 from recsys.tensors.named import Names
-
-Group = TypeVar("Group", bound=Tensors)
-Network = TypeVar("Network", bound=nn.Module)
 
 
 @dataclass(frozen=True)
@@ -135,7 +132,7 @@ def _assemble(facts: _Facts, files: Parts) -> Model:
         keys, order, long = (files.array(f"{name}.{part}") for part in ("keys", "order", "long"))
         return IdMap(keys, order, long, facts.id_types[name])
 
-    def trained(name: str, network: Network) -> Network:
+    def trained[Network: torch.nn.Module](name: str, network: Network) -> Network:
         network.load_state_dict(files.weights(name))
         return network.eval().requires_grad_(False)
 
@@ -201,7 +198,7 @@ def _flatten(prefix: str, group: Tensors) -> dict[str, Tensor]:
     return flat
 
 
-def _gather(kind: type[Group], files: Parts, prefix: str) -> Group:
+def _gather[Group: Tensors](kind: type[Group], files: Parts, prefix: str) -> Group:
     hints = get_type_hints(kind)
     parts = (
         torch.from_numpy(files.array(f"{prefix}.{name}"))

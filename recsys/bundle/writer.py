@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -36,8 +36,8 @@ KEPT_GENERATIONS = 4
 _DRAFT, _PARTS = ".recsys-draft-", ("files", "generations")
 _ALLOWED_AT_FIRST = (LOCK, _DRAFT, "lost+found")  # a new volume has the last
 
-Content: TypeAlias = Sequence[bytes | memoryview]  # a file, in pieces
-Version: TypeAlias = tuple[Any, Mapping[str, Content]]  # a generation's facts and files
+type Content = Sequence[bytes | memoryview]  # a file, in pieces
+type Version = tuple[Any, Mapping[str, Content]]  # a generation's facts and files
 
 
 def check_writable(folder: ModelFolder) -> None:

@@ -48,7 +48,7 @@ class Sources:
 
     @classmethod
     def read(
-        cls, events: TableSource, items: "TableSource | None", users: "TableSource | None", settings: DataConfig
+        cls, events: TableSource, items: TableSource | None, users: TableSource | None, settings: DataConfig
     ) -> Self:
         check_roles(settings.columns)
         table = read_table(events, "events", settings)
@@ -63,7 +63,7 @@ class Sources:
 
 
 def read_dataset(
-    events: TableSource, items: "TableSource | None", users: "TableSource | None", config: DataConfig, seed: int
+    events: TableSource, items: TableSource | None, users: TableSource | None, config: DataConfig, seed: int
 ) -> Dataset:
     return prepare(Sources.read(events, items, users, config), seed)
 

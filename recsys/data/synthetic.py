@@ -36,7 +36,7 @@ def make_shop(n_users: int = 2000, n_items: int = 600, n_events: int = 40_000, s
     items = pd.DataFrame(
         {
             "item_id": item_ids,
-            "title": pd.Series(np.array(STYLES)[style]).str.title() + " " + product + " " + item_ids.str[1:],
+            "title": pd.Series(np.char.title(STYLES)[style]) + " " + product + " " + item_ids.str[1:],
             "department": department,
             "brand": "brand " + pd.Series(shelf).astype(str),
             "price": np.round(random.lognormal(3, 0.6, n_items), 2),

@@ -29,7 +29,7 @@ def make_funnel(n_users: int = 1500, n_products: int = 140, n_visits: int = 8000
         {
             "item_id": parent + "-" + colour,
             "parent_id": parent,
-            "title": pd.Series(np.array(STYLES)[style]).str.title() + " " + shelves[shelf, 1] + ", " + colour,
+            "title": pd.Series(np.char.title(STYLES)[style]) + " " + shelves[shelf, 1] + ", " + colour,
             "department": shelves[shelf, 0],
             "colour": colour,
             "price": np.round(random.lognormal(3, 0.6, n_products), 2)[product],

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from itertools import chain
 
-import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor
@@ -37,7 +36,7 @@ from recsys.pipeline.engine import Engine
 from recsys.pipeline.histories import places_among
 from recsys.pipeline.request import Request, UserBatch
 from recsys.signals.batch import Queries
-from recsys.tensors.keys import pair_key
+from recsys.tensors.keys import occurrences, pair_key
 from recsys.tensors.ragged import lookup, true_at
 from recsys.tensors.selection import best_items
 
@@ -154,13 +153,11 @@ def _read_lists(table: Table, users: pa.Array, items: IdMap, k: int) -> Tensor:
     if not (user >= 0).any():
         raise InputError(f'{table.name} has no list for any user of the events, such as "{users[0]}". Check its ids.')
     item = items.extended(item_ids).rows(item_ids)
-    order = np.arange(len(table))
+    order = torch.arange(len(table))
     for name, sign in (("score", -1), ("rank", 1)):
         if column := table.find(name):
-            order = order[
-                np.argsort(sign * strict_numbers(table.column(column), table.where(column), None)[order], kind="stable")
-            ]
+            values = torch.from_numpy(sign * strict_numbers(table.column(column), table.where(column), None))
+            order = order[values[order].argsort(stable=True)]
     user, item = user[order], item[order]
-    first = np.sort(np.unique(pair_key(user, item), return_index=True)[1])  # an item counts once per list
-    user, item = user[first][user[first] >= 0], item[first][user[first] >= 0]
-    return best_items(user, item, torch.zeros(len(user)), len(users), k)
+    counts = (occurrences(pair_key(user, item)) == 0) & (user >= 0)  # an item counts once per list
+    return best_items(user[counts], item[counts], torch.zeros(int(counts.sum())), len(users), k)

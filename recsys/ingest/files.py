@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from dataclasses import replace
 from pathlib import PurePosixPath
-from typing import Any, TypeAlias
+from typing import Any
 from urllib.parse import unquote
 
 import pandas as pd
@@ -22,7 +22,7 @@ from recsys.ingest.locations import is_remote, locate, shown, store_failure
 from recsys.ingest.roles import is_key_name, is_role_name
 from recsys.ingest.tables import Table, check_size, plain
 
-TableSource: TypeAlias = "str | os.PathLike[str] | pd.DataFrame | Table"
+type TableSource = str | os.PathLike[str] | pd.DataFrame | Table
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd", ".lz4": "lz4"}
 PARQUET, JSON, SHEETS = (".parquet", ".pq"), (".jsonl", ".ndjson", ".json"), (".xlsx", ".xlsm", ".xls", ".ods")
 DELIMITED = (".csv", ".tsv", ".dat", ".txt", ".tab", ".data")

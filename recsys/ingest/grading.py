@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self, TypeAlias, TypeVar
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -19,9 +19,8 @@ from recsys.ingest.numbers import strict_numbers
 from recsys.ingest.tables import Table, plain
 from recsys.ingest.vocabulary import action_named
 
-Value = TypeVar("Value")
-Actions: TypeAlias = NDArray[np.integer[Any]]
-Numbers: TypeAlias = NDArray[np.float64]
+type Actions = NDArray[np.integer[Any]]
+type Numbers = NDArray[np.float64]
 DISLIKED_SHARE_OF_SCALE = 0.3
 MAX_EVENT_TYPES = 200
 # A kind can be the goal if it has this many events with the stronger ones, or this share of those that count.
@@ -203,7 +202,7 @@ def _strongest_goal(grades: Tensor, codes: Tensor) -> Goal:
     return Goal(tuple(kinds[:count]), is_final=count > 1 and not is_kind(codes, "conversion").any())
 
 
-def _setting(chosen: Mapping[str, Value], name: str) -> Value | None:
+def _setting[Value](chosen: Mapping[str, Value], name: str) -> Value | None:
     return next((value for key, value in chosen.items() if key.lower() == name.lower()), None)
 
 

@@ -3,11 +3,11 @@
 import os
 import re
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from recsys.errors import InputError, RecsysError, RetryableError
 
-Location: TypeAlias = str | os.PathLike[str]
+type Location = str | os.PathLike[str]
 
 # Arrow raises OSError for all of these, with the store's own words.
 _DENIED = re.compile(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self, TypeAlias
+from typing import Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,7 +14,7 @@ from recsys.ingest.tables import matching, without
 SESSION_PREFIX = "session-"
 NO_SESSION = ("null", "none", "undefined", "(not set)")
 # From sessions' ids, and those of the users in the same table, to the ids that the sessions have as users.
-SessionNamer: TypeAlias = Callable[[pa.Array, pa.Array | None], pa.Array]
+type SessionNamer = Callable[[pa.Array, pa.Array | None], pa.Array]
 
 
 @dataclass(frozen=True)

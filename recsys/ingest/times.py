@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -18,7 +17,7 @@ from recsys.errors import InputError
 from recsys.ingest.numbers import NUMBER, is_numeric, to_numbers
 from recsys.ingest.tables import is_text, matching, present_text, share_matching
 
-Moment: TypeAlias = str | int | float | date
+type Moment = str | int | float | date
 SECOND = 1_000_000  # times are microseconds since 1970, UTC
 HOUR, DAY = 3600 * SECOND, 86_400 * SECOND
 ALWAYS, NEVER = 2**62, -(2**62)  # later, and earlier, than any time

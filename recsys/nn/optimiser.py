@@ -3,14 +3,12 @@
 import math
 from collections.abc import Mapping
 from copy import deepcopy
-from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from recsys.tensors.ragged import lookup
 
-Network = TypeVar("Network", bound=nn.Module)
 WARM_UP_STEPS = 20
 AVERAGED_WEIGHTS_PER_STEP = 1_000_000
 BETAS, EPSILON = (0.9, 0.98), 1e-8
@@ -58,7 +56,7 @@ class SparseAdamW:
         return (self.log_shrinkage - applied).exp_().to(self.table.dtype)[:, None]
 
 
-class Optimiser(Generic[Network]):
+class Optimiser[Network: nn.Module]:
     def __init__(self, network: Network, learning_rate: float, decay: Mapping[str, float], memory: float) -> None:
         """`decay` is weight decay by the start of a parameter's name. `memory` is the average's span, in steps."""
         self.network, self.learning_rate, self.memory = network, learning_rate, memory

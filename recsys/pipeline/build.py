@@ -1,7 +1,6 @@
 """Putting a pipeline together. Training, the verdict, `evaluate` and every kind of serving do it here."""
 
 from copy import deepcopy
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -20,8 +19,6 @@ from recsys.signals.batch import ItemView
 from recsys.signals.click_rates import ClickRates
 from recsys.signals.content import ContentMatch
 from recsys.signals.tower import TowerSignals
-
-Network = TypeVar("Network", bound=nn.Module)
 
 
 def build_pipeline(snapshot: Snapshot, networks: Networks, config: RankerConfig, device: torch.device) -> Pipeline:
@@ -73,6 +70,6 @@ def _view(snapshot: Snapshot, vectors: Tensor, learnt: Tensor, config: RankerCon
     return ItemView(snapshot.data.schema, statistics, features, vectors, learnt, by_content, config.history)
 
 
-def _placed(network: Network, device: torch.device) -> Network:
+def _placed[Network: nn.Module](network: Network, device: torch.device) -> Network:
     """Moving a module changes it in place, and a model's own must stay on the CPU."""
     return network if next(network.parameters()).device.type == device.type else deepcopy(network).to(device)

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from recsys.data.log import Clock, EventLog
 from recsys.data.schema import Schema
-from recsys.device import Done, in_threads, keep_freed_memory
+from recsys.device import in_threads, keep_freed_memory
 from recsys.index.exact import Veto, exact_search
 from recsys.pipeline.lists import Lists, within_caps
 from recsys.ranking.collector import ClickInputs, ListInputs
@@ -64,7 +64,7 @@ class Pipeline:
             (lookup(view.statistics[Popularity].n_users, rows) + 1).rsqrt_().masked_fill_(lookup(view.learnt, rows), 0)
         )
 
-    def in_batches(self, work: Callable[[Tensor, Queries], Done], queries: Queries, k: int = 0) -> list[Done]:
+    def in_batches[Done](self, work: Callable[[Tensor, Queries], Done], queries: Queries, k: int = 0) -> list[Done]:
         """`work(rows, batch)` for each batch. Like histories go together, so little of the tower's work is padding."""
         lengths = queries.history.lengths
         size = max(CANDIDATES_AT_ONCE[lengths.device.type] // max(self.n_candidates, k), 1)

@@ -78,6 +78,7 @@ class Condition:
 
     def _compare(self, column: Column, values: pa.Array, data: Dataset, now: int) -> NDArray[np.bool_]:
         where = f'the condition "{self.text}"'
+        bounds: NDArray[np.number]
         if column.type == "date":
             order = column.date_order or data.schema.settings.date_order
             bounds = np.array([_time(value, now, where, order) for value in self.values])

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import pyarrow as pa
 
@@ -20,9 +20,8 @@ from recsys.pipeline.request import Request
 from recsys.pipeline.similar import similar
 from recsys.server.bodies import Filtered, Predict, Recommend, Similar
 
-Answer: TypeAlias = dict[str, Any]
-Question: TypeAlias = Recommend | Similar | Predict
-Result = TypeVar("Result")
+type Answer = dict[str, Any]
+type Question = Recommend | Similar | Predict
 _OF_THE_ASKER = {"user_id", "user_ids", "item_id", "item_ids", "session_id", "history", "features", "explain"}
 
 
@@ -110,7 +109,7 @@ def _key(body: Filtered) -> str:
     return body.model_dump_json(exclude=_OF_THE_ASKER)
 
 
-def attempt(work: Callable[[Any], Result], argument: object) -> Result | Exception:
+def attempt[Result](work: Callable[[Any], Result], argument: object) -> Result | Exception:
     try:
         with reporting_memory():
             return work(argument)

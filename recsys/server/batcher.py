@@ -5,10 +5,6 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Generic, TypeVar
-
-Job = TypeVar("Job")
-Answer = TypeVar("Answer")
 
 MAX_WAITING = 256
 MAX_WAIT_SECONDS = 2.0
@@ -19,7 +15,7 @@ class OverloadedError(Exception):
     pass
 
 
-class Batcher(Generic[Job, Answer]):
+class Batcher[Job, Answer]:
     def __init__(
         self,
         work: Callable[[Sequence[Job]], Sequence[Answer | Exception]],

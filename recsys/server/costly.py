@@ -3,7 +3,6 @@
 import gc
 import json
 from collections.abc import Sequence
-from typing import TypeAlias
 
 import pyarrow as pa
 from pydantic import ValidationError
@@ -27,7 +26,7 @@ LARGE_CATALOGUE = 20_000  # reading all of it is no longer cheap
 CAP_COST = 10  # times that of a plain list, as a short one searches again
 MAX_WAIT_SECONDS, NICENESS = 30.0, 10
 
-CostlyJob: TypeAlias = tuple[type[Question | NewEvents], bytes]
+type CostlyJob = tuple[type[Question | NewEvents], bytes]
 
 
 def is_costly(question: Question, model: Model) -> bool:

@@ -61,7 +61,8 @@ class Regression:
         profiles = (taken @ self.common).toarray()
         gram, own = profiles.T @ profiles, self.common.T @ (self.common * taken.power(2).sum(axis=0)[:, None])
         penalty = CROSSED_PENALTY * len(rows) / self.common.shape[0]
-        return _solve(gram, penalty, gram - own.toarray()) @ self.joint
+        crossed: Matrix = _solve(gram, penalty, gram - own.toarray()) @ self.joint
+        return crossed
 
 
 def _solve(gram: Any, penalty: float, right: Any) -> Matrix:

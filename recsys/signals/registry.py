@@ -5,17 +5,16 @@ import re
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import cast
 
 from recsys.errors import InputError, UnsupportedModelError
 from recsys.signals.statistics import ItemTables
 
-Registered = TypeVar("Registered", bound=ItemTables)
 ENTRY_POINTS = "recsys.plugins"
 _registered: dict[tuple[str, str], type[ItemTables]] = {}
 
 
-def register(kind: type[Registered]) -> type[Registered]:
+def register[Registered: ItemTables](kind: type[Registered]) -> type[Registered]:
     """A decorator for a `SignalGroup` or a `Source`. Every later training uses it."""
     if not re.fullmatch(r"[a-z][a-z0-9_]*", kind.name):
         raise InputError(f'The name of {kind.__name__} must be like "days_since_cart", not {kind.name!r}.')
@@ -27,14 +26,14 @@ def register(kind: type[Registered]) -> type[Registered]:
     return kind
 
 
-def all_registered(base: type[Registered]) -> list[type[Registered]]:
+def all_registered[Registered: ItemTables](base: type[Registered]) -> list[type[Registered]]:
     """By name, so that a model does not depend on the order of imports."""
     _import_own_groups()
     _import_plugins()
     return [kind for _, kind in sorted(_registered.items()) if issubclass(kind, base)]
 
 
-def find_registered(base: type[Registered], name: str) -> type[Registered]:
+def find_registered[Registered: ItemTables](base: type[Registered], name: str) -> type[Registered]:
     _import_own_groups()
     if (base.section, name) not in _registered:
         _import_plugins()  # not before, as looking for them slows every start

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar, Self, TypeVar, cast
+from typing import ClassVar, Self, cast
 
 import torch
 
@@ -15,8 +15,6 @@ from recsys.signals.arrivals import Arrivals
 from recsys.signals.shared_work import SharedWork
 from recsys.tensors.containers import Tensors, field_names
 from recsys.tensors.named import Names
-
-Wanted = TypeVar("Wanted", bound="ItemTables")
 
 
 @dataclass(frozen=True)
@@ -85,7 +83,7 @@ class Statistics:
     def __init__(self, tables: Iterable[ItemTables]) -> None:
         self._tables = {type(entry): entry for entry in tables}
 
-    def __getitem__(self, kind: type[Wanted]) -> Wanted:
+    def __getitem__[Wanted: ItemTables](self, kind: type[Wanted]) -> Wanted:
         return cast(Wanted, self._tables[kind])
 
     def __contains__(self, kind: type[ItemTables]) -> bool:
