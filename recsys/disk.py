@@ -10,6 +10,14 @@ from pathlib import Path
 _CURRENT_FOLDER, _EXCHANGE = -100, 2  # AT_FDCWD and RENAME_EXCHANGE
 
 
+def is_file(path: Path) -> bool:
+    """Unlike `Path.is_file`, it does not take a lack of permission for a missing file."""
+    try:
+        return stat.S_ISREG(path.stat().st_mode)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+
+
 def flush(path: Path) -> None:
     if os.name == "nt" and path.is_dir():
         return

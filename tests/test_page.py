@@ -13,6 +13,7 @@ PICTURE = "data:image/svg+xml,%3Csvg xmlns='http://www.w3.org/2000/svg' width='9
 BIG = 2**53 + 1  # no JavaScript number holds these ids
 KEY = "a-key-for-this-test"
 pytestmark = pytest.mark.skipif(not BROWSER, reason="needs Chromium on the PATH")
+expect.set_options(timeout=60_000)  # the first explanation starts a process, which imports torch
 
 
 @pytest.fixture(scope="module")

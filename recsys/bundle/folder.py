@@ -17,7 +17,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from recsys.disk import share_like
+from recsys.disk import is_file, share_like
 from recsys.errors import InputError, RetryableError, UnsupportedModelError, reporting_memory
 from recsys.parsing import parse
 
@@ -64,7 +64,7 @@ class ModelFolder:
 
     def pointer(self) -> Pointer:
         with reading(self.path):
-            if not (self.path / POINTER).is_file():
+            if not is_file(self.path / POINTER):
                 return Pointer([])
         for name in (POINTER, LOCK, JOURNAL, f"{JOURNAL}-journal", "files", "generations"):
             if (self.path / name).is_symlink():
@@ -104,7 +104,7 @@ class ModelFolder:
 
     def checked_path(self, file: StoredFile, verify: bool) -> Path:
         with reading(path := self.path / "files" / file.name):
-            if path.is_symlink() or not path.is_file():
+            if path.is_symlink() or not is_file(path):
                 raise ValueError("it is missing, or is a link")
             if path.stat().st_size != file.size:
                 raise ValueError("its size is not the saved one")
@@ -115,7 +115,7 @@ class ModelFolder:
     def manifest(self, generation: Generation) -> tuple[Any, dict[str, StoredFile]]:
         path = self.manifest_path(generation)
         with reading(path):
-            if not MANIFEST_NAME.fullmatch(f"{generation.id}.json") or path.is_symlink() or not path.is_file():
+            if not MANIFEST_NAME.fullmatch(f"{generation.id}.json") or path.is_symlink() or not is_file(path):
                 raise ValueError("there is no such generation in this folder")
             content = path.read_bytes()
             if generation_id(content) != generation.id:

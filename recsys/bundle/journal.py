@@ -187,7 +187,7 @@ class Journal:
                 os.close(os.open(self.path, os.O_CREAT | os.O_RDWR, 0o600))
                 ModelFolder(self.path.parent).share(self.path)
                 flush(self.path.parent)
-            with closing(sqlite3.connect(self.path, WAIT_FOR_WRITER_SECONDS, isolation_level=None)) as database:
+            with closing(sqlite3.connect(self.path, timeout=WAIT_FOR_WRITER_SECONDS, isolation_level=None)) as database:
                 if writing:
                     database.executescript(f"pragma synchronous = extra; pragma secure_delete = on; {_TABLES}")
                 yield database
