@@ -86,6 +86,7 @@ def compare_http(task, model):
             rate = measure("/recommend", lambda user, _: {"user_id": user}, 32, lambda _: asyncio.sleep(SECONDS))
             measure(f"/recommend over {SWAPS} swaps", lambda user, _: {"user_id": user}, 32, swapping)
             measure("/recommend", lambda user, _: {"user_id": user}, 1)
+            measure("starting the helper", lambda user, _: {"user_id": user, "explain": True}, 1)
             measure("/recommend, explained", lambda user, _: {"user_id": user, "explain": True}, 1)
             measure("/recommend for visitors", lambda _, item: {"history": [item]}, 32)
             measure("/similar", lambda _, item: {"item_id": item}, 32, path="/similar")

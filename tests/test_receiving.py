@@ -1,10 +1,15 @@
 """What /events says that it has stored is what an update adds, and no request can block the journal."""
 
+import shutil
+from random import Random
+
 import pandas as pd
 from serving import serving, until
 
 import recsys
 from recsys.bundle.journal import Journal, as_table
+from recsys.server.bodies import NewEvents
+from recsys.server.events import store_events
 
 
 def test_each_answer_is_what_an_update_adds(work):
@@ -36,6 +41,32 @@ def test_each_answer_is_what_an_update_adds(work):
         until(lambda: client.get("/health").json()["live_events"] == 806)
     export = pd.DataFrame(order).assign(timestamp="2025-05-02")
     assert recsys.load(work / "model").update(export).events == 806
+
+
+def test_requests_that_wait_together_get_the_answers_that_each_would_get_alone(work):
+    model, random = recsys.load(work / "model"), Random(0)
+    model.update(forget_users=9)
+    model.save(work / "model")
+    together, alone = model, recsys.load(shutil.copytree(work / "model", work / "copy"))
+    usual = {"user_id": [1, "2"], "item_id": ["P001", "P002"], "timestamp": ["2025-05-01 10:00", 1746093600]}
+    odd = {
+        "user_id": [9, None, "null"],
+        "item_id": ["unknown", None, " "],
+        "timestamp": ["13/01/2025", "02/01/2025", 1746093600000, "2025-13-45 10:00", "2099-01-01 10:00"],
+        "event_id": ["a", "b"],
+        "session_id": ["s"],
+        "rating": [5],
+    }
+    for _ in range(30):
+        events = [{name: random.choice(values) for name, values in usual.items()} for _ in range(8)]
+        for event in random.sample(events, random.randrange(4)):
+            name = random.choice(list(odd))
+            event[name] = random.choice(odd[name])
+        bodies = [NewEvents(events=[event]) for event in events]
+        assert list(map(repr, store_events(together, bodies))) == [
+            repr(*store_events(alone, [body])) for body in bodies
+        ]
+    assert together.origin.journal.read(0) == alone.origin.journal.read(0)
 
 
 def test_an_export_that_was_appended_to_itself_counts_once(work, shop):

@@ -35,8 +35,13 @@ type Row = dict[str, str]  # as the journal keeps it
 _IDENTITY = (USER, "session_id", ITEM, TIME, "event_type", "rating", "weight", "label")
 
 
-def checked_rows(model: Model, erasures: Erasures, sent: Sequence[Mapping[str, Any]]) -> list[Row]:
-    """The usable ones. The others are counted in a note, and a value that cannot be read is an error."""
+def checked_rows(
+    model: Model, erasures: Erasures, sent: Sequence[Mapping[str, Any]], are_apart: bool = False
+) -> list[Row]:
+    """The usable ones. The others are counted in a note, and a value that cannot be read is an error.
+
+    With `are_apart`, each event came in a request of its own.
+    """
     schema, rows = model.schema, _as_rows(model, sent)
     stamps = _with_times(model, rows)
     table = as_table(rows)
@@ -54,7 +59,7 @@ def checked_rows(model: Model, erasures: Erasures, sent: Sequence[Mapping[str, A
     users = pa.array([row.get(USER) for row in rows], pa.large_string())
     is_login &= ~is_erased(erasures.of_users(users), stamps.time, schema.timed)
     _note_oddities(model, events, dropped, stamps.time)
-    _with_keys(rows, stamps.is_given)
+    _with_keys(rows, stamps.is_given, are_apart)
     return list(compress(rows, is_login.index_fill_(0, row_numbers(events), True).tolist()))
 
 
@@ -107,13 +112,13 @@ def _with_stored_ids(model: Model, rows: list[Row], table: pa.Table) -> None:
             row.update({role: id} if id else {})
 
 
-def _with_keys(rows: list[Row], has_time: list[bool]) -> None:
+def _with_keys(rows: list[Row], has_time: list[bool], are_apart: bool) -> None:
     """Each row that can be told again gets a key. As in a file, two equal rows of one request are two events."""
     seen: Counter[tuple[str | None, ...]] = Counter()
     for row, is_timed in zip(rows, has_time, strict=True):
         if "event_id" in row or is_timed:
             identity = tuple(map(row.get, ("event_id", ITEM) if "event_id" in row else _IDENTITY))
-            seen[identity] += "event_id" not in row
+            seen[identity] = (0 if are_apart else seen[identity]) + ("event_id" not in row)
             row[KEY] = hashlib.blake2b(repr((identity, seen[identity])).encode(), digest_size=10).hexdigest()
 
 
