@@ -1,27 +1,62 @@
 """Where the work runs, and in which precision."""
 
+import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 import torch
 
-from recsys.errors import InputError
+from recsys.errors import InputError, note
 
 CPU = torch.device("cpu")
 MAX_WORKERS = 8  # more would queue for the interpreter lock
+GPU_SHARE, GPU_BATCH_BYTES = 0.25, 2**32  # of its free memory, for one batch; and more than this gains nothing
 
 
-def pick_device(name: str = "auto") -> torch.device:
-    if name not in ("auto", "cpu", "cuda"):
-        raise InputError(f'There is no device "{name}". Choose from: auto, cpu, cuda.')
-    if name == "cpu":
+def pick_device(name: str = "auto", is_large: bool = True) -> torch.device:
+    """For "auto", the first GPU if that works and the job `is_large` enough to repay starting it. Else the CPU."""
+    if not (match := re.fullmatch(r"auto|cpu|cuda(?::(\d{1,2}))?", name)):
+        raise InputError(f'There is no device "{name}". Choose from: auto, cpu, cuda, or a number as in cuda:1.')
+    if name == "cpu" or (name == "auto" and not is_large):
         return CPU
+    device = torch.device("cuda", int(match[1] or 0))
+    if not (problem := problem_with_gpu(device)):
+        return device
+    if name != "auto":
+        raise InputError(f"{problem}\nUse --device auto or --device cpu.")
     if torch.cuda.is_available():
-        return torch.device("cuda")
-    if name == "cuda":
-        raise InputError("PyTorch finds no CUDA GPU on this machine. Use --device auto or --device cpu.")
+        note(f"{problem} The CPU is used.")
     return CPU
+
+
+def problem_with_gpu(device: torch.device) -> str | None:
+    if not torch.cuda.is_available():
+        return "PyTorch finds no CUDA GPU on this machine."
+    if device.index >= (count := torch.cuda.device_count()):
+        return f"There is no {device}. The GPUs are numbered from 0 to {count - 1}."
+    try:  # a card that is too old for this PyTorch, full or taken is still listed
+        torch.ones(1, device=device).item()
+    except RuntimeError as error:
+        return f"PyTorch cannot use {device}: {str(error).splitlines()[0].rstrip('.')}."
+    return None
+
+
+def free_memory(gpu: torch.device) -> int:
+    """In bytes, with what torch holds for later use."""
+    return torch.cuda.mem_get_info(gpu)[0] + torch.cuda.memory_reserved(gpu) - torch.cuda.memory_allocated(gpu)
+
+
+def at_once(on_a_cpu: int, device: torch.device, megabytes: int = 128) -> int:
+    """A batch's size. A CPU's takes up to `megabytes`, and a GPU's is as many times that as its memory allows."""
+    if device.type == "cpu":
+        return on_a_cpu
+    return on_a_cpu * max(int(min(GPU_SHARE * free_memory(device), GPU_BATCH_BYTES)) // (megabytes << 20), 1)
+
+
+def fits_beside_batches(n_bytes: int, device: torch.device) -> bool:
+    """Whether a table of that size may be kept there, if it could be done without."""
+    return device.type == "cpu" or n_bytes <= GPU_SHARE * free_memory(device)
 
 
 def training_dtype(device: torch.device) -> torch.dtype:

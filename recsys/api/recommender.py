@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import torch
 from torch import Tensor
 
 from recsys.api import inputs, saving
@@ -50,7 +51,8 @@ from recsys.updating.collapse import check_change
 from recsys.updating.forgetting import count_to_forget, forget, sessions_of
 from recsys.updating.update import Additions, Change
 
-Conditions = str | Sequence[str] | None
+type Conditions = str | Sequence[str] | None
+LISTS_WORTH_A_GPU, ROWS_WORTH_A_GPU = 20_000, 3_000_000  # starting one takes a few seconds
 
 
 class Recommender:
@@ -60,7 +62,8 @@ class Recommender:
     """
 
     def __init__(self, model: Model, device: str = "auto", origin: Origin | None = None) -> None:
-        self.model, self.device, self.origin = model, pick_device(device), origin or Origin()
+        self.model, self.origin, self._device_name = model, origin or Origin(), device
+        self.device = pick_device(device, is_large=False)
 
     @cached_property
     def engine(self) -> Engine:
@@ -70,6 +73,19 @@ class Recommender:
     @cached_property
     def live(self) -> LiveEngine:
         return LiveEngine(self.engine, self.origin.journal)
+
+    def live_for(self, n_lists: int) -> LiveEngine:
+        """`live`, or under "auto" one on the GPU for a job that repays it."""
+        return self._live_for_large_jobs if n_lists >= LISTS_WORTH_A_GPU else self.live
+
+    @cached_property
+    def _live_for_large_jobs(self) -> LiveEngine:
+        device = pick_device(self._device_name)
+        return self.live if device == self.device else LiveEngine(Engine(self.model, device), self.origin.journal)
+
+    @property
+    def _counting_device(self) -> torch.device:
+        return pick_device(self._device_name, len(self.model.log) + len(self.model.items) >= ROWS_WORTH_A_GPU)
 
     @property
     def users(self) -> UserLookup:
@@ -137,9 +153,9 @@ class Recommender:
             rerank=rerank,
             seen=seen,
         )
-        request = options.request(engine := self.live.latest())
-        answer = explained if explain else Engine.recommend
-        return as_frame(answer(engine, self.users.find(users, history, features, session), request, titles))
+        people, answer = self.users.find(users, history, features, session), explained if explain else Engine.recommend
+        engine = self.live_for(len(people)).latest()
+        return as_frame(answer(engine, people, options.request(engine), titles))
 
     def similar(
         self,
@@ -156,10 +172,10 @@ class Recommender:
 
         >>> recommender.similar("P042", k=5, where="price<20")
         """
-        request = Options(
-            k=k, only_items=only_items, exclude_items=exclude_items, where=where, max_per=max_per
-        ).request(self.engine)
-        return as_frame(similar(self.engine, inputs.distinct_items(self.model, items), request, titles))
+        options = Options(k=k, only_items=only_items, exclude_items=exclude_items, where=where, max_per=max_per)
+        ids = inputs.distinct_items(self.model, items)
+        engine = self.live_for(len(ids)).counted
+        return as_frame(similar(engine, ids, options.request(engine), titles))
 
     def predict(
         self, pairs: TableSource, *, context: Mapping[str, Any] | None = None, at: Moment | None = None
@@ -170,11 +186,8 @@ class Recommender:
 
         >>> recommender.predict(pd.DataFrame({"user_id": [7, 7], "item_id": ["P042", "P007"]}))
         """
-        frame = as_frame(
-            predictions(
-                self.live.latest(), self.users, read_table(pairs, "pairs", self.model.schema.settings), context, at
-            )
-        )
+        table = read_table(pairs, "pairs", self.model.schema.settings)
+        frame = as_frame(predictions(self.live_for(len(table)).latest(), self.users, table, context, at))
         return frame.set_axis(pairs.index) if isinstance(pairs, pd.DataFrame) else frame
 
     def evaluate(
@@ -199,9 +212,8 @@ class Recommender:
         supplied = None if recommendations is None else read_table(recommendations, "recommendations", schema.settings)
         options = Options(k=k, only_items=only_items, exclude_items=exclude_items, where=where, seen=seen)
         rows = growth.later_events(self.model.data, read_table(events, "events", schema.settings), goal_names(goal))
-        return replace(
-            later.evaluate(self.engine, rows, options.request, supplied), clicks=judge_predictions(self.engine, rows)
-        )
+        engine = self.live_for(len(rows)).counted
+        return replace(later.evaluate(engine, rows, options.request, supplied), clicks=judge_predictions(engine, rows))
 
     def write_report(
         self, path: str | os.PathLike[str], evaluation: Evaluation | None = None, *, examples: int = 0
@@ -229,7 +241,7 @@ class Recommender:
         >>> recommender.user_embeddings([7, 12])
         """
         people = self.users.with_live(self.users.everybody()) if users is None else self.users.find(users)
-        return _embeddings(USER, people.ids, self.live.latest().user_vectors(people))
+        return _embeddings(USER, people.ids, self.live_for(len(people)).latest().user_vectors(people))
 
     def build_index(self, items: TableSource | None = None, *, force: bool = False) -> CatalogueChange:
         """Embed the catalogue and index it again. `items` replaces the catalogue, with no training.
@@ -239,9 +251,11 @@ class Recommender:
         """
         model, data = self.model, self.model.data
         if items is not None:
-            model = model.with_tables(growth.with_catalogue(data, KeyedTable.read(items, ITEM, data.schema.settings)))
+            table = KeyedTable.read(items, ITEM, data.schema.settings)
+            with text_model.running_on(self._device_name):
+                model = model.with_tables(growth.with_catalogue(data, table))
         change = compare_catalogues(self.model, model, force)
-        self._become(reindex(model, self.device, retune=True), "build-index", force)
+        self._become(reindex(model, self._counting_device, retune=True), "build-index", force)
         return change
 
     def update(
@@ -273,7 +287,8 @@ class Recommender:
             users=None if users is None else KeyedTable.read(users, USER, settings, may_be_empty=True),
         ).without(origin.erasures(), model.users.ids)
         removed = inputs.removed_items(model, remove_items, restore_items)
-        model, change = updating.update(model, additions, removed, self.device, force)
+        with text_model.running_on(self._device_name):
+            model, change = updating.update(model, additions, removed, self._counting_device, force)
         if forgotten is not None:
             forgotten = model.users.ids.stored_form(forgotten)
             change = replace(change, forgotten_users=count_to_forget(model, forgotten, force))
@@ -315,7 +330,8 @@ class Recommender:
         if model is not self.model:
             self.__dict__.pop("engine", None)
         self.model, self.origin = model, origin
-        self.__dict__.pop("live", None)  # the folder, and so the journal, may be another
+        for name in ("live", "_live_for_large_jobs"):  # the folder, and so the journal, may be another
+            self.__dict__.pop(name, None)
 
 
 def load(folder: str | os.PathLike[str] = "model", *, device: str = "auto", verify: bool = True) -> Recommender:

@@ -20,6 +20,7 @@ from recsys.data.erasures import Erasures
 from recsys.data.prepare import Sources
 from recsys.device import pick_device
 from recsys.errors import InputError, reporting_memory
+from recsys.ingest import text_model
 from recsys.ingest.files import TableSource
 from recsys.ingest.keyed import KeyedTable
 from recsys.ingest.roles import ITEM, USER
@@ -78,13 +79,14 @@ def train(
         source = Recommender(source.model, "cpu", source.origin)
         settings = _continued_settings(source, read_config(given, source.model.config))
         source.configure(given)
-        data, place = _continued_data(source, events, items, users, folder.erasures, settings.seed, force)
+        with text_model.running_on(device):
+            data, place = _continued_data(source, events, items, users, folder.erasures, settings.seed, force)
         previous, removed = source.model if source.model.networks.ranker else None, source.model.removed
         origin = source.origin.changed_by(TRAINING, force)
     elif events is None:
         raise InputError("Name the events to train on.")
     else:
-        with kept.explaining():
+        with kept.explaining(), text_model.running_on(device):
             settings, sources, data = kept.read(events, items, users, given)
             if lines := aligned([*file_forms(sources), *kept.in_words(sources, data)]):
                 progress.say(lines)

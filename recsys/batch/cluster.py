@@ -3,6 +3,7 @@
 import logging
 import os
 import warnings
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -21,6 +22,7 @@ from recsys.progress import Progress
 
 USERS_PER_SHARD, SHARDS = 50_000, (16, 4096)
 RETRIES = 5
+CORES_PER_GPU = 32  # that score as many users
 LOCAL = "local"
 _runs: dict[str, Run] = {}  # a worker's current one
 
@@ -34,9 +36,8 @@ def score_on_ray(job: Job, recommender: Recommender, address: str, progress: Pro
         run = job.run(recommender, 1)
         # It follows from the users alone, so a run resumes on a cluster of another size.
         run.n_shards = min(max(len(run.people) // USERS_PER_SHARD, SHARDS[0]), SHARDS[1])
-        gpus = int(job.device == "cuda" or (job.device == "auto" and ray.cluster_resources().get("GPU", 0) > 0))
-        if gpus and not ray.cluster_resources().get("GPU"):
-            raise InputError("The Ray cluster has no GPU. Use --device auto or --device cpu.")
+        gpus = gpus_per_task(job.device, ray.cluster_resources())
+        job = replace(job, device="cuda" if gpus else "cpu")  # a worker sees only the GPU that Ray gave it
         task = ray.remote(
             num_cpus=1, num_gpus=gpus, max_calls=0, max_retries=RETRIES, retry_exceptions=[RetryableError]
         )
@@ -55,6 +56,16 @@ def score_on_ray(job: Job, recommender: Recommender, address: str, progress: Pro
         ) from error
     finally:
         ray.shutdown()
+
+
+def gpus_per_task(device: str, resources: Mapping[str, float]) -> int:
+    """Under "auto", the cluster's GPUs score only if they are faster than all its cores."""
+    n_gpus = resources.get("GPU", 0)
+    if device in ("auto", "cpu"):
+        return int(device == "auto" and n_gpus * CORES_PER_GPU > resources.get("CPU", 0))
+    if not device.startswith("cuda") or not n_gpus:
+        raise InputError(f'The Ray cluster has no device "{device}". Use --device auto or --device cpu.')
+    return 1
 
 
 def _connect(address: str) -> Any:

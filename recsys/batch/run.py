@@ -26,13 +26,14 @@ from recsys.api.options import Options
 from recsys.api.recommender import Recommender
 from recsys.batch.formats import write_tables
 from recsys.batch.output import OUR_FILE, Output
+from recsys.device import at_once
 from recsys.errors import collecting_notes
 from recsys.ingest.ids import fingerprints
 from recsys.pipeline.request import UserBatch
 from recsys.progress import Advance
 from recsys.tensors.ragged import true_at
 
-ROWS_AT_ONCE = {"cpu": 80_000, "cuda": 1_000_000}
+ROWS_AT_ONCE = 80_000
 ROWS_PER_PART = (80_000, 2_000_000)  # a killed run loses at most one part
 PARTS_PER_SHARD = 32
 
@@ -62,14 +63,16 @@ class Run:
         journal = recommender.origin.journal
         if until is None:
             until = last if journal and (last := journal.last_place()) > recommender.model.journal_place else 0
-        self.until, self.options, self.engine = until, options, recommender.live.until(until)
-        self.request = options.request(self.engine)
+        self.until, self.options = until, options
         self.people = recommender.users.everybody(until) if users is None else inputs.people(recommender.model, users)
+        self.live = recommender.live_for(len(self.people) // n_shards)
+        self.engine = self.live.until(until)
+        self.request = options.request(self.engine)
 
     @cached_property
     def id(self) -> str:
         """Of the model, the options and the inputs' contents. The journal is left out: it may grow between shards."""
-        people, digest, counted = self.people, hashlib.sha256(), self.recommender.engine
+        people, digest, counted = self.people, hashlib.sha256(), self.live.counted
         with collecting_notes():  # they have been given
             request = self.request if self.engine is counted else self.options.request(counted)
         facts = (
@@ -131,7 +134,7 @@ class Run:
 
     def _ahead(self, parts: list[Tensor], advance: Advance) -> Iterator[pa.Table]:
         """Each part's rows. The next is computed while this one is written."""
-        step = max(ROWS_AT_ONCE[self.recommender.device.type] // max(self.request.k, 10), 1)
+        step = max(at_once(ROWS_AT_ONCE, self.engine.device) // max(self.request.k, 10), 1)
 
         def compute(places: Tensor) -> pa.Table:
             batches = []

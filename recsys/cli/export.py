@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 import recsys
 from recsys.cli import options
-from recsys.cli.options import DEFAULT_MODEL, Device, caps, pairs
+from recsys.cli.options import DEFAULT_MODEL, caps, pairs
 from recsys.errors import InputError
 from recsys.progress import Progress
 
@@ -49,7 +49,7 @@ def score(
         Option(metavar="HOST:PORT", envvar="RAY_ADDRESS", help="A cluster to join. Default: start one here."),
     ] = None,
     model: options.ModelOption = DEFAULT_MODEL,
-    device: options.DeviceOption = Device.auto,
+    device: options.DeviceOption = "auto",
 ) -> None:
     """Write every user's recommendations. A run that was killed goes on where it stopped."""
     from recsys.api.options import Options
@@ -71,9 +71,7 @@ def score(
         seen=seen and str(seen),
     )
     paths = {"users": users, "only_items": only_items, "exclude_items": exclude_items}
-    work = Job(
-        model, output, asked, {name: path for name, path in paths.items() if path is not None}, str(device), force
-    )
+    work = Job(model, output, asked, {name: path for name, path in paths.items() if path is not None}, device, force)
     address = (ray_address or "local") if engine is Runner.ray else None
     outcome = score_users(work, Progress(), (int(numbers[1]), n_shards), limit, address)
     if not (record := outcome.record):
@@ -95,7 +93,7 @@ def predict(
     header: options.HeaderOption = None,
     date_order: options.DateOrderOption = None,
     model: options.ModelOption = DEFAULT_MODEL,
-    device: options.DeviceOption = Device.auto,
+    device: options.DeviceOption = "auto",
 ) -> None:
     """Score given user-item rows, in their order: as probabilities if the log had labels."""
     from recsys.api.predicting import PREDICTION_COLUMNS, predictions
@@ -109,7 +107,7 @@ def predict(
         output,
         [model, pairs_file],
         PREDICTION_COLUMNS,
-        lambda: predictions(recommender.live.latest(), recommender.users, table, given, at),
+        lambda: predictions(recommender.live_for(len(table)).latest(), recommender.users, table, given, at),
     )
     kind = "probabilities" if recommender.model.clicks else "scores, which compare only within one user,"
     say(f"Wrote {n_rows:,} {kind} to {shown(output)}.")
@@ -119,7 +117,7 @@ def embeddings(
     side: Annotated[Side, Argument(metavar="items|users")],
     output: Annotated[str, Option(metavar="FILE.parquet")],
     model: options.ModelOption = DEFAULT_MODEL,
-    device: options.DeviceOption = Device.auto,
+    device: options.DeviceOption = "auto",
 ) -> None:
     """Write the towers' vectors, for a vector store of your own. Rank by their dot product."""
     import pyarrow as pa

@@ -15,12 +15,6 @@ if TYPE_CHECKING:
     from recsys.ingest.tables import Table
 
 
-class Device(StrEnum):
-    auto = "auto"
-    cpu = "cpu"
-    cuda = "cuda"
-
-
 class Format(StrEnum):
     table = "table"
     json = "json"
@@ -37,7 +31,9 @@ DEFAULT_MODEL = Path("model")
 Repeated = list[str] | None
 
 ModelOption = Annotated[Path, Option("--model", metavar="DIR", help="The model folder.")]
-DeviceOption = Annotated[Device, Option("--device", help="auto takes a CUDA GPU if there is one.")]
+DeviceOption = Annotated[
+    str, Option("--device", metavar="auto|cpu|cuda[:N]", help="auto takes a CUDA GPU for large jobs, if there is one.")
+]
 FormatOption = Annotated[Format, Option("--format", help="How to print the results.")]
 ReportOption = Annotated[Path | None, Option("--report", metavar="FILE.html", help="Also write a page with charts.")]
 ExamplesOption = Annotated[
@@ -147,7 +143,7 @@ def settings(
     return merged(config_values(config), {"data": {name: value for name, value in data.items() if value}})
 
 
-def opened(model: Path, device: Device, given: dict[str, Any]) -> "Recommender":
+def opened(model: Path, device: str, given: dict[str, Any]) -> "Recommender":
     """A model that reads files as `given` says. Its standing rules stay, as only `train` and `update` set them."""
     recommender = recsys.load(model, device=device)
     if given["data"]:

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 import recsys
 from recsys.cli import options
-from recsys.cli.options import DEFAULT_MODEL, Device, Format, caps, pairs
+from recsys.cli.options import DEFAULT_MODEL, Format, caps, pairs
 from recsys.progress import Progress, printable
 
 say = Progress().say
@@ -33,7 +33,7 @@ def recommend(
     explain: Annotated[bool, Option("--explain", help="Say what put each item on the list.")] = False,
     format: options.FormatOption = Format.table,
     model: options.ModelOption = DEFAULT_MODEL,
-    device: options.DeviceOption = Device.auto,
+    device: options.DeviceOption = "auto",
 ) -> None:
     """Recommend items for one user or visitor."""
     from recsys.api.options import Options
@@ -78,7 +78,7 @@ def similar(
     max_per: options.MaxPerOption = None,
     format: options.FormatOption = Format.table,
     model: options.ModelOption = DEFAULT_MODEL,
-    device: options.DeviceOption = Device.auto,
+    device: options.DeviceOption = "auto",
 ) -> None:
     """Show the items that are nearest to one item."""
     import pyarrow as pa
@@ -118,7 +118,7 @@ def evaluate(
     report_examples: options.ExamplesOption = 0,
     format: options.FormatOption = Format.table,
     model: options.ModelOption = DEFAULT_MODEL,
-    device: options.DeviceOption = Device.auto,
+    device: options.DeviceOption = "auto",
 ) -> None:
     """Judge the model against simple baselines on later events."""
     from recsys.cli.output import print_evaluation

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from recsys.cli import options
-from recsys.cli.options import DEFAULT_MODEL, Device
+from recsys.cli.options import DEFAULT_MODEL
 from recsys.errors import InputError
 
 
@@ -18,7 +18,7 @@ def serve(
         Path | None, Option(metavar="FILE", help="A file that holds the API key. Or set RECSYS_API_KEY.")
     ] = None,
     model: options.ModelOption = DEFAULT_MODEL,
-    device: options.DeviceOption = Device.auto,
+    device: options.DeviceOption = "auto",
 ) -> None:
     """Answer over HTTP, with a page to explore the model. It picks up each new version by itself."""
     # A request's operations are so short that waking a second thread costs more than it saves.
@@ -33,4 +33,4 @@ def serve(
         key = api_key_file.read_text("utf-8-sig").strip() if api_key_file else os.environ.get("RECSYS_API_KEY") or None
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot read the API key in {api_key_file}: {error}.") from error
-    run(model, str(device), host, port, key)
+    run(model, device, host, port, key)

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 import recsys
 from recsys.cli import options
-from recsys.cli.options import DEFAULT_MODEL, Device, Format
+from recsys.cli.options import DEFAULT_MODEL, Format
 from recsys.errors import InputError, RefusedError
 from recsys.progress import Progress, printable
 
@@ -48,7 +48,7 @@ def train(
     force: options.ForceOption = False,
     report: options.ReportOption = None,
     report_examples: options.ExamplesOption = 0,
-    device: options.DeviceOption = Device.auto,
+    device: options.DeviceOption = "auto",
 ) -> None:
     """Train a model from your files, index included."""
     from recsys.api.summary import aligned, what_was_learnt
@@ -121,7 +121,7 @@ def inspect(
         say(f"Wrote {write_config}. Edit it, and pass it to `recsys train` with --config.")
 
 
-def demo(model: options.ModelOption = DEFAULT_MODEL, device: options.DeviceOption = Device.auto) -> None:
+def demo(model: options.ModelOption = DEFAULT_MODEL, device: options.DeviceOption = "auto") -> None:
     """Train on a small synthetic shop, and show a user's recommendations."""
     from recsys.api.summary import aligned, what_was_learnt
     from recsys.bundle.folder import ModelFolder

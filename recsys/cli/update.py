@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from recsys.cli import options
-from recsys.cli.options import DEFAULT_MODEL, Device, Format
+from recsys.cli.options import DEFAULT_MODEL, Format
 from recsys.errors import note
 from recsys.progress import printable
 
@@ -22,7 +22,7 @@ def build_index(
     date_order: options.DateOrderOption = None,
     format: options.FormatOption = Format.table,
     model: options.ModelOption = DEFAULT_MODEL,
-    device: options.DeviceOption = Device.auto,
+    device: options.DeviceOption = "auto",
 ) -> None:
     """Embed the catalogue and build its FAISS index, with no training."""
     from recsys.api.summary import describe_index
@@ -55,7 +55,7 @@ def update(
     event_kind: options.KindOption = None,
     format: options.FormatOption = Format.table,
     model: options.ModelOption = DEFAULT_MODEL,
-    device: options.DeviceOption = Device.auto,
+    device: options.DeviceOption = "auto",
 ) -> None:
     """Add events, items and users, and the journal's events, with no training. --config sets the standing rules."""
     from recsys.api.summary import counted_rows, misdated_in_words

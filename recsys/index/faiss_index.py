@@ -55,9 +55,9 @@ class FaissIndex:
         self.index.add_with_ids(vectors, items)
 
     def move_to_gpu(self, number: int) -> None:
-        if not self.faiss.get_num_gpus():
-            raise InputError('index.engine = "faiss" on a GPU needs faiss-gpu. Install it, or use --device cpu.')
-        self.index = self.faiss.index_cpu_to_gpus_list(self.index, gpus=[number])
+        """Where this build of FAISS has no GPUs, it stays."""
+        if self.faiss.get_num_gpus():
+            self.index = self.faiss.index_cpu_to_gpus_list(self.index, gpus=[number])
 
     def size(self) -> int:
         return int(self.index.ntotal)

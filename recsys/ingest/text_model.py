@@ -3,6 +3,9 @@
 import hashlib
 import os
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 import numpy as np
@@ -10,12 +13,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from recsys.device import pick_device
 from recsys.disk import publish
 from recsys.errors import InputError
 from recsys.ingest.columns import matrix, vector_column
 
 SUFFIX = " (encoded)"  # of the feature that is made from a text column
 MAX_CHARACTERS = 2000  # these models read a few hundred words at most
+TEXTS_WORTH_A_GPU = 2000
+_device: ContextVar[str] = ContextVar("device", default="cpu")
 
 
 def cache_folder(model: str) -> Path:
@@ -37,6 +43,16 @@ def require_allowed(model: str) -> None:
             f'This model encodes text with "{model}", which this account has not used.\n'
             "To allow it, pass --config with a recsys.toml that names it as text_model under [data]."
         )
+
+
+@contextmanager
+def running_on(device: str) -> Iterator[None]:
+    """Outside it, text is encoded on the CPU."""
+    token = _device.set(device)
+    try:
+        yield
+    finally:
+        _device.reset(token)
 
 
 def encode_text(text: pa.Array, model: str) -> pa.Array:
@@ -70,8 +86,9 @@ def _run(model: str, text: pa.Array) -> NDArray[np.float32]:
         from sentence_transformers import SentenceTransformer
     except ImportError as error:
         raise InputError('text_model needs the text extra. In the recsys clone, run: pip install ".[text]"') from error
+    device = pick_device(_device.get(), is_large=len(text) >= TEXTS_WORTH_A_GPU)
     try:
-        encoder = SentenceTransformer(model, trust_remote_code=False)
+        encoder = SentenceTransformer(model, device=str(device), trust_remote_code=False)
     except (OSError, ValueError) as error:
         raise InputError(f'Cannot load the text model "{model}": {error}') from error
     return np.asarray(encoder.encode(text.to_pylist(), normalize_embeddings=True, show_progress_bar=False), np.float32)
