@@ -67,7 +67,7 @@ def test_a_list_does_not_depend_on_its_batch(recommender, habitual, monkeypatch,
         together = model.recommend(users, rerank=rerank)
         assert_same_lists(together, pd.concat(model.recommend(user, rerank=rerank) for user in users))
         with monkeypatch.context() as patch:
-            patch.setitem(stages.CANDIDATES_AT_ONCE, "cpu", 7 * 30)
+            patch.setattr(stages, "CANDIDATES_AT_ONCE", 7 * 30)
             assert_same_lists(together, model.recommend(users, rerank=rerank))
 
 
@@ -78,7 +78,7 @@ def test_threads_give_the_lists_that_one_thread_does(saved, habitual, monkeypatc
         workers.add(threading.get_ident())
         return compute(*arguments)
 
-    monkeypatch.setitem(stages.CANDIDATES_AT_ONCE, "cpu", 7 * 30)
+    monkeypatch.setattr(stages, "CANDIDATES_AT_ONCE", 7 * 30)
     for model in (recsys.load(saved / "model").model, habitual.model):
         for options in ({}, {"rerank": False}, {"max_per": {"brand": 2}} if model.items.attributes else {"k": 40}):
             alone = recsys.Recommender(model).recommend(users, **options)

@@ -19,7 +19,7 @@ from recsys.signals.covisitation import Covisitation
 from recsys.signals.own_items import UserItems
 from recsys.signals.popularity import TRENDING, Popularity
 from recsys.tensors.selection import best_first
-from recsys.tensors.slots import Slots
+from recsys.tensors.slots import Slots, SlotTable, SortedSlots
 
 
 @pytest.fixture(autouse=True)
@@ -84,6 +84,18 @@ def test_slots_join_like_a_dense_table(n_items):
     user, item, values = torch.randint(4, (80,)), pool[torch.randint(12, (80,))], torch.rand(80, 1)
     dense = torch.zeros(4, n_items + 1, 1).index_put_((user, item), values, accumulate=True)
     assert_close(Slots(candidates, n_items).spread(user, item, values), dense[torch.arange(4)[:, None], candidates])
+
+
+def test_sorted_slots_equal_the_table_with_copies_and_empty_slots():
+    for shape in [(1, 1), (5, 9), (3, 40)]:
+        candidates, user, item = (
+            torch.randint(-1, 12, shape),
+            torch.randint(shape[0], (50,)),
+            torch.randint(-1, 12, (50, 3)),
+        )
+        table, searched = SlotTable(candidates, 12), SortedSlots(candidates)
+        assert torch.equal(searched.occupied, table.occupied)
+        assert searched.numbers(user, item.int()).tolist() == table.numbers(user, item).tolist()
 
 
 def test_an_approximate_index_reaches_its_recall_on_fresh_users():

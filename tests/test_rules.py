@@ -64,7 +64,7 @@ def assert_lawful(listed, eligible, k, items, caps):
 @pytest.mark.parametrize("repeats", [False, True])
 def test_no_list_breaks_a_rule_or_comes_short(recommender, habitual, shop, kind, repeats, monkeypatch):
     random = np.random.default_rng([len(kind), repeats])
-    monkeypatch.setitem(exact.SCORES_AT_ONCE, "cpu", 200)  # so that search goes block by block
+    monkeypatch.setattr(exact, "SCORES_AT_ONCE", 200)  # so that search goes block by block
     seen = shop.events.groupby("user_id").item_id.agg(set)
     for size in (3, 90, 500):
         model, items = with_index(habitual if repeats else recommender, kind), catalogue(shop, random, size)

@@ -8,6 +8,7 @@ from torch import Tensor
 from recsys.config import Seen
 from recsys.data.log import EventLog
 from recsys.data.store import EventStore
+from recsys.device import at_once
 from recsys.evaluation.holdout import Holdout
 from recsys.evaluation.metrics import Truth
 from recsys.ingest.kinds import FINAL, Action, has_bit, is_action
@@ -60,7 +61,9 @@ def baseline_lists(pipeline: Pipeline, known: EventStore, holdout: Holdout, k: i
     by_content = ContentMatch in statistics and 2 * len(new_items) > allowed.sum()
 
     parts: dict[str, list[Tensor]] = {}
-    for rows in torch.arange(len(holdout), device=allowed.device).split(USERS_AT_ONCE):
+    for rows in torch.arange(len(holdout), device=allowed.device).split(
+        at_once(USERS_AT_ONCE, allowed.device, megabytes=512)
+    ):
         batch = holdout.queries.take(rows)
         forbidden = batch.forbidden(seen, pipeline.retriever.comes_back)
         rules = [(name, order, list[Scored]()) for name, order in orders.items()]

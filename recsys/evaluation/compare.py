@@ -11,6 +11,7 @@ from recsys.config import Seen
 from recsys.data.log import Clock
 from recsys.data.schema import Schema
 from recsys.data.store import EventStore
+from recsys.device import at_once
 from recsys.evaluation import metrics
 from recsys.evaluation.baselines import baseline_lists, in_best_form
 from recsys.evaluation.holdout import Holdout
@@ -38,7 +39,7 @@ def holdout_lists(pipeline: Pipeline, holdout: Holdout, k: int, rerank: bool, se
 def tower_lists(tower: UserTower, vectors: Tensor, holdout: Holdout, clock: Clock, repeats: bool, k: int) -> Tensor:
     """[B, k] items by the towers alone: no other source, and no ranker."""
     scope, order, lists = Scope(holdout.allowed, vectors), holdout.queries.history.lengths.argsort(stable=True), []
-    for rows in order.split(USERS_AT_ONCE):
+    for rows in order.split(at_once(USERS_AT_ONCE, vectors.device)):
         batch = holdout.queries.take(rows)
         users = tower.embed(batch.history, batch.features, vectors, clock)
         found = exact_search(users, k, scope, None if repeats else batch.history)

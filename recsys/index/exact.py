@@ -8,11 +8,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from recsys.data.log import EventLog
+from recsys.device import at_once
 from recsys.index.scope import Scope
 from recsys.tensors.ragged import lookup
 
-# Scores held at once: 8 MB stays in a CPU's cache; a GPU wants large products, here 2 GB.
-SCORES_AT_ONCE = {"cpu": 2**21, "cuda": 2**29}
+SCORES_AT_ONCE = 2**21  # 8 MB, which stays in a CPU's cache
 LEAST_USERS_AT_ONCE = 64  # each pass reads every item's vector
 
 Veto = Callable[[slice, Tensor], Tensor]  # for some of the users and these items, the pairs to leave out
@@ -20,7 +20,7 @@ Veto = Callable[[slice, Tensor], Tensor]  # for some of the users and these item
 
 def exact_search(users: Tensor, k: int, scope: Scope, seen: EventLog | None, veto: Veto | None = None) -> Tensor:
     """[B, k]: each user's nearest allowed, unseen items in no order, filled with -1."""
-    n_items, budget = len(scope.items), SCORES_AT_ONCE[users.device.type]
+    n_items, budget = len(scope.items), at_once(SCORES_AT_ONCE, users.device, megabytes=16)
     step = max(budget // max(n_items, 1), LEAST_USERS_AT_ONCE)
     width = max(2 * budget // min(step, max(len(users), 1)), k)
     found = []

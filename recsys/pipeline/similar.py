@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from recsys.data.log import EventLog
-from recsys.device import CPU
+from recsys.device import CPU, at_once
 from recsys.errors import InputError
 from recsys.index.exact import Veto, exact_search
 from recsys.nn.gather import gather_dot
@@ -29,7 +29,7 @@ def similar(engine: Engine, ids: pa.Array, request: Request, titles: bool = Fals
     known(engine.model.items.ids, text, "to match, so they get what is popular now")
     rows, lists = engine.model.items.ids.rows(text), no_lists()
     if request.longest and len(rows):
-        parts = rows.clamp(min=0).to(engine.device).split(ITEMS_AT_ONCE)
+        parts = rows.clamp(min=0).to(engine.device).split(at_once(ITEMS_AT_ONCE, engine.device))
         lists = Lists.join([_nearest(engine, part, request) for part in parts]).to(CPU)
         if (unknown := rows < 0).any():
             popular = engine.lists(UserBatch(pa.nulls(1, pa.string()), torch.tensor([-1])), request)

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from recsys.data.log import Clock, EventLog
 from recsys.data.schema import Schema
-from recsys.device import in_threads, keep_freed_memory
+from recsys.device import at_once, in_threads, keep_freed_memory
 from recsys.index.exact import Veto, exact_search
 from recsys.pipeline.lists import Lists, within_caps
 from recsys.ranking.collector import ClickInputs, ListInputs
@@ -22,8 +22,7 @@ from recsys.signals.batch import Queries
 from recsys.signals.popularity import Popularity
 from recsys.tensors.ragged import lookup
 
-# Candidates per batch. The largest tensor is [candidates, DNN width]: about 5 MB on a CPU, 400 MB on a GPU.
-CANDIDATES_AT_ONCE = {"cpu": 12_800, "cuda": 409_600}
+CANDIDATES_AT_ONCE = 12_800  # the largest tensor is [candidates, DNN width], about 5 MB
 
 
 @dataclass(frozen=True)
@@ -67,7 +66,7 @@ class Pipeline:
     def in_batches[Done](self, work: Callable[[Tensor, Queries], Done], queries: Queries, k: int = 0) -> list[Done]:
         """`work(rows, batch)` for each batch. Like histories go together, so little of the tower's work is padding."""
         lengths = queries.history.lengths
-        size = max(CANDIDATES_AT_ONCE[lengths.device.type] // max(self.n_candidates, k), 1)
+        size = max(at_once(CANDIDATES_AT_ONCE, lengths.device) // max(self.n_candidates, k), 1)
 
         @torch.no_grad()
         def run(rows: Tensor) -> Done:

@@ -3,41 +3,69 @@
 import torch
 from torch import Tensor
 
+from recsys.tensors.keys import pair_key
 from recsys.tensors.ragged import lookup, sum_by, true_at
 
 SMALL_TABLE = 100_000  # cells
+
+
+class SlotTable:
+    """Each pair's slot number, from 1, is one read away. The table suits a CPU's small batches."""
+
+    def __init__(self, candidates: Tensor, n_items: int) -> None:
+        (n_users, n_slots), device = candidates.shape, candidates.device
+        # The table is [B, width] int16. Large catalogues are renumbered, so width is at most B * C.
+        self.column: Tensor | None = None
+        self.width = n_items + 1
+        if n_items > candidates.numel() and n_users * n_items > SMALL_TABLE:
+            self.width = candidates.numel() + 1
+            self.column = torch.zeros(n_items + 1, dtype=torch.int32, device=device)
+            self.column[candidates.flatten() + 1] = torch.arange(1, self.width, dtype=torch.int32, device=device)
+            self.column[0] = 0
+        small = n_slots < 2**15 - 1
+        numbers = torch.arange(1, n_slots + 1, dtype=torch.int16 if small else torch.int32, device=device)
+        columns = self._columns(candidates).long()
+        self.table = numbers.new_zeros(n_users, self.width)
+        self.table.scatter_reduce_(1, columns, numbers.expand_as(columns), "amax")
+        self.table[:, 0] = 0
+        self.occupied = self.table.gather(1, columns) == numbers
+
+    def _columns(self, items: Tensor) -> Tensor:
+        return items + 1 if self.column is None else lookup(self.column, items + 1)
+
+    def numbers(self, user: Tensor, item: Tensor) -> Tensor:
+        return lookup(self.table.view(-1), (user * self.width)[:, None] + self._columns(item))
+
+
+class SortedSlots:
+    """The same by binary search. For a GPU's batch over a large catalogue, the table would take gigabytes."""
+
+    def __init__(self, candidates: Tensor) -> None:
+        items, order = candidates.sort(dim=1, stable=True)
+        self.keys = pair_key(torch.arange(len(items), device=items.device)[:, None], items + 1).flatten()
+        is_last = (self.keys != torch.constant_pad_nd(self.keys[1:], (0, 1), -1)).view_as(items) & (items >= 0)
+        self.occupied = torch.empty_like(is_last).scatter_(1, order, is_last)
+        self.number = ((order + 1) * is_last).flatten().int()
+
+    def numbers(self, user: Tensor, item: Tensor) -> Tensor:
+        wanted = pair_key(user[:, None], item + 1).contiguous()
+        place = torch.searchsorted(self.keys[1:], wanted, right=True, out_int32=True)
+        return lookup(self.number, place) * (lookup(self.keys, place) == wanted)
 
 
 class Slots:
     def __init__(self, candidates: Tensor, n_items: int) -> None:
         """`candidates` is [B, C], with -1 in empty slots. Of an item's copies in a row, the last counts."""
         self.n_users, self.n_slots = candidates.shape
-        device = candidates.device
-        # The table is [B, width] int16. Large catalogues are renumbered, so width is at most B * C.
-        self.column: Tensor | None = None
-        self.width = n_items + 1
-        if n_items > candidates.numel() and self.n_users * n_items > SMALL_TABLE:
-            self.width = candidates.numel() + 1
-            self.column = torch.zeros(n_items + 1, dtype=torch.int32, device=device)
-            self.column[candidates.flatten() + 1] = torch.arange(1, self.width, dtype=torch.int32, device=device)
-            self.column[0] = 0
-        small = self.n_slots < 2**15 - 1
-        numbers = torch.arange(1, self.n_slots + 1, dtype=torch.int16 if small else torch.int32, device=device)
-        columns = self._columns(candidates).long()
-        self.table = numbers.new_zeros(self.n_users, self.width)
-        self.table.scatter_reduce_(1, columns, numbers.expand_as(columns), "amax")
-        self.table[:, 0] = 0
-        self.occupied = self.table.gather(1, columns) == numbers  # [B, C]
-
-    def _columns(self, items: Tensor) -> Tensor:
-        return items + 1 if self.column is None else lookup(self.column, items + 1)
+        self.index = SortedSlots(candidates) if candidates.is_cuda and self.n_slots else SlotTable(candidates, n_items)
+        self.occupied = self.index.occupied  # [B, C]
 
     def find(self, user: Tensor, item: Tensor) -> tuple[Tensor, Tensor]:
         """For the pairs that are candidates: their flat places in `item`, and their flat slots.
 
         `user` is [E] and `item` is [E, K].
         """
-        number = lookup(self.table.view(-1), (user * self.width)[:, None] + self._columns(item)).view(-1)
+        number = self.index.numbers(user, item).view(-1)
         found = true_at(number)
         return found, lookup(user * self.n_slots - 1, found // item.shape[1]) + lookup(number, found)
 

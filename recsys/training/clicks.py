@@ -13,6 +13,7 @@ from recsys.data.context import partly_unknown
 from recsys.data.dataset import Dataset
 from recsys.data.log import Clock
 from recsys.data.splits import Cutoff, Window, progress
+from recsys.device import at_once
 from recsys.evaluation.clicks import judge_clicks
 from recsys.ingest.times import ALWAYS, NEVER
 from recsys.model.plan import SignalPlan
@@ -120,7 +121,7 @@ class ClickBacktest:
                 items[part],
                 times[part],
             )
-            for part in torch.arange(len(users), device=users.device).split(QUERIES_AT_ONCE)
+            for part in torch.arange(len(users), device=users.device).split(at_once(QUERIES_AT_ONCE, users.device))
         ]
         examples = Examples(RankerInputs.join(parts), labels.clamp(min=0), labels[:, :0])
         return ExampleSet(examples, clicks.items), snapshot.statistics[ClickRates], users
@@ -134,7 +135,7 @@ def _often_shown(data: Dataset) -> Tensor:
 
 def _judge(scorer: Scorer, examples: Examples, rates: ClickRates, users: Tensor) -> tuple[ClickResult, ...]:
     requests = examples.requests
-    parts = torch.arange(len(users), device=users.device).split(QUERIES_AT_ONCE)
+    parts = torch.arange(len(users), device=users.device).split(at_once(QUERIES_AT_ONCE, users.device))
     chances, there = torch.cat([scorer(requests.take(part)) for part in parts]).sigmoid(), requests.candidates >= 0
     return judge_clicks(
         chances[there],
