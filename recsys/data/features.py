@@ -19,8 +19,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from recsys.config import FeatureType
+from recsys.device import CPU
 from recsys.errors import InputError
 from recsys.ingest.columns import matrix, words
+from recsys.tensors.constants import constant
 from recsys.tensors.containers import Rows
 from recsys.tensors.keys import pair_key, split_key
 from recsys.tensors.ragged import true_at
@@ -45,7 +47,7 @@ class Features(Rows):
         if not field_starts:
             return table.new_zeros(n_rows, 0, table.shape[1])
         rows = torch.arange(n_rows, dtype=self.tokens.dtype, device=table.device)
-        starts = rows[:, None] * n_slots + rows.new_tensor(field_starts)
+        starts = rows[:, None] * n_slots + constant(tuple(field_starts), rows.dtype, rows.device)
         tokens, weights = self.tokens.flatten(), self.weights.flatten()
         sums = functional.embedding_bag(
             tokens, table, starts.flatten(), mode="sum", per_sample_weights=weights, sparse=sparse
@@ -191,17 +193,17 @@ class FeatureSet:
         return [field * len(self) // n_fields for field in range(n_fields)]
 
     @cached_property
-    def _feature_of_slot(self) -> Tensor:
-        return torch.tensor([at for at, feature in enumerate(self.features) for _ in range(feature.slots)]).long()
+    def _by_slot(self) -> tuple[tuple[int, ...], tuple[int, ...], tuple[bool, ...]]:
+        """Each slot's feature, that one's MISSING token, and whether the slot is its first."""
+        owners = tuple(at for at, feature in enumerate(self.features) for _ in range(feature.slots))
+        is_first = tuple(slot == self.first_slots[at] for slot, at in enumerate(owners))
+        return owners, tuple(self.first_tokens[at] + MISSING for at in owners), is_first
 
-    def blank(self, n_rows: int) -> Features:
+    def blank(self, n_rows: int, device: torch.device = CPU) -> Features:
         """Rows in which every feature is missing."""
-        tokens = torch.zeros(n_rows, self.first_slots[-1], dtype=torch.int32)
-        weights = torch.zeros(n_rows, self.first_slots[-1])
-        for feature, slot, token in zip(self.features, self.first_slots, self.first_tokens, strict=False):
-            tokens[:, slot : slot + feature.slots] = token + MISSING
-            weights[:, slot] = 1
-        return Features(tokens, weights)
+        _, tokens, weights = self._by_slot
+        row = Features(constant(tokens, torch.int32, device), constant(weights, torch.float32, device))
+        return row.map(lambda values: values.repeat(n_rows, 1))
 
     def rows_or_blank(self, features: Features, rows: Tensor) -> Features:
         """In row -1, every feature is missing."""
@@ -213,9 +215,7 @@ class FeatureSet:
 
     def hiding(self, features: Features, hidden: Tensor) -> Features:
         """With the features marked in `hidden` [rows, features] missing."""
-        with torch.device("cpu"):
-            blank, feature = self.blank(1).to(hidden.device), self._feature_of_slot.to(hidden.device)
-        by_slot = hidden[:, feature]
+        blank, by_slot = self.blank(1, hidden.device), hidden[:, constant(self._by_slot[0], torch.long, hidden.device)]
         return Features(*(torch.where(by_slot, *pair) for pair in zip(blank.leaves(), features.leaves(), strict=True)))
 
     def encode(self, columns: Mapping[str, pa.Array], n_rows: int) -> Features:

@@ -59,7 +59,7 @@ class EventLog(Tensors):
 
     @cached_property
     def user(self) -> Tensor:
-        return torch.repeat_interleave(self.lengths)
+        return torch.repeat_interleave(self.lengths, output_size=len(self))
 
     @cached_property
     def steps_back(self) -> Tensor:

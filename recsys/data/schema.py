@@ -62,7 +62,6 @@ class Schema:
         if not self.context.features:
             return user
         if context is None:
-            with torch.device("cpu"):
-                context = self.context.features.blank(len(user.tokens)).to(user.tokens.device)
+            context = self.context.features.blank(len(user.tokens), user.tokens.device)
         tokens = torch.cat([user.tokens, context.tokens + self.users.features.first_tokens[-1]], dim=1)
         return Features(tokens, torch.cat([user.weights, context.weights], dim=1))

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Self
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,6 +17,7 @@ from recsys.signals.batch import Batch, CandidateItems, ItemView, Queries
 from recsys.signals.reader import SignalReader
 from recsys.signals.registry import find_registered
 from recsys.signals.return_rates import ReturnRates
+from recsys.tensors.constants import constant
 from recsys.tensors.containers import Rows
 from recsys.tensors.named import Names
 from recsys.tensors.ragged import lookup, true_at
@@ -112,8 +112,8 @@ class Retriever:
 
     def _named_sources(self, proposals: dict[str, Tensor], slots: Slots, is_new: Tensor) -> Tensor:
         """Of an item's copies the last counts, and the sources are in the order of their priority."""
-        layout = np.repeat(np.arange(len(proposals), dtype=np.uint8), [part.shape[1] for part in proposals.values()])
-        source = torch.from_numpy(layout[None].repeat(len(is_new), axis=0)).to(is_new.device)
+        layout = tuple(at for at, part in enumerate(proposals.values()) for _ in range(part.shape[1]))
+        source = constant(layout, torch.uint8, is_new.device).repeat(len(is_new), 1)
         trending = proposals[TrendingSource.name]
         if len(new := true_at(is_new)) and trending.shape[1]:
             # With no history, a trending item is there because it is trending, even if the tower agrees.

@@ -21,6 +21,7 @@ from recsys.signals.factors import ITEM_SHRINKAGE, RANK, factorised, liked_pairs
 from recsys.signals.group import SignalGroup, SignalNames
 from recsys.signals.registry import register
 from recsys.signals.statistics import Observations
+from recsys.tensors.constants import constant
 from recsys.tensors.keys import split_key
 from recsys.tensors.named import NamedColumns, Names
 from recsys.tensors.ragged import lookup, sum_by, true_at
@@ -110,7 +111,7 @@ class ContentMatch(SignalGroup):
 
     def pair_signals(self, batch: Batch, candidates: CandidateItems) -> NamedColumns:
         def signals(user: Tensor, features: Features, matches: Tensor) -> Tensor:
-            mean = matches @ matches.new_tensor(MATCH_SHARES)
+            mean = matches @ constant(MATCH_SHARES, matches.dtype, matches.device)
             # A match holds it already. Given apart, it would let the ranker tell hidden items by heart.
             popularity = self.popularity(features) * (lookup(batch.queries.liked.lengths, user) == 0)
             return torch.column_stack([matches[:, 1:].asinh(), mean.asinh(), mean.clamp(min=0).sqrt(), popularity])

@@ -13,9 +13,9 @@ from recsys.signals.registry import register
 from recsys.signals.statistics import Observations
 from recsys.signals.taste import CLOSENESS, Taste
 from recsys.tensors.hashing import seeded_rows
-from recsys.tensors.keys import split_key
+from recsys.tensors.keys import pair_key, split_key
 from recsys.tensors.named import NamedColumns
-from recsys.tensors.ragged import lookup, offsets_of, sparse_rows
+from recsys.tensors.ragged import lookup, offsets_of, sparse_rows, sum_by
 
 RANK = 64
 POWER_STEPS = 3
@@ -55,8 +55,11 @@ def factorised(observed: Observations) -> tuple[Tensor, Tensor]:
 
 
 def low_rank(user: Tensor, item: Tensor, values: Tensor, shape: tuple[int, int], rank: int, seed: int) -> Tensor:
-    """[N, rank] for a sparse matrix whose entries are in the order of their users."""
+    """[N, rank] for a sparse matrix whose entries are in the order of their users. Those of one cell add up."""
     n_users, n_items = shape
+    if item.is_cuda:  # cuSPARSE takes each cell once, in order
+        keys, cell = pair_key(user, item).unique(return_inverse=True)
+        (user, item), values = split_key(keys), sum_by(cell, values, len(keys))
     per_user, per_item = torch.bincount(user, minlength=n_users), torch.bincount(item, minlength=n_items)
     order = item.argsort(stable=True)
     matrix = sparse_rows(offsets_of(per_user), item, values, n_items)

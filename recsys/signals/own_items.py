@@ -71,7 +71,8 @@ class UserItems:
             lookup(by_basket, order),
             times * first_in_period[:, None],
         ]
-        sums = sum_by(torch.repeat_interleave(self.offsets.diff()), torch.cat(taken, dim=1), len(self.item))
+        pair = torch.repeat_interleave(self.offsets.diff(), output_size=len(order))
+        sums = sum_by(pair, torch.cat(taken, dim=1), len(self.item))
         counts, used_chances = sums.split_with_sizes([len(COUNTS), len(SHARES)], dim=1)
         shares = used_chances / (lookup(sum_by(events.user, chances, events.n_users), self.user) + 0.3)
 

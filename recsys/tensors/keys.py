@@ -18,3 +18,14 @@ def occurrences(keys: Tensor) -> Tensor:
     ordered, order = keys.sort(stable=True)
     rank = torch.arange(len(keys), device=keys.device) - torch.searchsorted(ordered, ordered)
     return torch.empty_like(rank).index_copy_(0, order, rank)
+
+
+def distinct(values: Tensor) -> tuple[Tensor, Tensor]:
+    """The values in order, and where each given one is among them.
+
+    On a GPU, copies stay in as rows that nothing points to. Then the shape is fixed, and nobody waits to learn it.
+    """
+    if not values.is_cuda:
+        return values.unique(return_inverse=True)  # type: ignore[no-any-return]
+    ordered = values.flatten().sort().values
+    return ordered, torch.searchsorted(ordered, values.contiguous())
