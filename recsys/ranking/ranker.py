@@ -1,6 +1,6 @@
 """The ranker: xDeepFM over the user's and the item's fields, with CAN and DIEN among the DNN's inputs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -15,6 +15,7 @@ from recsys.ranking.dien import InterestEvolution
 from recsys.ranking.inputs import IdEmbedding, ItemInputs, RankerInputs, RankerShape
 from recsys.ranking.xdeepfm import Side, Sizes, XDeepFM
 from recsys.tensors.containers import Rows
+from recsys.tensors.keys import distinct
 from recsys.tensors.ragged import lookup
 
 VECTOR_FIELDS = 2  # fields made from each tower's vector
@@ -31,6 +32,17 @@ class ItemParts(Rows):
     summary: Tensor  # [N, 2, field width]: its id's field, and the sum of its features'
     coaction: CoActionParts | None
     keys: Tensor | None  # for the Cartesian feature
+
+
+@dataclass(frozen=True)
+class Kernels:
+    """What does the work for each pair. The defaults run anywhere, and have gradients."""
+
+    coaction: Kernel = CoAction.gathered
+    pairs: Callable[[XDeepFM, Side, Side, Tensor, Tensor], Tensor] = XDeepFM.forward
+
+
+PLAIN = Kernels()
 
 
 class Standardise(nn.Module):
@@ -84,14 +96,24 @@ class Ranker(nn.Module):
     def item_parts(self, folded: Sequence[Tensor], items: ItemInputs) -> ItemParts:
         return self._encode_items(folded, items)[1]
 
+    def with_own_items(
+        self, folded: Sequence[Tensor], requests: RankerInputs, items: ItemInputs
+    ) -> tuple[RankerInputs, ItemParts]:
+        """The parts of these requests' items alone, each encoded once; and the requests, which now point to those."""
+        named = torch.cat([requests.candidates, requests.history], dim=1)
+        rows, place = distinct(named.clamp(min=0))
+        candidates, history = place.masked_fill(named < 0, -1).tensor_split([requests.candidates.shape[1]], dim=1)
+        return replace(requests, candidates=candidates, history=history), self.item_parts(folded, items.take(rows))
+
     def forward(
-        self, folded: Sequence[Tensor], requests: RankerInputs, parts: ItemParts, kernel: Kernel = CoAction.gathered
+        self, folded: Sequence[Tensor], requests: RankerInputs, parts: ItemParts, kernels: Kernels = PLAIN
     ) -> Tensor:
         """[B, C] scores. The requests' items are rows of `parts`."""
-        fields, pair = self._encode_requests(requests, parts, kernel)
+        fields, pair = self._encode_requests(requests, parts, kernels.coaction)
         users = self.xdeepfm.users(folded, fields, self.user_scaling(requests.user_signals))
-        scores: Tensor = requests.base_scores + self.xdeepfm(users, parts.side, requests.candidates.clamp(min=0), pair)
-        return scores
+        return requests.base_scores + kernels.pairs(
+            self.xdeepfm, users, parts.side, requests.candidates.clamp(min=0), pair
+        )
 
     def by_signals(self, requests: RankerInputs) -> Tensor:
         """What `forward` computes while everything but the signals still has no weight, at a third of the cost."""

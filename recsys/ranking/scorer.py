@@ -1,4 +1,4 @@
-"""Scoring with a trained ranker: the CIN is folded once, and each item's part is computed when first needed."""
+"""Scoring with a trained ranker: the CIN is folded once, and each item's part is kept once it has been computed."""
 
 import threading
 from contextlib import nullcontext
@@ -7,50 +7,71 @@ import torch
 from torch import Tensor
 
 from recsys.config import RankerConfig
-from recsys.ranking.can import CoAction
-from recsys.ranking.coactions import Kernel
+from recsys.device import at_once, fits_beside_batches
 from recsys.ranking.inputs import ItemInputs, RankerInputs
-from recsys.ranking.ranker import ItemParts, Ranker
+from recsys.ranking.ranker import PLAIN, ItemParts, Kernels, Ranker
 from recsys.tensors.ragged import lookup, true_at
+
+ITEMS_AT_ONCE = 4096
 
 
 class Scorer:
     @torch.inference_mode()
     def __init__(self, ranker: Ranker, items: ItemInputs, config: RankerConfig) -> None:
-        self.ranker, self.items = ranker.eval(), items
+        self.ranker, self.items, self.device = ranker.eval(), items, items.id_row.device
         self.folded = ranker.xdeepfm.fold()
         self.needs_fields = not ranker.xdeepfm.reads_signals_alone(ranker.shape.pair_signals)
-        self.coact: Kernel = CoAction.gathered
         self.reduced = config.precision == "bfloat16"
-        if config.fused_can and items.id_row.is_cuda:
-            from recsys.ranking.can_kernel import fused_coaction
-
-            self.coact = fused_coaction
-        first = torch.zeros(1, dtype=torch.long, device=items.id_row.device)
-        n_items = len(items.id_row)
-        # Untouched pages cost nothing, so one user's list never pays for a million items.
-        self.parts: ItemParts = self._compute(first).map(lambda part: part.new_empty(n_items, *part.shape[1:]))
-        self.ready = torch.zeros(n_items, dtype=torch.bool, device=first.device)
+        self.kernels = _fused() if config.fused_can and items.id_row.is_cuda else PLAIN
+        self.parts: ItemParts | None = None  # of every item, unless they would crowd a GPU
+        self.missing: Tensor | None = None  # marks those among them that are yet to be computed
         self.lock = threading.Lock()
+        first, n_items = self._compute(items.id_row.new_zeros(1)), len(items.id_row)
+        if self.needs_fields and fits_beside_batches(
+            n_items * sum(part.nbytes for part in first.leaves()), self.device
+        ):
+            self.parts = first.map(lambda part: part.new_empty(n_items, *part.shape[1:]))
+            self.missing = torch.ones(n_items, dtype=torch.bool, device=self.device)
 
     @torch.inference_mode()
     def __call__(self, requests: RankerInputs) -> Tensor:
-        if self.needs_fields:
-            self._prepare(torch.cat([requests.candidates.flatten(), requests.history.flatten()]).clamp_(min=0))
-        with torch.autocast(self.ready.device.type, torch.bfloat16) if self.reduced else nullcontext():
-            if self.needs_fields:
-                scores: Tensor = self.ranker(self.folded, requests, self.parts, self.coact)
+        parts = self.parts
+        if parts:
+            self._prepare(parts, requests)
+        elif self.needs_fields:
+            requests, parts = self.ranker.with_own_items(self.folded, requests, self.items)
+        with torch.autocast(self.device.type, torch.bfloat16) if self.reduced else nullcontext():
+            if parts:
+                scores: Tensor = self.ranker(self.folded, requests, parts, self.kernels)
             else:
                 scores = self.ranker.by_signals(requests)
         return scores.masked_fill_(requests.candidates < 0, -torch.inf)
 
-    def _prepare(self, needed: Tensor) -> None:
-        if len(missing := true_at(~lookup(self.ready, needed))):
-            with self.lock:
-                for rows in lookup(needed, missing).unique().split(4096):
-                    for stored, computed in zip(self.parts.leaves(), self._compute(rows).leaves(), strict=True):
-                        stored.index_copy_(0, rows, computed)
-                    self.ready[rows] = True
+    def _prepare(self, parts: ItemParts, requests: RankerInputs) -> None:
+        if (missing := self.missing) is None:
+            return
+        if missing.is_cuda:  # asking which are needed would make every batch wait
+            self._fill(parts, missing, true_at(missing))
+            self.missing = None
+            return
+        # Untouched pages cost nothing, so one user's list never pays for a million items.
+        needed = torch.cat([requests.candidates.flatten(), requests.history.flatten()]).clamp_(min=0)
+        if len(places := true_at(lookup(missing, needed))):
+            self._fill(parts, missing, lookup(needed, places).unique())
+
+    def _fill(self, parts: ItemParts, missing: Tensor, items: Tensor) -> None:
+        with self.lock:
+            for rows in items.split(at_once(ITEMS_AT_ONCE, self.device, megabytes=512)) if len(items) else ():
+                for stored, computed in zip(parts.leaves(), self._compute(rows).leaves(), strict=True):
+                    stored.index_copy_(0, rows, computed)
+                missing.index_fill_(0, rows, False)
 
     def _compute(self, rows: Tensor) -> ItemParts:
         return self.ranker.item_parts(self.folded, self.items.take(rows))
+
+
+def _fused() -> Kernels:
+    from recsys.ranking.can_kernel import fused_coaction
+    from recsys.ranking.xdeepfm_kernel import fused_pairs
+
+    return Kernels(fused_coaction, fused_pairs)
