@@ -19,9 +19,9 @@ def fitted(sparse, decay, interval, steps=600):
     """Rows 0 to 9 are in every batch, rows up to 299 come now and then, and the rest never."""
     optimiser = Optimiser(network(sparse), 0.01, {"table": decay}, memory=100)
     optimiser.interval, targets = interval, 3 * torch.randn(400, 4)
+    step = optimiser.stepper(lambda rows: (optimiser.network["table"](rows) - targets[rows]).square().sum())
     for _ in range(steps):
-        rows = torch.cat([torch.arange(10), torch.randint(10, 300, (4,))])
-        optimiser.step((optimiser.network["table"](rows) - targets[rows]).square().sum())
+        step(torch.cat([torch.arange(10), torch.randint(10, 300, (4,))]))
     return optimiser.average["table"].weight
 
 
@@ -36,11 +36,15 @@ def test_a_sparse_table_learns_and_decays_as_a_dense_one(decay, interval):
         assert (sparse[rows] - dense[rows]).norm() < 0.2 * (start[rows] - dense[rows]).norm()
 
 
+def shrink_five_rows(optimiser):
+    optimiser.stepper(lambda rows: optimiser.network["table"](rows).sum())(torch.arange(5))
+
+
 def test_the_average_of_a_short_run_is_not_the_random_start():
     optimiser = Optimiser(network(True), 0.01, {}, memory=100)
     optimiser.interval = 50  # as for a network of fifty million weights
     for _ in range(10):
-        optimiser.step(optimiser.network["table"](torch.arange(5)).sum())
+        shrink_five_rows(optimiser)
     assert not torch.equal(optimiser.network["table"].weight, network(True)["table"].weight)
     assert_close(optimiser.average["table"].weight, optimiser.network["table"].weight)
 
@@ -48,6 +52,6 @@ def test_the_average_of_a_short_run_is_not_the_random_start():
 def test_a_checkpoint_trains_its_own_tables():
     first = Optimiser(network(True), 0.01, {"table": 1.0}, memory=100)
     second = deepcopy(first)
-    second.step(second.network["table"](torch.arange(5)).sum())
+    shrink_five_rows(second)
     assert torch.equal(first.average["table"].weight, network(True)["table"].weight)
     assert not torch.equal(second.average["table"].weight, first.average["table"].weight)

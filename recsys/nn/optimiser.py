@@ -1,12 +1,14 @@
 """AdamW over dense and sparse parameters, with a running average of the weights."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adamw import adamw
 
+from recsys.nn.graphs import Replayed
 from recsys.tensors.ragged import lookup
 
 WARM_UP_STEPS = 20
@@ -14,6 +16,8 @@ AVERAGED_WEIGHTS_PER_STEP = 1_000_000
 BETAS, EPSILON = (0.9, 0.98), 1e-8
 # Momentum spreads a lone gradient over the steps that follow. In sum it moves a weight this many undamped steps.
 MOMENTUM_SUM = (1 - BETAS[0]) / (1 - BETAS[0] / math.sqrt(BETAS[1]))
+
+type Step = Callable[[Tensor], None]  # learns from the batch with these rows
 
 
 class SparseAdamW:
@@ -56,23 +60,59 @@ class SparseAdamW:
         return (self.log_shrinkage - applied).exp_().to(self.table.dtype)[:, None]
 
 
+class DenseAdamW:
+    """torch's fused AdamW, without its `Optimizer`, which asks after the GPU at every step even on a CPU."""
+
+    def __init__(self, weights: list[Tensor], decay: float) -> None:
+        self.weights, self.decay = weights, decay
+        self.states = [(torch.zeros_like(weight), torch.zeros_like(weight), weight.new_zeros(())) for weight in weights]
+
+    @torch.no_grad()
+    def step(self, learning_rate: Tensor) -> None:
+        pairs = zip(self.weights, self.states, strict=True)
+        if not (used := [(weight, weight.grad, *state) for weight, state in pairs if weight.grad is not None]):
+            return
+        weights, gradients, means, squares, steps = map(list, zip(*used, strict=True))
+        adamw(
+            weights,
+            gradients,
+            means,
+            squares,
+            [],
+            steps,
+            fused=True,
+            amsgrad=False,
+            beta1=BETAS[0],
+            beta2=BETAS[1],
+            lr=learning_rate,
+            weight_decay=self.decay,
+            eps=EPSILON,
+            maximize=False,
+        )
+        for weight in weights:
+            weight.grad = None
+
+
 class Optimiser[Network: nn.Module]:
     def __init__(self, network: Network, learning_rate: float, decay: Mapping[str, float], memory: float) -> None:
         """`decay` is weight decay by the start of a parameter's name. `memory` is the average's span, in steps."""
         self.network, self.learning_rate, self.memory = network, learning_rate, memory
         self._average = deepcopy(network).eval().requires_grad_(False)
         self.steps = self._averaged_steps = 0
-        tables = [part.weight for part in network.modules() if isinstance(part, nn.Embedding) and part.sparse]
+        first = next(network.parameters())
+        self.rate = first.new_zeros((), dtype=torch.float32 if first.is_cuda else torch.float64)  # of this step
+        embeddings = [part for part in network.modules() if isinstance(part, nn.Embedding)]
+        for part in embeddings:  # a GPU goes through a whole table sooner than it finds the rows with a gradient
+            part.sparse &= not first.is_cuda
         groups: dict[float, list[Tensor]] = {}
         self.sparse: list[SparseAdamW] = []
         for name, weight in network.named_parameters():
             rate = next((rate for start, rate in decay.items() if name.startswith(start)), 0.0)
-            if any(weight is table for table in tables):
+            if any(weight is part.weight and part.sparse for part in embeddings):
                 self.sparse.append(SparseAdamW(weight, rate))
             else:
                 groups.setdefault(rate if weight.dim() > 1 else 0.0, []).append(weight)
-        dense = [{"params": weights, "weight_decay": rate} for rate, weights in groups.items()]
-        self.dense = torch.optim.AdamW(dense, betas=BETAS, eps=EPSILON, fused=True)
+        self.dense = [DenseAdamW(weights, rate) for rate, weights in groups.items()]
         # Averaging reads every weight, so large networks do it less often.
         self.interval = 1 + sum(weight.numel() for weight in network.parameters()) // AVERAGED_WEIGHTS_PER_STEP
 
@@ -83,18 +123,25 @@ class Optimiser[Network: nn.Module]:
             self._update_average()
         return self._average
 
-    def step(self, loss: Tensor) -> None:
-        loss.backward()
-        self.steps += 1
-        rate = self.learning_rate * min(self.steps / WARM_UP_STEPS, 1)
-        for group in self.dense.param_groups:
-            group["lr"] = rate
-        self.dense.step()
-        self.dense.zero_grad()
-        for solver in self.sparse:
-            solver.step(self.steps, rate)
-        if self.steps - self._averaged_steps >= self.interval:
-            self._update_average()
+    def stepper(self, loss_of: Callable[[Tensor], Tensor]) -> Step:
+        """`loss_of` a batch's rows must suit `Replayed`."""
+
+        @Replayed
+        def descend(rows: Tensor) -> None:
+            loss_of(rows).backward()
+            for solver in self.dense:
+                solver.step(self.rate)
+
+        def step(rows: Tensor) -> None:
+            self.steps += 1
+            self.rate.fill_(rate := self.learning_rate * min(self.steps / WARM_UP_STEPS, 1))
+            descend(rows)
+            for solver in self.sparse:
+                solver.step(self.steps, rate)
+            if self.steps - self._averaged_steps >= self.interval:
+                self._update_average()
+
+        return step
 
     @torch.no_grad()
     def _update_average(self) -> None:

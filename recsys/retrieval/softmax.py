@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from recsys.tensors.keys import distinct
 from recsys.tensors.ragged import lookup, true_at
 
 IMPOSSIBLE = -1e4
@@ -21,13 +22,14 @@ class NegativeSampler:
         self.log_inclusion = (-torch.expm1(size * torch.log1p(-weight / weight.sum()))).log().float()
 
     def draw(self) -> tuple[Tensor, Tensor]:
-        """Distinct items, and the log-Q correction of each. The last column is always padding."""
+        """Items in order, and the log-Q correction of each. Copies, and the last column, are always padding."""
         if len(self.items) <= self.size:
             items, correction = self.items, torch.zeros_like(self.log_inclusion)
         else:
             draws = torch.rand(self.size, dtype=torch.float64, device=self.items.device)
-            drawn = torch.searchsorted(self.cumulative[:-1], draws).unique()
+            drawn = distinct(torch.searchsorted(self.cumulative[:-1], draws))[0]
             items, correction = self.items[drawn], -self.log_inclusion[drawn]
+            correction[1:].masked_fill_(drawn.diff() == 0, IMPOSSIBLE)
         padding = COLUMN_MULTIPLE - len(items) % COLUMN_MULTIPLE
         return items, functional.pad(correction, (0, padding), value=IMPOSSIBLE)
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import Self
 
@@ -11,12 +12,13 @@ from torch import Tensor
 
 from recsys.config import RankerConfig
 from recsys.data.schema import Schema
+from recsys.device import at_once
 from recsys.model.model import Model
 from recsys.nn.layers import inherit
-from recsys.nn.optimiser import Optimiser
+from recsys.nn.optimiser import Optimiser, Step
 from recsys.progress import Progress
-from recsys.ranking.inputs import ItemInputs, RankerInputs, RankerShape
-from recsys.ranking.ranker import ItemParts, Ranker
+from recsys.ranking.inputs import RankerShape
+from recsys.ranking.ranker import Ranker
 from recsys.training.budget import Deadline
 from recsys.training.examples import ExampleSet
 from recsys.training.listwise import auxiliary_loss
@@ -83,14 +85,15 @@ class RankerTrainer:
         with progress.task("Training the ranker (may stop early)", n_checks) as advance:
 
             def check() -> None:
-                self._train(islice(batches, steps), size, deadline)
+                self._train(steppers, islice(batches, steps), deadline)
                 curve.append(self.loss(held_out))
                 advance(1)
 
+            steppers = self._steppers(example_sets, size)
             for _ in range(0 if self.with_fields else self.objective.signal_checks):
                 check()
             best, first, chosen = deepcopy(self.optimiser), len(curve) - 1, len(curve) - 1
-            self.with_fields = True
+            self.with_fields, steppers = True, self._steppers(example_sets, size)
             while len(curve) <= n_checks and len(curve) - chosen <= self.objective.patience and not deadline.passed:
                 check()
                 if curve[-1] < curve[chosen]:
@@ -102,13 +105,13 @@ class RankerTrainer:
         """One more epoch, for when the held-out window has been judged and may be learnt from too."""
         if example_sets:
             size = self._batch_size(example_sets)
-            self._train(
-                islice(_batches(example_sets, size), FINISHING_CHECKS * self.objective.steps_per_check), size, deadline
-            )
+            batches = islice(_batches(example_sets, size), FINISHING_CHECKS * self.objective.steps_per_check)
+            self._train(self._steppers(example_sets, size), batches, deadline)
 
     @torch.no_grad()
     def loss(self, example_sets: Sequence[ExampleSet]) -> float:
-        total = sum(float(self._loss(self.ranker, batch)) for batch in _batches(example_sets, QUERIES_PER_LOSS_BATCH))
+        batches = _batches(example_sets, at_once(QUERIES_PER_LOSS_BATCH, self.optimiser.rate.device, megabytes=256))
+        total = sum(float(self._loss(self.ranker, example_sets[at].take(rows))) for at, rows in batches)
         examples = [part.examples for part in example_sets]
         mass = sum(float(self.objective.mass(part.target, part.requests.candidates < 0)) for part in examples)
         return total / max(mass, 1e-9)
@@ -121,18 +124,26 @@ class RankerTrainer:
             LEAST_BATCH,
         )
 
-    def _train(self, batches: Iterator[ExampleSet], size: int, deadline: Deadline) -> None:
-        for batch in batches:
+    def _steppers(self, example_sets: Sequence[ExampleSet], size: int) -> list[Step]:
+        """One for each set. They hold until the optimiser or `with_fields` changes."""
+
+        def loss(part: ExampleSet, rows: Tensor) -> Tensor:
+            return self._loss(self.optimiser.network, part.take(rows)) / size
+
+        return [self.optimiser.stepper(partial(loss, part)) for part in example_sets]
+
+    def _train(self, steppers: Sequence[Step], batches: Iterator[tuple[int, Tensor]], deadline: Deadline) -> None:
+        for at, rows in batches:
             if deadline.passed and self.optimiser.steps >= self.objective.steps_per_check:
                 return  # but the first few are worth any delay
-            self.optimiser.step(self._loss(self.optimiser.network, batch) / size)
+            steppers[at](rows)
 
     def _loss(self, ranker: Ranker, batch: ExampleSet) -> Tensor:
         requests, target = batch.examples.requests, batch.examples.target
         empty = requests.candidates < 0
         if self.with_fields:
             folded = ranker.xdeepfm.fold()
-            requests, parts = _with_own_items(ranker, folded, requests, batch.items)
+            requests, parts = ranker.with_own_items(folded, requests, batch.items)
             scores = ranker(folded, requests, parts)
         else:
             scores = ranker.by_signals(requests)
@@ -142,22 +153,13 @@ class RankerTrainer:
         return loss
 
 
-def _batches(example_sets: Sequence[ExampleSet], size: int) -> Iterator[ExampleSet]:
-    batches = [(part, rows) for part in example_sets for rows in part.shuffled_rows().split(size)]
-    for at in torch.randperm(len(batches)).tolist():
-        yield batches[at][0].take(batches[at][1])
+def _batches(example_sets: Sequence[ExampleSet], size: int) -> Iterator[tuple[int, Tensor]]:
+    """Each is a set's place, and some of its rows."""
+    batches = [(at, rows) for at, part in enumerate(example_sets) for rows in part.shuffled_rows().split(size)]
+    for place in torch.randperm(len(batches)).tolist():
+        yield batches[place]
 
 
-def _endless(example_sets: Sequence[ExampleSet], size: int) -> Iterator[ExampleSet]:
+def _endless(example_sets: Sequence[ExampleSet], size: int) -> Iterator[tuple[int, Tensor]]:
     while True:
         yield from _batches(example_sets, size)
-
-
-def _with_own_items(
-    ranker: Ranker, folded: Sequence[Tensor], requests: RankerInputs, items: ItemInputs
-) -> tuple[RankerInputs, ItemParts]:
-    """Each distinct item is encoded once, however many of the batch's users have it."""
-    named = torch.cat([requests.candidates, requests.history], dim=1)
-    distinct, place = named.clamp(min=0).unique(return_inverse=True)
-    candidates, history = place.masked_fill(named < 0, -1).tensor_split([requests.candidates.shape[1]], dim=1)
-    return replace(requests, candidates=candidates, history=history), ranker.item_parts(folded, items.take(distinct))

@@ -64,11 +64,12 @@ class Sequences:
         next_share = NEXT_EVENT_SHARE * (1 + 1 / (MAX_EVENTS_AHEAD if clock.timed else clock.horizon))
         self.shares = log.grade.new_tensor([next_share] + [(1 - next_share) / LATER_TARGETS] * LATER_TARGETS)
 
-    def batches(self, count: int) -> Iterator[SequenceBatch]:
+    def batches(self, count: int) -> Iterator[Tensor]:
+        """The events of each, [B, L]."""
         for done in range(0, count, self.n_batches):
             yield from self._epoch(min(count - done, self.n_batches))
 
-    def _epoch(self, count: int) -> Iterator[SequenceBatch]:
+    def _epoch(self, count: int) -> Iterator[Tensor]:
         log, (n_rows, length), device = self.log, self.shape, self.log.item.device
         users = true_at(log.lengths > 0)
         users = users[torch.randperm(len(users), device=device)]
@@ -79,9 +80,9 @@ class Sequences:
         odds = 1 + (FRESH_ROW_ODDS - 1) * lookup(self.fresh, rows).any(dim=1)
         chosen = (torch.rand(len(rows), device=device).log() / odds).topk(count * n_rows).indices
         for batch in chosen[torch.randperm(len(chosen), device=device)].split(n_rows):
-            yield self._batch(rows[batch])
+            yield rows[batch]
 
-    def _batch(self, event: Tensor) -> SequenceBatch:
+    def batch(self, event: Tensor) -> SequenceBatch:
         draws = torch.rand(*event.shape, LATER_TARGETS, device=event.device)
         later = lookup(self.later, event)[..., None] + (draws * lookup(self.reach, event)[..., None]).long()
         target, context = torch.cat([event[..., None], later], dim=2), None

@@ -20,10 +20,11 @@ from recsys.ingest.kinds import GOAL, GRADES, has_bit
 from recsys.model.indexing import item_tower
 from recsys.model.model import Model
 from recsys.nn.layers import inherit
-from recsys.nn.optimiser import Optimiser
+from recsys.nn.optimiser import Optimiser, Step
 from recsys.progress import Progress
 from recsys.retrieval.softmax import NegativeSampler, binary_loss, log_partition
 from recsys.retrieval.towers import START, Towers
+from recsys.tensors.keys import distinct
 from recsys.tensors.ragged import lookup
 from recsys.training.budget import Deadline
 from recsys.training.sequences import SequenceBatch, Sequences
@@ -73,10 +74,11 @@ class TowerTrainer:
         n_steps = round(epochs * sequences.n_batches)
         per_check = min(max(sequences.n_batches, STEPS_PER_CHECK[0]), STEPS_PER_CHECK[1])
         batches, best, best_check = sequences.batches(n_steps), self.optimiser, 0
+        step = self._stepper(sequences)
         curve: list[float] = []
         with progress.task("Training the towers (may stop early)", n_steps) as advance:
             for check in range(-(-n_steps // per_check)):
-                self._train(islice(batches, per_check), deadline)
+                _train(step, islice(batches, per_check), deadline)
                 advance(per_check)
                 if holdout:
                     lists = tower_lists(
@@ -104,7 +106,7 @@ class TowerTrainer:
         epochs = min(n_steps / sequences.n_batches, EPOCHS_TO_RELEARN_IDS)
         with torch.no_grad():
             self.optimiser.network.item.ids.weight.mul_(0.5 ** (epochs / EPOCHS_TO_RELEARN_IDS))
-        self._train(sequences.batches(n_steps), deadline)
+        _train(self._stepper(sequences), sequences.batches(n_steps), deadline)
 
     def item_vectors(self, features: Features, learnt: Tensor) -> Tensor:
         return self.towers.item.embed(features.to(self.device), learnt.to(self.device))
@@ -131,18 +133,15 @@ class TowerTrainer:
             context,
         )
 
-    def _train(self, batches: Iterable[SequenceBatch], deadline: Deadline) -> None:
-        for batch in batches:
-            self.optimiser.step(self._loss(batch))
-            if deadline.passed:
-                return
+    def _stepper(self, sequences: Sequences) -> Step:
+        return self.optimiser.stepper(lambda events: self._loss(sequences.batch(events)))
 
     def _loss(self, batch: SequenceBatch) -> Tensor:
         # P = B * L steps, T targets
         network, (negatives, correction) = self.optimiser.network, self.sampler.draw()
         read = batch.steps.item.clamp(min=0)
         wanted = [read.flatten(), batch.targets.flatten(), negatives]
-        items, place = torch.cat(wanted).unique(return_inverse=True)
+        items, place = distinct(torch.cat(wanted))
         vectors = network.item(items + 1, self.item_features.take(items))
         inputs, targets, columns = lookup(vectors, place).split([len(part) for part in wanted])
 
@@ -172,7 +171,7 @@ class TowerTrainer:
     def _profile(self, batch: SequenceBatch) -> Tensor:
         """[B, L, D]. A user's features are sometimes dropped, so that the history alone serves too."""
         embed = self.optimiser.network.user.fields
-        users, place = batch.user.unique(return_inverse=True)
+        users, place = distinct(batch.user)
         features, kept = (
             self.user_features.take(users),
             torch.rand(len(users), 1, device=users.device) > PROFILE_DROPOUT,
@@ -182,6 +181,13 @@ class TowerTrainer:
         features = Features(features.tokens, features.weights * kept).take(place.flatten())
         by_step: Tensor = embed(self.schema.query(features, batch.context)).sum(dim=1)
         return by_step.view(*place.shape, -1)
+
+
+def _train(step: Step, batches: Iterable[Tensor], deadline: Deadline) -> None:
+    for events in batches:
+        step(events)
+        if deadline.passed:
+            return
 
 
 def _worth(log: EventLog, schema: Schema) -> Tensor:
