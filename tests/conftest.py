@@ -23,7 +23,9 @@ ranker = {candidates = 30, dnn = [16, 8], max_epochs = 4}
 
 
 def train(events, items=None, users=None, config=None, **options):
-    return recsys.train(events, items, users, config={**TINY, **(config or {})}, verbose=False, **options)
+    """On the CPU, where the same seed gives the same model."""
+    options = {"device": "cpu", "verbose": False} | options
+    return recsys.train(events, items, users, config={**TINY, **(config or {})}, **options)
 
 
 @pytest.fixture

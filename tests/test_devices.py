@@ -1,95 +1,158 @@
-"""What can be checked of the GPU paths without a GPU, and the paths themselves where there is one."""
+"""The GPU paths: always on a simulated GPU, and on a real one where there is one."""
 
-import os
 import subprocess
 import sys
-from importlib.util import find_spec
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
 from conftest import TINY, train
+from simulated_gpu import simulated_gpu
 from test_lists import assert_same_lists
+from torch.testing import assert_close
 
 import recsys
-from recsys.api import inputs
-from recsys.api.options import Options
-from recsys.config import Config
-from recsys.data.prepare import read_dataset
-from recsys.model.snapshot import Snapshot
-from recsys.parsing import parse
-from recsys.pipeline.build import build_pipeline
-from recsys.progress import SILENT
-from recsys.training.backtest import Backtest
-from recsys.training.budget import Deadline
-from recsys.training.holdouts import HoldoutSampler
+from recsys import device
+from recsys.api import recommender as api
+from recsys.batch.cluster import gpus_per_task
+from recsys.data.synthetic_funnel import make_funnel
+from recsys.nn.graphs import Replayed
+from recsys.ranking import scorer
 
-KERNEL_CHECK = """
-import torch
-from recsys.ranking.can import CoAction
-from recsys.ranking.can_kernel import fused_coaction
-
-torch.manual_seed(0)
-cases = [(CoAction(8, 4, 4, 2), 1, 1, 1, 12), (CoAction(19, 3, 5, 3), 3, 77, 2, 13)]
-for unit, n_users, n_candidates, n_units, length in cases:
-    table, candidates = torch.randn(50, n_units * unit.n_weights), torch.randint(50, (n_users, n_candidates))
-    powers = unit.powers(torch.randn(n_users, n_units, length, unit.inputs) / 2, torch.rand(n_users, 1, length) < 0.8)
-    fused, plain = fused_coaction(unit, table, candidates, powers), unit.gathered(table, candidates, powers)
-    torch.testing.assert_close(fused, plain, atol=1e-4, rtol=1e-4)
-"""
+needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+BRIEF = {"tower": {**TINY["tower"], "negatives": 32, "max_epochs": 1}, "ranker": {**TINY["ranker"], "max_epochs": 1}}
 
 
-@pytest.mark.skipif(not find_spec("triton"), reason="needs Triton")
-def test_the_fused_can_kernel_in_the_interpreter():
-    subprocess.run([sys.executable, "-c", KERNEL_CHECK], env={**os.environ, "TRITON_INTERPRET": "1"}, check=True)
+@pytest.fixture(params=["simulated", pytest.param("real", marks=needs_a_gpu)])
+def gpu(request):
+    with simulated_gpu() if request.param == "simulated" else nullcontext() as simulated:
+        yield simulated
 
 
-def test_serving_makes_no_tensor_on_the_default_device(recommender, habitual):
-    """On a GPU, such a tensor would land on the CPU. Here it lands on "meta", which fails in the same way."""
-    for model in (recommender, habitual):
-        engine = model.engine
-        queries, allowed = engine.queries(inputs.people(model.model, [1, 2, 9999])), model.model.items.in_catalogue
-        wanted = engine.pipeline.lists(queries, engine.request(10, True).eligible, 10, True)
-        with torch.device("meta"):
-            pipeline = build_pipeline(
-                model.model.snapshot, model.model.networks, model.model.config.ranker, torch.device("cpu")
-            )
-            lists = pipeline.lists(queries, pipeline.retriever.eligible(allowed), 10, True)
-        assert torch.equal(lists.item, wanted.item)
+def funnel(_):
+    return make_funnel(300, 40, 1500), {}, {}
 
 
-def test_caps_context_and_clicks_make_no_tensor_on_the_default_device(shop):
-    log = shop.events.head(3000).assign(label=lambda rows: rows.index % 4 > 0, device=["phone", "desk", "tv"] * 1000)
-    model = train(log, shop.items, config={"ranker": {**TINY["ranker"], "dien": 4}}, columns={"context": "device"})
-    request = Options(k=40, max_per={"brand": 7}, context={"device": "tv"}).request(model.engine)
-    queries, pipeline = model.engine.queries(model.users.find([1, 2, 9999]), request), model.engine.pipeline
-    with torch.device("meta"):
-        lists = pipeline.lists(queries, request.eligible, 40, True, request.caps)
-        logits = pipeline.clicks.logits(queries, pipeline.clock, lists.item, 0)
-    assert (lists.item >= 0).all() and logits.isfinite().all()
+def clicks(shop):
+    log = shop.events.assign(label=lambda rows: rows.index % 4 > 0, page=lambda rows: rows.user_id % 3)
+    ranker = {
+        **BRIEF["ranker"],
+        "dien": 4,
+        "can_biases": True,
+        "can_pairs": [["item_id", "item_id"], ["user.age", "brand"]],
+    }
+    return replace(shop, events=log), {"ranker": ranker}, {"columns": {"context": "page"}}
 
 
-def test_training_the_towers_and_counting_make_no_tensor_on_the_default_device(shop, habitual_events):
-    config, device = parse(Config, {"tower": {**TINY["tower"], "negatives": 32, "max_epochs": 1}}), torch.device("cpu")
-    data = read_dataset(habitual_events, shop.items, shop.users, config.data, 0)
-    backtest = Backtest(data, config, device)
-    holdout = HoldoutSampler(data, data, backtest.windows[0], data.items.in_catalogue, 0).sample(100)
-    with torch.device("meta"):
-        assert backtest.towers.fit(data, backtest.clock, holdout, Deadline(), SILENT)
-        backtest.towers.refresh(data, backtest.clock, 0.5, Deadline())
-        snapshot = Snapshot.of(data, backtest.clock, backtest.plan.tables("lists"), 0, device)
-    assert not any(tensor.is_meta for tables in snapshot.statistics for tensor in tables.leaves())
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-@pytest.mark.parametrize("fused_can", [False, True])
-def test_a_model_from_a_gpu_ranks_the_same_on_a_cpu(shop, tmp_path, fused_can):
-    settings = {"ranker": {**TINY["ranker"], "fused_can": fused_can}}
-    on_gpu = train(shop.events, shop.items, shop.users, settings, device="cuda")
+@pytest.mark.parametrize("log", [funnel, clicks])
+def test_a_model_from_a_gpu_answers_the_same_on_a_cpu(gpu, shop, tmp_path, log):
+    shop, settings, options = log(shop)
+    events, later = shop.events[:-300], shop.events[-300:]
+    on_gpu = train(events, shop.items, shop.users, BRIEF | settings, device="cuda", **options)
+    if gpu:
+        assert gpu.n_replayed > 50 and not gpu.waits_in_replays, "a training step must not wait for the GPU"
     on_gpu.save(tmp_path)
-    assert_same_lists(on_gpu.recommend(range(200)), recsys.load(tmp_path, device="cpu").recommend(range(200)))
+    models, item = (on_gpu, recsys.load(tmp_path, device="cpu")), later.item_id.iloc[0]
+    assert_close(*([result.ndcg for result in model.evaluate(later).results] for model in models), atol=0.01, rtol=0)
+    for model in models:
+        model.update(later)
+    assert_same_lists(*(model.recommend([*range(100), 9999], 20, max_per={"department": 5}) for model in models))
+    assert_same_lists(*(model.recommend(7, history=[item], where="price>5", explain=True) for model in models))
+    for ask in (
+        lambda model: model.predict(later.assign(item_id=[item, "new"] * 150)),
+        lambda model: model.similar(item),
+    ):
+        assert_close(*(ask(model).score.tolist() for model in models), atol=1e-4, rtol=0)
+
+
+def test_a_gpu_with_no_room_for_the_items_parts_computes_them_for_each_batch(gpu, saved, recommender, monkeypatch):
+    monkeypatch.setattr(scorer, "fits_beside_batches", lambda *_: False)
+    on_gpu = recsys.load(saved / "model", device="cuda")
+    assert on_gpu.engine.pipeline.scorer.needs_fields and not on_gpu.engine.pipeline.scorer.parts
+    assert_same_lists(on_gpu.recommend(range(100)), recommender.recommend(range(100)))
+
+
+def test_how_often_a_scoring_batch_waits_for_the_gpu(saved):
+    with simulated_gpu() as gpu:
+        on_gpu = recsys.load(saved / "model", device="cuda")
+        engine, request = on_gpu.engine, on_gpu.engine.request()
+        queries = engine.queries(on_gpu.users.find([*range(1, 200), 9999])).to(engine.device)
+        for _ in range(2):  # the first makes what is made once
+            gpu.waits.clear()
+            engine.pipeline.lists(queries, request.eligible, 10, True)
+    assert 0 < len(gpu.waits) <= 13, "\n".join(gpu.waits)
+
+
+def test_auto_leaves_the_gpu_alone_until_a_job_is_large(saved, recommender, monkeypatch):
+    monkeypatch.setattr(api, "LISTS_WORTH_A_GPU", 50)
+    with simulated_gpu() as gpu:
+        model = recsys.load(saved / "model")
+        model.recommend(range(49)), model.similar("P001"), model.build_index()
+        assert not gpu.n_calls
+        lists = model.recommend(range(50))
+        assert gpu.n_calls
+    assert_same_lists(lists, recommender.recommend(range(50)))
+
+
+def test_a_batch_fits_the_free_memory(monkeypatch):
+    sizes = []
+    for free in (2**20, 2**31, 2**36):
+        monkeypatch.setattr(device, "free_memory", lambda _, free=free: free)
+        sizes.append(device.at_once(100, torch.device("cuda", 0)))
+    assert sizes == [100, 400, 3200]
+
+
+def test_a_gpu_that_is_listed_but_cannot_run_is_passed_over(monkeypatch):
+    def fail(*_, **__):
+        raise RuntimeError("CUDA error: no kernel image is available\nCompile with...")
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch, "ones", fail)
+    with pytest.warns(recsys.RecsysWarning, match="no kernel image is available. The CPU is used"):
+        assert device.pick_device("auto") == device.CPU
+    for name, problem in {"cuda:1": "cannot use cuda:1", "cuda:2": "from 0 to 1", "gpu": "Choose from"}.items():
+        with pytest.raises(recsys.InputError, match=problem):
+            device.pick_device(name)
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
 def test_asking_for_a_missing_gpu_is_an_error(saved):
     with pytest.raises(recsys.InputError, match="no CUDA GPU"):
         recsys.load(saved / "model", device="cuda")
+
+
+def test_one_gpu_does_not_idle_a_large_cluster():
+    assert [gpus_per_task("auto", {"GPU": 1, "CPU": cores}) for cores in (16, 500)] == [1, 0]
+    assert [gpus_per_task(name, {"GPU": 1, "CPU": 500}) for name in ("cuda", "cpu")] == [1, 0]
+    with pytest.raises(recsys.InputError, match="no device"):
+        gpus_per_task("cuda", {"CPU": 16})
+
+
+@needs_a_gpu
+def test_a_recorded_step_reads_new_inputs_and_draws_new_numbers():
+    total, noise = torch.zeros((), device="cuda"), torch.zeros(4, device="cuda")
+    step, draws = Replayed(lambda rows: (total.add_(rows.sum()), noise.uniform_())), set()
+    for size, value in [(2, 1), *((3, value) for value in range(6)), (1, 100), (3, 7)]:
+        step(torch.full((size,), value, device="cuda"))
+        draws.add(tuple(noise.tolist()))
+    assert step.graph and total == 2 + 45 + 100 + 21 and len(draws) == 9
+
+
+@needs_a_gpu
+def test_the_cpu_never_starts_the_gpu(saved):
+    program = (
+        "import recsys, torch\n"
+        "model = recsys.train('events.parquet', 'items.parquet', time_limit=3, device='cpu')\n"
+        "model.recommend(range(30_000)), model.build_index(), recsys.load('model').recommend(1)\n"
+        "assert not torch.cuda.is_initialized()"
+    )
+    subprocess.run([sys.executable, "-c", program], cwd=saved, check=True)
+
+
+def test_the_gpu_benchmark_runs_without_a_gpu():
+    script = Path(__file__).parents[1] / "benchmarks" / "gpu.py"
+    done = subprocess.run([sys.executable, script, "--device", "cpu", "--small"], capture_output=True, text=True)
+    assert done.returncode == 0 and "users_per_s" in done.stdout, done.stdout + done.stderr
