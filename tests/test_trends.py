@@ -12,7 +12,7 @@ from torch.testing import assert_close
 import recsys
 from recsys.data import growth
 from recsys.evaluation.verdict import losses
-from recsys.ingest.files import read_table
+from recsys.ingest.reading import read_table
 from recsys.ingest.times import DAY
 from recsys.model.live import caught_up
 from recsys.model.record import NOT_RENEWED

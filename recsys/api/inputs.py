@@ -14,8 +14,8 @@ import torch
 from recsys.data.layout import Layout, Values
 from recsys.errors import InputError, suggest
 from recsys.ingest.columns import Column
-from recsys.ingest.files import read_table
 from recsys.ingest.ids import id_text, id_type
+from recsys.ingest.reading import read_table
 from recsys.ingest.roles import ITEM, USER, find_column, id_column
 from recsys.ingest.tables import Table
 from recsys.model.model import Model

@@ -11,7 +11,7 @@ from torch import Tensor
 from recsys.bundle.journal import Journal
 from recsys.data.growth import checked_export
 from recsys.ingest.events import Events, read_events
-from recsys.ingest.files import TableSource, read_table
+from recsys.ingest.reading import TableSource, read_table
 from recsys.ingest.roles import EVENT_ROLES, ITEM, TIME, USER
 from recsys.ingest.tables import Table
 from recsys.model.model import Model

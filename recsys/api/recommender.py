@@ -34,9 +34,9 @@ from recsys.errors import InputError
 from recsys.evaluation import later
 from recsys.ingest import text_model
 from recsys.ingest.columns import vector_column
-from recsys.ingest.files import TableSource, read_table
 from recsys.ingest.ids import canonical
 from recsys.ingest.keyed import KeyedTable
+from recsys.ingest.reading import TableSource, read_table
 from recsys.ingest.roles import ITEM, USER
 from recsys.ingest.times import SECOND, Moment, wall_clock
 from recsys.model.model import Model

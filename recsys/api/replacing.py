@@ -17,7 +17,7 @@ from recsys.data.erasures import Erasures
 from recsys.data.prepare import Sources, prepare
 from recsys.errors import InputError, note
 from recsys.ingest import text_model
-from recsys.ingest.files import TableSource, read_table
+from recsys.ingest.reading import TableSource, read_table
 from recsys.ingest.roles import EVENT_ROLES, ITEM, USER
 from recsys.model.model import Model
 from recsys.updating.collapse import Eligible, check_eligible

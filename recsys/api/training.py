@@ -21,8 +21,8 @@ from recsys.data.prepare import Sources
 from recsys.device import pick_device
 from recsys.errors import InputError, reporting_memory
 from recsys.ingest import text_model
-from recsys.ingest.files import TableSource
 from recsys.ingest.keyed import KeyedTable
+from recsys.ingest.reading import TableSource
 from recsys.ingest.roles import ITEM, USER
 from recsys.progress import Progress
 from recsys.updating.catalogue import compare_catalogues

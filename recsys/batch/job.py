@@ -7,8 +7,8 @@ from typing import Any
 from recsys.api.options import Options
 from recsys.api.recommender import Recommender
 from recsys.batch.run import Run
-from recsys.ingest.files import read_table
 from recsys.ingest.locations import shown
+from recsys.ingest.reading import read_table
 
 
 @dataclass(frozen=True)

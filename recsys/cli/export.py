@@ -98,8 +98,8 @@ def predict(
     """Score given user-item rows, in their order: as probabilities if the log had labels."""
     from recsys.api.predicting import PREDICTION_COLUMNS, predictions
     from recsys.batch.output import write_table
-    from recsys.ingest.files import read_table
     from recsys.ingest.locations import shown
+    from recsys.ingest.reading import read_table
 
     recommender = options.opened(model, device, options.settings(config, column, header, date_order))
     table, given = read_table(pairs_file, "pairs", recommender.model.schema.settings), pairs(context, "--context")

@@ -152,6 +152,6 @@ def opened(model: Path, device: str, given: dict[str, Any]) -> "Recommender":
 
 
 def table(recommender: "Recommender", path: str | None, purpose: str) -> "Table | None":
-    from recsys.ingest.files import read_table
+    from recsys.ingest.reading import read_table
 
     return None if path is None else read_table(path, purpose, recommender.model.schema.settings)

@@ -27,13 +27,13 @@ from recsys.data.tables import described_items, described_users, parent_column
 from recsys.data.turnover import Turnover, measure_turnover
 from recsys.errors import InputError
 from recsys.ingest.events import Events, read_events
-from recsys.ingest.files import TableSource, read_table
 from recsys.ingest.grading import Grading, note_unrecognised
 from recsys.ingest.ids import id_type
 from recsys.ingest.keyed import KeyedTable
 from recsys.ingest.kinds import FINAL, GOAL, has_bit
 from recsys.ingest.order_lines import column_owners
 from recsys.ingest.placeholders import refuse_placeholders
+from recsys.ingest.reading import TableSource, read_table
 from recsys.ingest.roles import ITEM, TIME, USER, check_roles, context_columns, event_columns
 from recsys.ingest.tables import Table
 

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from recsys.config import DataConfig
 from recsys.errors import InputError
-from recsys.ingest.files import TableSource, read_table
 from recsys.ingest.ids import IdType, canonical, coded_ids, id_type
+from recsys.ingest.reading import TableSource, read_table
 from recsys.ingest.roles import id_column
 from recsys.ingest.tables import Table, as_text
 

@@ -1,0 +1,39 @@
+"""Any source of a table to a table."""
+
+import os
+from dataclasses import replace
+
+import pandas as pd
+import pyarrow as pa
+
+from recsys.config import DataConfig
+from recsys.errors import InputError, reporting_memory
+from recsys.ingest.files import from_frame, read_place
+from recsys.ingest.locations import is_remote, locate, shown, store_failure
+from recsys.ingest.parts import named
+from recsys.ingest.tables import Table
+
+type TableSource = str | os.PathLike[str] | pd.DataFrame | Table
+
+
+@reporting_memory()
+def read_table(source: TableSource, purpose: str, settings: DataConfig) -> Table:
+    """`purpose` is "events", "items" and so on. It names a DataFrame in messages, and picks a header."""
+    if isinstance(source, Table):
+        return source
+    if not isinstance(source, pd.DataFrame | str | os.PathLike):
+        raise InputError(f"The {purpose} must be a DataFrame or a path, not {type(source).__name__}.")
+    name = f"the {purpose} table" if isinstance(source, pd.DataFrame) else shown(source)
+    blank = Table(name, pa.table({}), settings)
+    try:
+        if isinstance(source, pd.DataFrame):
+            return named(replace(blank, columns=from_frame(source)))
+        return read_place(*locate(source), blank, purpose)
+    except InputError:
+        raise
+    except (pa.ArrowException, OSError, ValueError, LookupError, OverflowError, RecursionError) as error:
+        if isinstance(error, OSError) and not isinstance(source, pd.DataFrame) and is_remote(source):
+            raise store_failure(f"Cannot read {name}", error) from error
+        if isinstance(error, PermissionError):
+            raise InputError(f"Cannot read {name}: access is denied. Let this account read it.") from error
+        raise InputError(f"Cannot read {name}: {str(error)[:300]}\nFix it or export it again.") from error
