@@ -5,42 +5,12 @@ from collections.abc import Mapping, Sequence
 from recsys.config import DataConfig
 from recsys.errors import InputError, suggest
 from recsys.ingest.tables import Table, plain
+from recsys.ingest.vocabulary import SPELLINGS
 
 USER, ITEM, TIME = "user_id", "item_id", "timestamp"
 PARENT = "parent_id"  # of an item: the product that a size or colour belongs to
 CONTEXT = "context"  # any number of columns, with commas between their names
 
-_USERS = ("user", "customer", "visitor", "client", "member", "household", "account", "reviewer")
-_ITEMS = ("item", "product", "movie", "article", "book", "track", "song", "video", "content", "game")
-
-# Spellings without case or punctuation. An earlier group wins; two columns in one group are ambiguous.
-SPELLINGS: dict[str, Sequence[Sequence[str]]] = {
-    USER: [["userid"], [f"{word}id" for word in _USERS], [*_USERS, "uid"]],
-    ITEM: [["itemid"], [f"{word}id" for word in _ITEMS], ["stockcode", "sku", "asin", "isbn"], _ITEMS],
-    TIME: [
-        ["timestamp"],
-        ["datetime", "eventtime", "eventtimestamp", "transactiontimestamp", "invoicedate", "ts"],
-        ["date", "eventdate", "orderdate", "purchasedate", "transactiondate", "createdat", "unixreviewtime"],
-        ["time"],
-    ],
-    "rating": [["rating"], ["stars"]],
-    "weight": [["quantity", "qty"], ["weight"]],
-    "event_type": [
-        ["eventtype"],
-        ["event", "action", "behavior", "behaviour"],
-        ["eventname"],
-        ["orderstatus", "status"],
-    ],
-    "label": [["label"], ["clicked", "isclick"]],
-    "session_id": [["sessionid"], ["session"], ["anonymousid", "userpseudoid"]],
-    "event_id": [["eventid"]],
-    "order_id": [["orderid"], ["invoiceno"], ["transactionid"], ["basketid"]],
-    PARENT: [["parentid"], ["itemgroupid"], ["parentsku"], ["parentasin"]],
-    "title": [["title"], ["name", *(word + end for word in _ITEMS for end in ("title", "name"))], ["description"]],
-    "image": [
-        [word + end for word in ("image", "img", "thumbnail", "picture", "poster") for end in ("", "url", "link")]
-    ],
-}
 DISPLAY_ROLES = ("title", "image")
 EVENT_ROLES = tuple(role for role in SPELLINGS if role not in (*DISPLAY_ROLES, PARENT))
 
