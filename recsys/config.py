@@ -1,5 +1,6 @@
 """Settings, and their form in `recsys.toml`. The defaults serve every data set."""
 
+import math
 import os
 import re
 import tomllib
@@ -35,6 +36,9 @@ class DataConfig:
     goal: tuple[Text, ...] = ()
     event_grades: dict[Text, StrictFloat] = field(default_factory=dict)
     headers: dict[Text, tuple[Text, ...]] = field(default_factory=dict)  # table -> names, for a file that has none
+    separators: dict[Text, Text] = field(default_factory=dict)  # table -> what is between its fields
+    rating_scale: tuple[StrictFloat, StrictFloat] | None = None  # a value outside it means "not rated"
+    skip_bad_rows: Annotated[int, within(0, 10**9)] = 0  # per table
     date_order: DateOrder | None = None
     decimal_mark: DecimalMark | None = None
     code_page: Text | None = None
@@ -43,12 +47,17 @@ class DataConfig:
     text_model: Text | None = None
 
     def __post_init__(self) -> None:
-        keys = {"headers": ("events", "items", "users", "pairs"), "missing_ids": ("user_id", "item_id")}
+        tables = ("events", "items", "users", "pairs")
+        keys = {"headers": tables, "separators": tables, "missing_ids": ("user_id", "item_id")}
         for setting, choices in keys.items():
             for key in set(getattr(self, setting)) - set(choices):
                 raise InputError(f'data.{setting} takes no "{key}". {suggest(str(key), choices)}')
         if not all(0 <= grade <= 1 for grade in self.event_grades.values()):
             raise InputError("Each of data.event_grades must lie between 0 and 1.")
+        if not all(re.fullmatch(r'::|[^"\r\n\x80-\U0010ffff]', separator) for separator in self.separators.values()):
+            raise InputError('Each of data.separators must be "::" or one ASCII character, such as ";" or "\\t".')
+        if self.rating_scale and not -math.inf < self.rating_scale[0] < self.rating_scale[1] < math.inf:
+            raise InputError("data.rating_scale is the lowest rating and then the highest, such as [1, 5].")
 
 
 @dataclass(frozen=True)

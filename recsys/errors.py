@@ -20,6 +20,14 @@ class InputError(RecsysError, ValueError):
     exit_code = 2
 
 
+class AmbiguousInputError(InputError):
+    """A table can be read in several ways. Reading can go on with the `assumed` data settings, to find what else is."""
+
+    def __init__(self, message: str, **assumed: object) -> None:
+        super().__init__(message)
+        self.assumed = assumed
+
+
 class UnsupportedModelError(InputError):
     """A model is whole, but needs a newer recsys or a plugin."""
 

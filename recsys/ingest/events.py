@@ -132,7 +132,7 @@ def read_events(
         failed["the export holds every row twice"] = _second_copies(
             [_codes(user), _codes(item), time, types.long(), ids]
         )
-    usable, dropped = torch.ones(len(table), dtype=torch.bool), {}
+    usable, dropped = torch.ones(len(table), dtype=torch.bool), dict(table.dropped)
     for reason, rows in failed.items():
         if count := int((usable & rows).count_nonzero()):
             dropped[reason], usable = count, usable & ~rows

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from recsys.errors import InputError
+from recsys.ingest.arrow_types import in_usual_type
 from recsys.ingest.tables import as_text, matching, without
 from recsys.tensors.hashing import mixed
 
@@ -22,18 +23,20 @@ _WHOLE = r"^(-?(?:0|[1-9]\d*))[.,]0+$"  # as a spreadsheet saves an integer
 _FRACTION, _ROUNDED = r"^-?\d+[.,]\d*[1-9]", r"^\d([.,]\d+)?[eE]\+\d\d$"
 
 
-def id_text(values: pa.Array, where: str) -> pa.Array:
-    """Ids as text, with blanks as nulls."""
-    if pa.types.is_integer(values.type):
+def id_text(values: pa.Array, where: str, missing: tuple[str, ...] | None = None) -> pa.Array:
+    """Ids as text, with blanks and those in `missing` as nulls."""
+    if pa.types.is_integer(values.type) and not missing:
         return as_text(values)
+    values = in_usual_type(values)
     if pa.types.is_temporal(values.type):
         raise InputError(f"Ids must be text or whole numbers, but {where} holds times.")
     try:
         text = as_text(_whole_numbers(values, where) if pa.types.is_floating(values.type) else values)
     except pa.ArrowException as error:
         raise InputError(f"Ids must be text or whole numbers, but {where} holds {values.type}.") from error
-    suspect = pc.or_(pc.greater(pc.binary_length(text), MAX_ID_BYTES), pc.match_substring(text, "\0"))
-    if suspect.true_count:
+    if missing:
+        text = without(text, pc.is_in(canonical(text), pa.array(missing, text.type)))
+    if (suspect := _is_no_id(text)).true_count:
         raise InputError(
             f"In {where}, the id {text.filter(suspect)[0].as_py()[:40]!r} has a NUL or over {MAX_ID_BYTES} bytes.\n"
             "Check that this is the column of ids."
@@ -43,16 +46,22 @@ def id_text(values: pa.Array, where: str) -> pa.Array:
     return text
 
 
+def is_damaged_id(text: pa.Array) -> pa.Array:
+    """Those that `id_text` refuses."""
+    return pc.or_(_is_no_id(text), matching(text, _ROUNDED))
+
+
+def _is_no_id(text: pa.Array) -> pa.Array:
+    return pc.or_(pc.greater(pc.binary_length(text), MAX_ID_BYTES), pc.match_substring(text, "\0"))
+
+
 def coded_ids(values: pa.Array, where: str, missing: tuple[str, ...] | None = None) -> pa.DictionaryArray:
-    """`id_text` for a long column: each distinct id is checked once. The ids in `missing` are blanks."""
+    """`id_text` for a long column: each distinct id is checked once."""
     try:
         coded = pc.dictionary_encode(values)
     except pa.ArrowException as error:
         raise InputError(f"Ids must be text or whole numbers, but {where} holds {values.type}.") from error
-    text = id_text(coded.dictionary, where)
-    if missing:
-        text = without(text, pc.is_in(canonical(text), pa.array(missing, text.type)))
-    return recoded(coded, text)
+    return recoded(coded, id_text(coded.dictionary, where, missing))
 
 
 def recoded(coded: pa.DictionaryArray, text: pa.Array) -> pa.DictionaryArray:
@@ -81,7 +90,7 @@ def _whole_numbers(values: pa.Array, where: str) -> pa.Array:
 def _lost_digits(value: object, where: str) -> InputError:
     return InputError(
         f"In {where}, the id {value} is a floating-point number, which may have lost digits.\n"
-        "Store ids as text or as integers."
+        "Store ids as text or as integers. If only a few are damaged, --skip-bad-rows N drops up to N rows."
     )
 
 

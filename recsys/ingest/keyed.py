@@ -37,7 +37,8 @@ class KeyedTable:
         again = np.flatnonzero(pc.equal(names[1:], names[:-1]).to_numpy(zero_copy_only=False)) + 1
         _refuse_conflicts(rows, key, names, again, noun)
         first = np.delete(np.arange(len(rows)), again)
-        dropped = {f"{noun}s with no {key}": ids.null_count, f"copies of another {noun}'s row": len(again)}
+        dropped = {f"{reason} {noun}s": count for reason, count in table.dropped.items()}
+        dropped |= {f"{noun}s with no {key}": ids.null_count, f"copies of another {noun}'s row": len(again)}
         if len(again):
             rows, ordered = replace(rows, columns=rows.columns.take(first)), ordered.take(first)
         return cls(rows, key, ordered, {reason: count for reason, count in dropped.items() if count})
@@ -72,6 +73,6 @@ def _refuse_conflicts(table: Table, key: str, ids: pa.Array, again: np.ndarray, 
 
 
 def _comparable(values: pa.Array) -> np.ndarray:
-    if pa.types.is_nested(values.type) or pa.types.is_binary(values.type):
+    if pa.types.is_nested(values.type) or pa.types.is_large_binary(values.type):
         return np.array(list(map(str, values.to_pylist())), object)
     return np.asarray(as_text(values).fill_null("").to_numpy(zero_copy_only=False))

@@ -1,7 +1,10 @@
 """A table as it was read, before any column has a role or a type."""
 
 import re
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -20,6 +23,9 @@ class Table:
     columns: pa.Table
     settings: DataConfig = field(default_factory=DataConfig)  # how its dates and numbers are written
     form: str = ""  # the file's form, in words
+    roles: Mapping[str, str] = field(default_factory=dict)  # that its kind of export settles; "" for none
+    aliases: Mapping[str, str] = field(default_factory=dict)  # other names of columns that came out of a list
+    dropped: Mapping[str, int] = field(default_factory=dict)  # rows, by reason
 
     def __len__(self) -> int:
         return int(self.columns.num_rows)
@@ -32,7 +38,9 @@ class Table:
         """The column of that name, in any letter case or spacing."""
         if not name or name in self.names:
             return name or None
-        return next((column for column in self.names if plain(column) == plain(name)), None)
+        known = {column: column for column in self.names} | dict(self.aliases)
+        found = next((column for alias, column in known.items() if plain(alias) == plain(name)), None)
+        return found if found in self.names else None
 
     def column(self, name: str) -> pa.Array:
         values = self.columns[name]
@@ -41,12 +49,28 @@ class Table:
             return values.dictionary_decode()
         return values
 
+    def with_column(self, name: str, values: pa.Array) -> Self:
+        if name not in self.names:
+            return replace(self, columns=self.columns.append_column(name, values))
+        return replace(self, columns=self.columns.set_column(self.names.index(name), name, values))
+
+    def dropping(self, unwanted: pa.Array, reason: str) -> Self:
+        if not (count := unwanted.true_count):
+            return self
+        kept = self.columns.filter(pc.invert(unwanted.fill_null(False)))
+        return replace(self, columns=kept, dropped=Counter(self.dropped) + Counter({reason: count}))
+
     def where(self, column: str) -> str:
         return f'column "{column}" of {self.name}'
 
 
 def plain(name: str) -> str:
     return re.sub(r"[\W_]", "", name.lower()) or name
+
+
+def leaf(name: str) -> str:
+    """The last part of a dotted name, without case or punctuation."""
+    return plain(name.rpartition(".")[2])
 
 
 def is_list(values: pa.Array) -> bool:
