@@ -1,87 +1,99 @@
-"""Files and folders to tables."""
+"""Files, folders and archives to tables."""
 
-import json
+import io
 import re
+import zipfile
+import zlib
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import Any
 from urllib.parse import unquote
 
-import pandas as pd
 import pyarrow as pa
 
 from recsys.encoding import decoded
 from recsys.errors import InputError
 from recsys.ingest.delimited import read_delimited
-from recsys.ingest.headers import tidy
+from recsys.ingest.json_text import read_json
 from recsys.ingest.locations import is_remote
-from recsys.ingest.parts import MAX_COLUMNS, joined, named
+from recsys.ingest.parts import joined, named
 from recsys.ingest.sheets import read_sheets
 from recsys.ingest.tables import Table
 
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd", ".lz4": "lz4"}
 PARQUET, JSON, SHEETS = (".parquet", ".pq"), (".jsonl", ".ndjson", ".json"), (".xlsx", ".xlsm", ".xls", ".ods")
-DELIMITED = (".csv", ".tsv", ".dat", ".txt", ".tab", ".data")
-
-
-def from_frame(frame: pd.DataFrame) -> pa.Table:
-    if any(name is not None and name not in frame.columns for name in frame.index.names):
-        frame = frame.reset_index()
-    kinds = {name: pd.api.types.infer_dtype(values) for name, values in frame.items()}
-    mixed = [name for name, kind in kinds.items() if kind == "mixed-integer"]
-    return pa.Table.from_pandas(frame.astype(dict.fromkeys(mixed, "str")), preserve_index=False)
+DELIMITED = (".csv", ".tsv", ".dat", ".txt", ".tab", ".data", ".inter", ".item", ".user")
+_NOT_DATA = re.compile(r"(^|/)([._]|~\$|(?i:readme|licen[sc]e))")
 
 
 def read_place(system: Any, path: str, blank: Table, purpose: str) -> Table:
     from pyarrow import fs
 
+    def content_of(path: str) -> bytes:
+        with system.open_input_stream(path, compression=None) as stream:
+            return bytes(stream.read())
+
     kind = system.get_file_info(path).type
     if kind == fs.FileType.NotFound:
         raise InputError(f"There is no file {blank.name}. Check the {'bucket and the ' * is_remote(blank.name)}path.")
     if kind != fs.FileType.Directory:
-        return _read_file(system, path, blank, purpose)
+        return _read_file(content_of(path), path, blank, purpose)
     entries = system.get_file_info(fs.FileSelector(path, recursive=True))
-    names = [entry.path.removeprefix(path).strip("/") for entry in entries if entry.is_file]
-    names = [name for name in names if not re.search(r"(^|/)([._]|~\$|(?i:readme|licen[sc]e))", name)]
-    if not names:
-        raise InputError(f"The folder {blank.name} holds no table. Check the path.")
+    names = [entry.path.removeprefix(path).strip("/") for entry in entries if entry.is_file and entry.size]
+    return _read_parts(names, lambda name: content_of(f"{path}/{name}"), blank, purpose)
+
+
+def _read_parts(names: Sequence[str], content_of: Callable[[str], bytes], blank: Table, purpose: str) -> Table:
+    """`names` are those of the files that are not empty."""
+    if not (names := [name for name in names if not _NOT_DATA.search(name)]):
+        raise InputError(f"{blank.name} holds no table. Check the path.")
     parts = []
     for name in sorted(names, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)):
-        part = _read_file(system, f"{path}/{name}", replace(blank, name=f"{blank.name}/{name}"), purpose)
+        part = _read_file(content_of(name), name, replace(blank, name=f"{blank.name}/{name}"), purpose)
         for key, value in re.findall(r"([^/=]+)=([^/]*)/", name):  # as Spark and Hive name their partitions
             if not part.find(key):
                 cell = pa.scalar(None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value), pa.string())
-                part = replace(part, columns=part.columns.append_column(key, pa.repeat(cell, len(part))))
+                part = part.with_column(key, pa.repeat(cell, len(part)))
         parts.append(part)
-    return replace(joined(parts), name=blank.name, form=f"{len(parts):,} parts; {parts[0].form}")
+    return replace(joined(parts, blank.name), form=f"{len(parts):,} parts; {parts[0].form}")
 
 
-def _read_file(system: Any, path: str, blank: Table, purpose: str) -> Table:
+def _read_file(content: bytes, path: str, blank: Table, purpose: str) -> Table:
     file = PurePosixPath(path.lower())
-    compression = COMPRESSIONS.get(file.suffix)
-    suffix = PurePosixPath(file.stem).suffix if compression else file.suffix
-    if suffix not in (*PARQUET, *JSON, *SHEETS, *DELIMITED):
-        raise InputError(f"Cannot tell the format of {blank.name}. Name it .parquet, .csv, .tsv, .jsonl or .xlsx.")
-    if not system.get_file_info(path).size:
+    if content and (compression := COMPRESSIONS.get(file.suffix)):
+        content, file = pa.CompressedInputStream(pa.BufferReader(content), compression).read(), file.with_suffix("")
+    if not content:
         raise InputError(f"{blank.name} is empty, with not even a header. Export it again.")
-    with system.open_input_stream(path, compression=compression) as stream:
-        content = stream.read()
+    suffix = file.suffix or _suffix_for(content)
+    if suffix == ".zip":
+        return _read_archive(content, blank, purpose)
     if suffix in PARQUET:
         from pyarrow import parquet
 
-        return named(replace(blank, columns=parquet.ParquetFile(pa.BufferReader(content)).read(), form="Parquet"))
+        # Spark's dates overflow nanoseconds.
+        columns = parquet.ParquetFile(pa.BufferReader(content), coerce_int96_timestamp_unit="us").read()
+        return named(replace(blank, columns=columns, form="Parquet"))
     if suffix in SHEETS:
         return read_sheets(content, blank, purpose)
-    content, encoding = decoded(content, blank.settings.code_page)
+    if suffix not in (*JSON, *DELIMITED):
+        raise InputError(f"Cannot tell the format of {blank.name}. Name it .parquet, .csv, .tsv, .jsonl or .xlsx.")
+    content, encoding = decoded(content, blank.settings.code_page, blank.name)
     if suffix in JSON:
-        return named(replace(blank, columns=_read_json(content), form=f"JSON in {encoding}"))
-    columns, delimiter = read_delimited(content, blank, purpose, MAX_COLUMNS)
-    return named(replace(blank, columns=tidy(columns), form=f"{encoding} text, separated by {delimiter!r}"))
+        return named(replace(read_json(content, blank), form=f"JSON in {encoding}"))
+    table = read_delimited(content, blank, purpose)
+    return named(replace(table, form=f"{encoding} text, {table.form}"))
 
 
-def _read_json(content: bytes) -> pa.Table:
-    from pyarrow.json import ReadOptions, read_json
+def _suffix_for(content: bytes) -> str:
+    """Hive, Redshift and BigQuery write parts without one."""
+    return ".parquet" if content.startswith(b"PAR1") else ".jsonl" if content.startswith(b"{") else ".csv"
 
-    if content.lstrip()[:1] == b"[":
-        return from_frame(pd.DataFrame(json.loads(content), dtype=object))
-    return read_json(pa.BufferReader(content), ReadOptions(block_size=2**24))
+
+def _read_archive(content: bytes, blank: Table, purpose: str) -> Table:
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            names = [entry.filename for entry in archive.infolist() if entry.file_size]
+            return _read_parts(names, archive.read, blank, purpose)
+    except (zipfile.BadZipFile, zlib.error, NotImplementedError, RuntimeError) as error:  # the last for a password
+        raise ValueError(error) from error

@@ -63,7 +63,7 @@ def odd_values(column: Column, values: pa.Array) -> str:
 def _holds_vectors(values: pa.Array) -> bool:
     if is_list(values):
         return bool(pa.types.is_floating(values.type.value_type))
-    if pa.types.is_nested(values.type) or pa.types.is_binary(values.type):
+    if pa.types.is_nested(values.type) or pa.types.is_large_binary(values.type):
         return False
     text = present_text(values)
     return share_matching(text, _VECTOR_TEXT) >= MOSTLY and share_matching(text, r"\.") >= MOSTLY

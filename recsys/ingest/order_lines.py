@@ -33,7 +33,9 @@ def column_owners(events: Events, names: Sequence[str], user: Tensor, item: Tens
         wanted = (key[first] == key[second]) & differ
         samples[role] = first[wanted], second[wanted]
     for name in names:
-        if not pa.types.is_nested((values := events.table.columns[name]).type) and not pa.types.is_binary(values.type):
+        if not pa.types.is_nested((values := events.table.columns[name]).type) and not pa.types.is_large_binary(
+            values.type
+        ):
             dependence = {role: _dependence(values, *pairs) for role, pairs in samples.items()}
             role = max(dependence, key=lambda role: dependence[role])
             if dependence[role] >= LEAST_DEPENDENCE:

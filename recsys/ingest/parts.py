@@ -5,15 +5,36 @@ from collections import Counter
 from dataclasses import replace
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from recsys.errors import InputError
+from recsys.ingest.arrow_types import in_usual_type
+from recsys.ingest.damage import DAMAGED, with_bad_rows
 from recsys.ingest.roles import is_role_name
-from recsys.ingest.tables import Table, check_size, plain
+from recsys.ingest.tables import Table, plain
 
 MAX_COLUMNS = 2000
 
 
-def joined(parts: list[Table]) -> Table:
+def check_width(n_columns: int, name: str) -> None:
+    if n_columns > MAX_COLUMNS:
+        raise InputError(f"{name} has {n_columns:,} columns; the limit is {MAX_COLUMNS:,}. Drop some.")
+
+
+def named(table: Table) -> Table:
+    """With nested fields as dotted columns, and none of the nameless ones that an index or a last separator leaves."""
+    kept = [at for at, name in enumerate(table.names) if not re.fullmatch(r"\s*|Unnamed: \d+|__index_level_.*", name)]
+    columns = table.columns.select(kept)
+    while any(pa.types.is_struct(kind) for kind in columns.schema.types):
+        columns = columns.flatten()
+    check_width(columns.num_columns, table.name)
+    names = [name.strip() for name in columns.column_names]
+    if repeated := [column for column, count in Counter(names).items() if count > 1]:
+        raise InputError(f'{table.name} has two columns named "{repeated[0]}". Rename or drop one.')
+    return replace(table, columns=pa.table(list(map(in_usual_type, columns.columns)), names))
+
+
+def joined(parts: list[Table], name: str) -> Table:
     first = parts[0]
     names: dict[str, str] = {}
     for part in parts:
@@ -22,28 +43,26 @@ def joined(parts: list[Table]) -> Table:
                 raise InputError(f'{one.name} has a column "{lacking[0]}" that {other.name} lacks. Make them agree.')
         names = {plain(name): name for name in part.names} | names
     tables = [part.columns.rename_columns([names[plain(name)] for name in part.names]) for part in parts]
-    for name in names.values():
-        kinds = {table[name].type for table in tables if name in table.column_names} - {pa.null()}
-        if len(kinds) > 1 and not any(map(pa.types.is_nested, kinds)):  # text holds any of them without loss
-            tables = [_as_text_column(table, name) for table in tables]
-    return replace(first, columns=pa.concat_tables(tables, promote_options="permissive"))
+    for column in names.values():
+        if len({table[column].type for table in tables if column in table.column_names} - {pa.null()}) > 1:
+            tables = _in_one_type(tables, column)
+    whole = replace(first, name=name, columns=pa.concat_tables(tables, promote_options="permissive"), dropped={})
+    n_damaged = sum(part.dropped.get(DAMAGED, 0) for part in parts)
+    return with_bad_rows(whole, n_damaged, f"Several parts of {name} have damaged rows.")
 
 
-def _as_text_column(table: pa.Table, name: str) -> pa.Table:
-    if name not in table.column_names:
-        return table
-    return table.set_column(table.column_names.index(name), name, table[name].cast(pa.large_string()))
+def _in_one_type(tables: list[pa.Table], name: str) -> list[pa.Table]:
+    """Text holds any plain value without loss. Nested ones are merged, once the parts with only blanks are left out."""
+
+    def changed(table: pa.Table) -> pa.Table:
+        values = table[name]
+        if values.null_count == len(values) or (hasattr(values.type, "value_field") and not _has_entries(values)):
+            return table.drop_columns(name)
+        place = table.column_names.index(name)
+        return table if pa.types.is_nested(values.type) else table.set_column(place, name, values.cast("large_string"))
+
+    return [changed(table) if name in table.column_names else table for table in tables]
 
 
-def named(table: Table) -> Table:
-    """Without the nameless columns that a saved index or a trailing separator leaves."""
-    if len(table.names) > MAX_COLUMNS:
-        raise InputError(f"{table.name} has {len(table.names):,} columns; the limit is {MAX_COLUMNS:,}. Drop some.")
-    named = [at for at, name in enumerate(table.names) if not re.fullmatch(r"\s*|Unnamed: \d+|__index_level_.*", name)]
-    columns = table.columns.select(named)
-    table = replace(table, columns=columns.rename_columns([name.strip() for name in columns.column_names]))
-    if repeated := [column for column, count in Counter(table.names).items() if count > 1]:
-        raise InputError(f'{table.name} has two columns named "{repeated[0]}". Rename or drop one.')
-    for name, values in zip(table.names, table.columns.columns, strict=True):
-        check_size(values, table.where(name))
-    return table
+def _has_entries(lists: pa.ChunkedArray) -> bool:
+    return pa.types.is_map(lists.type) or bool(len(pc.list_flatten(lists)))

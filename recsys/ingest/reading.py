@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from recsys.config import DataConfig
 from recsys.errors import InputError, reporting_memory
-from recsys.ingest.files import from_frame, read_place
+from recsys.ingest.files import read_place
 from recsys.ingest.locations import is_remote, locate, shown, store_failure
 from recsys.ingest.parts import named
-from recsys.ingest.tables import Table
+from recsys.ingest.tables import Table, check_size
 
 type TableSource = str | os.PathLike[str] | pd.DataFrame | Table
 
@@ -27,8 +27,12 @@ def read_table(source: TableSource, purpose: str, settings: DataConfig) -> Table
     blank = Table(name, pa.table({}), settings)
     try:
         if isinstance(source, pd.DataFrame):
-            return named(replace(blank, columns=from_frame(source)))
-        return read_place(*locate(source), blank, purpose)
+            table = named(replace(blank, columns=_from_frame(source)))
+        else:
+            table = read_place(*locate(source), blank, purpose)
+        for column, values in zip(table.names, table.columns.columns, strict=True):
+            check_size(values, table.where(column))
+        return table
     except InputError:
         raise
     except (pa.ArrowException, OSError, ValueError, LookupError, OverflowError, RecursionError) as error:
@@ -37,3 +41,11 @@ def read_table(source: TableSource, purpose: str, settings: DataConfig) -> Table
         if isinstance(error, PermissionError):
             raise InputError(f"Cannot read {name}: access is denied. Let this account read it.") from error
         raise InputError(f"Cannot read {name}: {str(error)[:300]}\nFix it or export it again.") from error
+
+
+def _from_frame(frame: pd.DataFrame) -> pa.Table:
+    if any(name is not None and name not in frame.columns for name in frame.index.names):
+        frame = frame.reset_index()
+    kinds = {name: pd.api.types.infer_dtype(values) for name, values in frame.items()}
+    mixed = [name for name, kind in kinds.items() if kind == "mixed-integer"]
+    return pa.Table.from_pandas(frame.astype(dict.fromkeys(mixed, "str")), preserve_index=False)

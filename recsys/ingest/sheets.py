@@ -18,10 +18,10 @@ def read_sheets(content: bytes, blank: Table, purpose: str) -> Table:
     from python_calamine import CalamineError
 
     try:
-        sheets = pd.read_excel(io.BytesIO(content), None, header=None, dtype=str, na_filter=False, engine="calamine")
+        sheets = pd.read_excel(io.BytesIO(content), None, header=None, dtype=object, na_filter=False, engine="calamine")
     except CalamineError as error:
         raise ValueError(error) from error
-    cells = {name: sheet for name, sheet in sheets.items() if len(sheet)}
+    cells = {name: sheet.map(_as_text) for name, sheet in sheets.items() if len(sheet)}
     if not cells:
         raise InputError(f"{blank.name} is empty, with not even a header. Export it again.")
     heads = {name: sheet.head(HEAD_ROWS).to_numpy().tolist() for name, sheet in cells.items()}
@@ -38,4 +38,9 @@ def read_sheets(content: bytes, blank: Table, purpose: str) -> Table:
             columns = pa.table([pa.array(values[start:]) for _, values in sheet.items()], names)
             parts[str(name)] = named(replace(blank, columns=tidy(columns)))
     others = "".join(f", not {name}" for name in cells if name not in parts)
-    return replace(joined(list(parts.values())), form=f"sheet {' and '.join(parts)}{others}")
+    return replace(joined(list(parts.values()), blank.name), form=f"sheet {' and '.join(parts)}{others}")
+
+
+def _as_text(cell: object) -> str:
+    """A sheet keeps 15 digits of a number. A longer one is written as the float that it is, which no id may be."""
+    return f"{cell:.16E}" if isinstance(cell, int) and abs(cell) >= 10**15 else str(cell)
