@@ -14,6 +14,7 @@ from recsys.ingest.tables import Table, check_size, is_list, matching, present_t
 from recsys.ingest.times import to_times
 
 CONTACT = r"^[^@\s/]+@[^@\s/]+\.[^@\s/]+$|^\+\d[\d ().-]{7,}$|^\(?\d{3}\)?[ .-]\d{3}[ .-]\d{4}$"
+SEPARATORS = ("|", ";", ",")  # an entry may hold those after its own
 MAX_VECTOR_LENGTH = 8192
 _ARROW_TYPES = {"number": pa.float64(), "date": pa.int64(), "list": pa.large_list(pa.large_string())}
 
@@ -23,6 +24,7 @@ class Column:
     name: str
     type: FeatureType
     date_order: DateOrder | None = None
+    separator: str | None = "|"  # of a list that is written as text; None where it first came as a real list
 
     def read(self, table: Table, name: str, strict: bool = False) -> pa.Array:
         """From the table's column `name`. A value that does not fit the type is missing, or if `strict` an error."""
@@ -37,7 +39,7 @@ class Column:
                 return to_times(values, where, self.date_order or settings.date_order, strict)[0]
             if self.type == "vector":
                 return _vectors(values, where)
-            return _lists(values, where) if self.type == "list" else _clean(values)
+            return _lists(values, where, self.separator) if self.type == "list" else _clean(values)
         except pa.ArrowException as error:
             raise InputError(f"{where} holds {values.type}, which cannot be read as a {self.type}.") from error
 
@@ -79,13 +81,18 @@ def _clean(values: pa.Array) -> pa.Array:
     return without(text, matching(text, CONTACT))
 
 
-def _lists(values: pa.Array, where: str) -> pa.Array:
+def _likely_separator(text: pa.Array) -> str:
+    return next((mark for mark in SEPARATORS if pc.any(pc.match_substring(text, mark)).as_py()), SEPARATORS[0])
+
+
+def _lists(values: pa.Array, where: str, separator: str | None) -> pa.Array:
     if not is_list(values):
         text = present_text(values)
         # As pandas and JSON write a real list: ['a', 'b'].
         written = pc.replace_substring_regex(text, r"""^\[\s*['"]?|['"]?\s*\]$""", "")
         written = pc.replace_substring_regex(written, r"""['"]?\s*,\s*['"]?|'\s+'""", "|")
-        values = pc.split_pattern(pc.if_else(matching(text, r"^\[.*\]$"), written, text), "|")
+        split = pc.replace_substring(text, separator or _likely_separator(text), "|")
+        values = pc.split_pattern(pc.if_else(matching(text, r"^\[.*\]$"), written, split), "|")
         check_size(values, where)
     entries = _clean(pc.list_flatten(values))
     row = pc.list_parent_indices(values).filter(entries.is_valid()).to_numpy()

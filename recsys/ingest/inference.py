@@ -2,20 +2,22 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from recsys.config import FeatureType
-from recsys.ingest.columns import CONTACT, Column
+from recsys.ingest.columns import CONTACT, SEPARATORS, Column
 from recsys.ingest.numbers import share_of_numbers
 from recsys.ingest.roles import named_column
 from recsys.ingest.tables import Table, is_list, plain, present_text, share_matching
 from recsys.ingest.times import ANY_DATE, settled_order
+from recsys.ingest.vocabulary import speaks_of
 
 MOSTLY = 0.95
+SAMPLE_ROWS, LEAST_LIST_SHARE, LEAST_RECURRING = 100_000, 0.02, 0.3
 EMPTY = "it is empty"
 EXTREME_SPREADS = 100  # how far beyond the bulk of a column a value counts as absurd
 _CODE_NAME = re.compile(r"(^|[\W_])(?i:id|code|zip|zipcode|postcode|sku)$|[a-z](Id|ID|Code)$")
@@ -45,6 +47,7 @@ def type_columns(table: Table, names: Iterable[str], chosen: Mapping[str, Featur
         else:
             kind = _infer_type(name, raw) if kind in (None, "ignore") else kind
             column = Column(name, kind, settled_order(present_text(raw)) if kind == "date" else None)
+            column = replace(column, separator=_separator(raw)) if kind == "list" else column
         columns.append(column)
         values[name] = column.read(table, name)
     return TypedColumns(tuple(columns), values, unused)
@@ -95,4 +98,30 @@ def _infer_type(name: str, values: pa.Array) -> FeatureType:
     is_prose = len(distinct) > len(text) / 2 and share_matching(text, r"\S[\s\x{a0}]+\S") > 0.5
     if share_matching(text, r"\|") > (0.5 if is_prose else 0.01) or share_matching(text, r"^\[.*\]$") >= MOSTLY:
         return "list"
+    if any(_are_lists(name, text, separator) for separator in SEPARATORS[1:]):
+        return "list"
     return "text" if is_prose else "category"
+
+
+def _are_lists(name: str, text: pa.Array, separator: str) -> bool:
+    """A list's later entries also come first somewhere, as the ends of "Acme, Inc." and "Lyon, France" never do."""
+    if speaks_of(name, "list") and pc.any(pc.match_substring(text, separator)).as_py():
+        return True
+    text = pc.utf8_lower(text[:: len(text) // SAMPLE_ROWS + 1])
+    lists = pc.split_pattern(text, separator)
+    lengths = pc.list_value_length(lists).to_numpy()
+    if (lengths > 1).mean() < LEAST_LIST_SHARE:
+        return False
+    later = present_text(pc.list_flatten(pc.list_slice(lists, 1))).drop_null()
+    firsts = pc.utf8_trim_whitespace(pc.list_element(lists, 0))
+    if not len(later) or share_matching(later, r"(\S+\s+){4}\S") > 1 - MOSTLY:  # clauses
+        return False
+    return bool(pc.mean(pc.is_in(later, firsts)).as_py() > LEAST_RECURRING)
+
+
+def _separator(values: pa.Array) -> str | None:
+    if is_list(values) or share_matching(text := present_text(values), r"^\[.*\]$") >= MOSTLY:
+        return None
+    shares = {mark: pc.mean(pc.match_substring(text, mark)).as_py() or 0 for mark in SEPARATORS}
+    # A stray bar must not outvote the commas of all other rows.
+    return next((mark for mark in SEPARATORS if shares[mark] > max(shares.values()) / 10), None)

@@ -10,10 +10,12 @@ from torch import Tensor
 
 from recsys.config import DataConfig
 from recsys.errors import InputError
+from recsys.ingest.damaged_values import without_damaged_rows
 from recsys.ingest.ids import IdType, canonical, coded_ids, id_type
 from recsys.ingest.reading import TableSource, read_table
+from recsys.ingest.repeated_rows import merged_rows
 from recsys.ingest.roles import id_column
-from recsys.ingest.tables import Table, as_text
+from recsys.ingest.tables import Table
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class KeyedTable:
         noun = role.removesuffix("_id")
         table = read_table(source, f"{noun}s", settings)
         key = id_column(table, role)
+        table = without_damaged_rows(table, {role: key})
         ids = coded_ids(table.column(key), table.where(key), settings.missing_ids.get(role)).dictionary_decode()
         order = pc.sort_indices(canonical(ids))[: len(ids) - ids.null_count]
         if not len(order) and not may_be_empty:
@@ -35,12 +38,15 @@ class KeyedTable:
         rows, ordered = replace(table, columns=table.columns.take(order)), ids.take(order)
         names = canonical(ordered)
         again = np.flatnonzero(pc.equal(names[1:], names[:-1]).to_numpy(zero_copy_only=False)) + 1
-        _refuse_conflicts(rows, key, names, again, noun)
         first = np.delete(np.arange(len(rows)), again)
         dropped = {f"{reason} {noun}s": count for reason, count in table.dropped.items()}
-        dropped |= {f"{noun}s with no {key}": ids.null_count, f"copies of another {noun}'s row": len(again)}
+        dropped |= {f"{noun}s with no {key}": ids.null_count}
         if len(again):
-            rows, ordered = replace(rows, columns=rows.columns.take(first)), ordered.take(first)
+            rows, are_copies = merged_rows(rows, key, names, first, noun)
+            ordered = ordered.take(first)
+            dropped[f"copies of another {noun}'s row" if are_copies else f"merged into another row of their {noun}"] = (
+                len(again)
+            )
         return cls(rows, key, ordered, {reason: count for reason, count in dropped.items() if count})
 
     def dropping(self, unwanted: Tensor, reason: str) -> Self:
@@ -57,22 +63,3 @@ class KeyedTable:
     @property
     def other_columns(self) -> list[str]:
         return [name for name in self.table.names if name != self.key]
-
-
-def _refuse_conflicts(table: Table, key: str, ids: pa.Array, again: np.ndarray, noun: str) -> None:
-    for name in set(table.names) - {key} if len(again) else ():
-        values = table.columns[name]
-        ours, theirs = (_comparable(values.take(rows).combine_chunks()) for rows in (again - 1, again))
-        if len(clashes := np.flatnonzero(ours != theirs)):
-            at = clashes[0]
-            raise InputError(
-                f'{table.name} has conflicting rows for {key} "{ids[again[at]]}": its {name} is '
-                f'"{ours[at][:60]}" and "{theirs[at][:60]}".\n'
-                f"Each {noun} needs one row. Merge or drop the repeats, then run again."
-            )
-
-
-def _comparable(values: pa.Array) -> np.ndarray:
-    if pa.types.is_nested(values.type) or pa.types.is_large_binary(values.type):
-        return np.array(list(map(str, values.to_pylist())), object)
-    return np.asarray(as_text(values).fill_null("").to_numpy(zero_copy_only=False))

@@ -42,6 +42,12 @@ def speaks_of(name: str, topic: str) -> bool:
     return not words_of(name).isdisjoint(WORDS[topic])
 
 
+def is_personal(name: str) -> bool:
+    """Whether a user's column of that name tells who they are: "reviewerName" does, and "plan_name" does not."""
+    others = words_of(name.rpartition(".")[2]) - WORDS["personal"]
+    return speaks_of(name, "personal") and others <= WORDS["user"] | WORDS["of_a_name"]
+
+
 def action_named(name: str) -> Action:
     """An event with no type is a conversion, as in a log without types."""
     if not name:
