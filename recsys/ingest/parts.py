@@ -12,6 +12,7 @@ from recsys.ingest.arrow_types import in_usual_type
 from recsys.ingest.damage import DAMAGED, with_bad_rows
 from recsys.ingest.roles import is_role_name
 from recsys.ingest.tables import Table, plain
+from recsys.ingest.vocabulary import speaks_of
 
 MAX_COLUMNS = 2000
 
@@ -39,20 +40,29 @@ def joined(parts: list[Table], name: str) -> Table:
     names: dict[str, str] = {}
     for part in parts:
         for one, other in ((first, part), (part, first)):
-            if lacking := [name for name in one.names if is_role_name(name, one.settings) and not other.find(name)]:
+            lacking = [name for name in one.names if is_role_name(name, one.settings) and not other.find(name)]
+            if other.form.startswith("JSON"):  # it leaves out a field that none of its rows has, as with a login's id
+                lacking = [name for name in lacking if not speaks_of(name, "id")]
+            if lacking:
                 raise InputError(f'{one.name} has a column "{lacking[0]}" that {other.name} lacks. Make them agree.')
         names = {plain(name): name for name in part.names} | names
     tables = [part.columns.rename_columns([names[plain(name)] for name in part.names]) for part in parts]
     for column in names.values():
         if len({table[column].type for table in tables if column in table.column_names} - {pa.null()}) > 1:
-            tables = _in_one_type(tables, column)
+            tables = _alike_in(tables, column)
     whole = replace(first, name=name, columns=pa.concat_tables(tables, promote_options="permissive"), dropped={})
     n_damaged = sum(part.dropped.get(DAMAGED, 0) for part in parts)
     return with_bad_rows(whole, n_damaged, f"Several parts of {name} have damaged rows.")
 
 
-def _in_one_type(tables: list[pa.Table], name: str) -> list[pa.Table]:
-    """Text holds any plain value without loss. Nested ones are merged, once the parts with only blanks are left out."""
+def in_one_type(columns: list[pa.Array]) -> list[pa.Array]:
+    """Text holds any plain value without loss."""
+    is_mixed = len({values.type for values in columns}) > 1
+    return [values.cast(pa.large_string()) for values in columns] if is_mixed else columns
+
+
+def _alike_in(tables: list[pa.Table], name: str) -> list[pa.Table]:
+    """Plain values become text. Nested ones can be merged, once the parts with only blanks are left out."""
 
     def changed(table: pa.Table) -> pa.Table:
         values = table[name]

@@ -8,8 +8,10 @@ import pyarrow as pa
 
 from recsys.config import DataConfig
 from recsys.errors import InputError, reporting_memory
+from recsys.ingest.exports import as_exported, without_types_in_names
 from recsys.ingest.files import read_place
 from recsys.ingest.locations import is_remote, locate, shown, store_failure
+from recsys.ingest.nested import with_a_row_per_item, with_named_parameters
 from recsys.ingest.parts import named
 from recsys.ingest.tables import Table, check_size
 
@@ -30,6 +32,8 @@ def read_table(source: TableSource, purpose: str, settings: DataConfig) -> Table
             table = named(replace(blank, columns=_from_frame(source)))
         else:
             table = read_place(*locate(source), blank, purpose)
+        table = with_named_parameters(without_types_in_names(table))
+        table = as_exported(with_a_row_per_item(table) if purpose == "events" else table, purpose)
         for column, values in zip(table.names, table.columns.columns, strict=True):
             check_size(values, table.where(column))
         return table
