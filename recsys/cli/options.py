@@ -54,6 +54,12 @@ DateOrderOption = Annotated[
 MissingIdOption = Annotated[
     Repeated, Option("--missing-id", metavar="ROLE=ID", help='An id that means "missing": user_id=guest. Repeatable.')
 ]
+SkipOption = Annotated[
+    int | None, Option("--skip-bad-rows", min=0, metavar="N", help="Drop and count up to N damaged rows of a table.")
+]
+ScaleOption = Annotated[
+    str | None, Option("--rating-scale", metavar="LOW,HIGH", help='Such as 1,5. Other values mean "not rated".')
+]
 
 KindOption = Annotated[
     Repeated,
@@ -124,6 +130,8 @@ def settings(
     missing_id: Repeated = None,
     event_kind: Repeated = None,
     goal: str | None = None,
+    rating_scale: str | None = None,
+    skip_bad_rows: int | None = None,
 ) -> dict[str, Any]:
     """The file's settings, with the options laid over them."""
     from recsys.config import config_values, merged
@@ -140,7 +148,12 @@ def settings(
         "date_order": date_order,
     }
     data |= {"event_kinds": pairs(event_kind, "--event-kind"), "goal": listed(goal)}
-    return merged(config_values(config), {"data": {name: value for name, value in data.items() if value}})
+    try:
+        data["rating_scale"] = [float(end) for end in listed(rating_scale)]
+    except ValueError as error:
+        raise InputError("--rating-scale takes the lowest rating and the highest, such as 1,5.") from error
+    data = {name: value for name, value in data.items() if value} | {"skip_bad_rows": skip_bad_rows}
+    return merged(config_values(config), {"data": data})
 
 
 def opened(model: Path, device: str, given: dict[str, Any]) -> "Recommender":

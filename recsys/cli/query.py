@@ -114,6 +114,7 @@ def evaluate(
     column: options.ColumnOption = None,
     header: options.HeaderOption = None,
     date_order: options.DateOrderOption = None,
+    skip_bad_rows: options.SkipOption = None,
     report: options.ReportOption = None,
     report_examples: options.ExamplesOption = 0,
     format: options.FormatOption = Format.table,
@@ -127,7 +128,9 @@ def evaluate(
     if report:
         check_report_path(report)
     recommender = options.opened(
-        model, device, options.settings(config, column, header, date_order, event_kind=event_kind)
+        model,
+        device,
+        options.settings(config, column, header, date_order, event_kind=event_kind, skip_bad_rows=skip_bad_rows),
     )
     only, exclude = (options.table(recommender, path, "items") for path in (only_items, exclude_items))
     evaluation = recommender.evaluate(

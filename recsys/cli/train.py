@@ -35,6 +35,8 @@ def train(
     missing_id: options.MissingIdOption = None,
     event_kind: options.KindOption = None,
     goal: options.GoalOption = None,
+    rating_scale: options.ScaleOption = None,
+    skip_bad_rows: options.SkipOption = None,
     repeats: Annotated[
         bool | None, Option("--repeats/--no-repeats", help="Make --seen show, or hide, the model's default.")
     ] = None,
@@ -60,7 +62,9 @@ def train(
     check_writable(ModelFolder(model))
     if report:
         check_report_path(report)
-    given = options.settings(config, column, header, date_order, missing_id, event_kind, goal)
+    given = options.settings(
+        config, column, header, date_order, missing_id, event_kind, goal, rating_scale, skip_bad_rows
+    )
     recommender = recsys.train(
         events,
         items,
@@ -96,6 +100,8 @@ def inspect(
     missing_id: options.MissingIdOption = None,
     event_kind: options.KindOption = None,
     goal: options.GoalOption = None,
+    rating_scale: options.ScaleOption = None,
+    skip_bad_rows: options.SkipOption = None,
     write_config: Annotated[
         Path | None, Option(metavar="recsys.toml", help="Write the findings as settings to edit.")
     ] = None,
@@ -110,7 +116,9 @@ def inspect(
 
     if write_config and write_config.exists():
         raise RefusedError(f"{write_config} exists. Move it, or choose another name.")
-    given = options.settings(config, column, header, date_order, missing_id, event_kind, goal)
+    given = options.settings(
+        config, column, header, date_order, missing_id, event_kind, goal, rating_scale, skip_bad_rows
+    )
     sources, data = read_all(events, items, users, given)
     print_lines([*file_forms(sources), *what_was_read(data)], format)
     if write_config:

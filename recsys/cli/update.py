@@ -20,6 +20,7 @@ def build_index(
     config: options.ConfigOption = None,
     header: options.HeaderOption = None,
     date_order: options.DateOrderOption = None,
+    skip_bad_rows: options.SkipOption = None,
     format: options.FormatOption = Format.table,
     model: options.ModelOption = DEFAULT_MODEL,
     device: options.DeviceOption = "auto",
@@ -27,7 +28,9 @@ def build_index(
     """Embed the catalogue and build its FAISS index, with no training."""
     from recsys.api.summary import describe_index
 
-    recommender = options.opened(model, device, options.settings(config, None, header, date_order))
+    recommender = options.opened(
+        model, device, options.settings(config, None, header, date_order, skip_bad_rows=skip_bad_rows)
+    )
     change = recommender.build_index(items, force=force)
     recommender.save(model)
     index = describe_index(recommender.model.index.facts)
@@ -53,6 +56,7 @@ def update(
     date_order: options.DateOrderOption = None,
     missing_id: options.MissingIdOption = None,
     event_kind: options.KindOption = None,
+    skip_bad_rows: options.SkipOption = None,
     format: options.FormatOption = Format.table,
     model: options.ModelOption = DEFAULT_MODEL,
     device: options.DeviceOption = "auto",
@@ -61,7 +65,7 @@ def update(
     from recsys.api.summary import counted_rows, misdated_in_words
     from recsys.ingest.times import format_time
 
-    given = options.settings(config, column, header, date_order, missing_id, event_kind)
+    given = options.settings(config, column, header, date_order, missing_id, event_kind, skip_bad_rows=skip_bad_rows)
     recommender = options.opened(model, device, given)
     if "rules" in given:
         recommender.configure({"rules": given["rules"]})

@@ -18,7 +18,7 @@ from recsys.data.store import EventRows
 from recsys.ingest.events import Events
 from recsys.ingest.ids import by_code
 from recsys.ingest.keyed import KeyedTable
-from recsys.ingest.order_lines import value_hashes
+from recsys.ingest.order_lines import are_sales, value_hashes
 from recsys.ingest.roles import ITEM, USER
 from recsys.ingest.tables import Table
 from recsys.tensors.ragged import true_at
@@ -38,7 +38,7 @@ class OrderLines:
     @classmethod
     def of(cls, events: Events, names: Sequence[str], role: str, rows: EventRows) -> Self:
         columns = pa.table({name: pc.dictionary_encode(events.table.column(name)) for name in names})
-        key = rows.item if role == ITEM else rows.user
+        key = rows.item.masked_fill(~are_sales(events, rows.item), -1) if role == ITEM else rows.user
         table = replace(events.table, columns=columns)
         return cls(role, table, key, events.order, rows.user, rows.time)
 

@@ -18,6 +18,7 @@ from recsys.ingest.events import Events
 from recsys.ingest.keyed import KeyedTable
 from recsys.ingest.roles import DISPLAY_ROLES, PARENT, find_column, named_column
 from recsys.ingest.tables import Table, as_text, is_list, plain, share_matching
+from recsys.ingest.vocabulary import is_personal
 
 MIN_CATALOGUE_MATCH = 0.05
 
@@ -68,7 +69,10 @@ def described_users(
     described = _check_join(events.table, ids, user[user >= 0], keyed, 0)
     keyed = replace(keyed, table=replace(keyed.table, settings=settings))
     ids = ids.extended(keyed.ids)
+    personal = [name for name in keyed.other_columns if is_personal(name) and name not in settings.user_features]
+    keyed = replace(keyed, table=replace(keyed.table, columns=keyed.table.columns.drop_columns(personal)))
     layout, values, remarks = _fit_layout(keyed, settings.user_features, _first_events(ids, user, keyed, events))
+    remarks = replace(remarks, unused=remarks.unused | dict.fromkeys(personal, "names and addresses are never stored"))
     users = Users.of(ids, layout.features).described(keyed.ids, values, layout.features)
     return layout.features_only(), users, described, remarks
 

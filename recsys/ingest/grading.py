@@ -16,12 +16,12 @@ from recsys.errors import InputError, note, suggest
 from recsys.ingest.ids import coded_ids
 from recsys.ingest.kinds import ACTIONS, FINAL, GOAL, GRADES, Action, is_kind, kind_of
 from recsys.ingest.numbers import strict_numbers
+from recsys.ingest.ratings import DISLIKED_SHARE_OF_SCALE, find_scale, read_ratings
 from recsys.ingest.tables import Table, plain
 from recsys.ingest.vocabulary import action_named
 
 type Actions = NDArray[np.integer[Any]]
 type Numbers = NDArray[np.float64]
-DISLIKED_SHARE_OF_SCALE = 0.3
 MAX_EVENT_TYPES = 200
 # A kind can be the goal if it has this many events with the stronger ones, or this share of those that count.
 ENOUGH_GOAL_EVENTS, ENOUGH_GOAL_SHARE = 200, 0.1
@@ -65,13 +65,7 @@ class Grading:
 
     @classmethod
     def fit(cls, table: Table, columns: Mapping[str, str]) -> Self:
-        scale, full_weight = None, None
-        if "rating" in columns:
-            ratings = _numbers(table, columns["rating"])
-            if len(ratings := ratings[~np.isnan(ratings)]):
-                low, high = np.quantile(ratings, [0.001, 0.999], method="nearest")
-                # A log of only four and five stars holds no dislikes: scales start at 1 or below.
-                scale = (min(float(low), 1.0), float(high)) if low < high else None
+        scale, full_weight = find_scale(table, columns["rating"]) if "rating" in columns else None, None
         if "weight" in columns:
             weights = _numbers(table, columns["weight"])
             full_weight = float(np.quantile(weights[weights > 0], 0.9)) if (weights > 0).any() else 1.0
@@ -143,7 +137,9 @@ class Grading:
         if "rating" in columns:
             # A rated purchase is still one of several purchases, where a rating replaces the one before.
             is_order = (action == Action.CONVERSION) & (is_typed | ("weight" in columns))
-            action, grade = self._rated(action, grade, _numbers(table, columns["rating"]), is_order)
+            scaled = replace(self, rating_scale=table.settings.rating_scale or self.rating_scale)
+            ratings = read_ratings(table, columns["rating"], scaled.rating_scale)
+            action, grade = scaled._rated(action, grade, ratings, is_order)
         codes, grades = torch.from_numpy(action.astype(np.uint8)), torch.from_numpy(grade).float()
         return grades, self.marked(codes, grades, torch.from_numpy(is_goal_type))
 
@@ -178,7 +174,10 @@ class Grading:
         if self.rating_scale:
             low, high = self.rating_scale
             limit = low + DISLIKED_SHARE_OF_SCALE * (high - low)
-            lines.append(f"a rating up to {limit:.3g} is a rejection, and a higher one a conversion; the latest stands")
+            lines.append(
+                f"of ratings from {low:g} to {high:g}, one up to {limit:.3g} is a rejection, and a higher one a "
+                "conversion; the latest stands"
+            )
         if self.full_weight:
             lines.append(
                 f"a weight below 0 is an undo, and 0 is not a like; {self.full_weight:.3g} or more counts in full"

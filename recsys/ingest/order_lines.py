@@ -1,15 +1,20 @@
 """Finding the item and customer columns that an export repeats on every row."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import torch
 from torch import Tensor
 
 from recsys.ingest.events import Events
 from recsys.ingest.ids import fingerprints
+from recsys.ingest.kinds import is_kind
+from recsys.ingest.numbers import to_numbers
 from recsys.ingest.roles import ITEM, USER
-from recsys.ingest.tables import present_text
+from recsys.ingest.tables import is_list, present_text
+from recsys.ingest.vocabulary import speaks_of
 from recsys.tensors.hashing import mixed
 from recsys.tensors.ragged import true_at
 
@@ -18,8 +23,13 @@ LEAST_PAIRS = 5
 SAMPLE_ROWS = 300_000
 
 
-def column_owners(events: Events, names: Sequence[str], user: Tensor, item: Tensor) -> dict[str, str]:
-    """ITEM or USER, for each column whose value mostly follows from that id."""
+class Owner(NamedTuple):
+    role: str  # ITEM or USER
+    dependence: float
+
+
+def column_owners(events: Events, names: Sequence[str], user: Tensor, item: Tensor) -> dict[str, Owner]:
+    """For each column whose value mostly follows from one of the ids."""
     step, found = len(events) // SAMPLE_ROWS + 1, {}
     time = events.order
     # Rows of one order share its number and its address, so only different visits are compared.
@@ -39,8 +49,18 @@ def column_owners(events: Events, names: Sequence[str], user: Tensor, item: Tens
             dependence = {role: _dependence(values, *pairs) for role, pairs in samples.items()}
             role = max(dependence, key=lambda role: dependence[role])
             if dependence[role] >= LEAST_DEPENDENCE:
-                found[name] = role
+                found[name] = Owner(role, dependence[role])
     return found
+
+
+def are_sales(events: Events, item: Tensor) -> Tensor:
+    """The lines that may describe their item: no returns, and no stock adjustments or gifts, which have no price."""
+    table, wanted = events.table, ~is_kind(events.code, "undo")
+    for name in [name for name in table.names if speaks_of(name, "price") and not is_list(table.columns[name])][:1]:
+        prices = torch.from_numpy(to_numbers(table.column(name), table.where(name), table.settings.decimal_mark or "."))
+        is_free = ~torch.isin(item, item[prices > 0])  # always
+        wanted &= ~(prices <= 0) | (events.by_someone & is_free)
+    return wanted
 
 
 def _dependence(values: pa.ChunkedArray, first: Tensor, second: Tensor) -> float:

@@ -3,14 +3,16 @@
 from collections.abc import Mapping, Sequence
 
 from recsys.config import DataConfig
-from recsys.errors import InputError, suggest
-from recsys.ingest.tables import Table, plain
-from recsys.ingest.vocabulary import SPELLINGS
+from recsys.errors import AmbiguousInputError, InputError, suggest
+from recsys.ingest.tables import Table, leaf, plain
+from recsys.ingest.vocabulary import SPELLINGS, speaks_of
 
 USER, ITEM, TIME = "user_id", "item_id", "timestamp"
 PARENT = "parent_id"  # of an item: the product that a size or colour belongs to
 CONTEXT = "context"  # any number of columns, with commas between their names
 
+# A nested field plays these by its own name. A "rating" or a "status" in there may well be the product's.
+NESTED_ROLES = (USER, ITEM, TIME, "order_id", "title", "image")
 DISPLAY_ROLES = ("title", "image")
 EVENT_ROLES = tuple(role for role in SPELLINGS if role not in (*DISPLAY_ROLES, PARENT))
 
@@ -37,15 +39,19 @@ def _plays(name: str, roles: Sequence[str], settings: DataConfig) -> bool:
 def find_column(table: Table, role: str, preferred: str | None = None) -> str | None:
     if found := table.find(preferred):
         return found
-    for group in SPELLINGS[role]:
-        matches = [name for name in table.names if plain(name) in group]
-        if len(matches) > 1 and role not in DISPLAY_ROLES:
-            raise InputError(
-                f'In {table.name}, both "{matches[0]}" and "{matches[1]}" could be {role}.\n'
-                f'Choose one with --column "{role}={matches[0]}".'
-            )
-        if matches:
-            return min(matches)
+    if role in table.roles:
+        return table.roles[role] or None
+    for spelt in (plain, leaf) if role in NESTED_ROLES else (plain,):
+        for group in SPELLINGS[role]:
+            matches = [name for name in table.names if spelt(name) in group]
+            if len(matches) > 1 and role not in DISPLAY_ROLES:
+                raise AmbiguousInputError(
+                    f'In {table.name}, both "{matches[0]}" and "{matches[1]}" could be {role}.\n'
+                    f'Choose one with --column "{role}={matches[0]}".',
+                    columns={role: matches[0]},
+                )
+            if matches:
+                return min(matches)
     return None
 
 
@@ -93,10 +99,13 @@ def later_event_columns(table: Table, trained: Mapping[str, str]) -> dict[str, s
 
 
 def _complete(table: Table, columns: dict[str, str]) -> dict[str, str]:
-    if USER not in columns and "session_id" not in columns:
-        raise _missing(table, USER, f"Name it with --column {USER}=NAME.")
-    if ITEM not in columns:
-        raise _missing(table, ITEM, f"Name it with --column {ITEM}=NAME.")
+    for role in (ITEM,) if "session_id" in columns else (USER, ITEM):
+        if role not in columns:
+            ids = [name for name in table.names if speaks_of(name, "id") and name not in columns.values()]
+            # Where neither is known, the user's usually comes first.
+            guess = next((name for name in ids if speaks_of(name, role.removesuffix("_id"))), next(iter(ids), None))
+            error = _missing(table, role, f'Name it with --column "{role}={guess or "NAME"}".')
+            raise AmbiguousInputError(str(error), columns={role: guess}) if guess else error
     return columns
 
 
