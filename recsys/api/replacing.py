@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from typing import Any, Self
 
+from recsys.api.questions import asking_all_at_once
 from recsys.api.summary import Line
 from recsys.bundle.decisions import Decisions, stored_choices
 from recsys.bundle.erased import read_erasures
@@ -49,6 +51,11 @@ class Replaced:
         self, events: TableSource, items: TableSource | None, users: TableSource | None, given: dict[str, Any]
     ) -> tuple[Config, Sources, Dataset]:
         """Under the folder's settings, with those that are `given` laid over them."""
+        return asking_all_at_once(partial(self._read, events, items, users), given)
+
+    def _read(
+        self, events: TableSource, items: TableSource | None, users: TableSource | None, given: dict[str, Any]
+    ) -> tuple[Config, Sources, Dataset]:
         settings, kept = read_config(given, self.settings), self.settings.data
         if kept.text_model and settings.data.text_model == kept.text_model != read_config(given).data.text_model:
             text_model.require_allowed(kept.text_model)

@@ -17,6 +17,8 @@ from recsys.data.order_lines import LineHistory, OrderLines
 from recsys.data.schema import Schema
 from recsys.data.store import EventRows
 from recsys.errors import InputError, RefusedError, note
+from recsys.ingest.damaged_values import without_damaged_rows
+from recsys.ingest.doubts import lookalikes
 from recsys.ingest.events import Events, read_events
 from recsys.ingest.grading import MAX_EVENT_TYPES, Grading, note_unrecognised
 from recsys.ingest.keyed import KeyedTable
@@ -32,6 +34,7 @@ LEAST_EXPORT = 100  # rows; fewer were put together by hand
 def later_events(data: Dataset, table: Table, goal: Sequence[str] | None = None) -> Events:
     schema = data.schema
     columns = later_event_columns(table, schema.columns)
+    table = without_damaged_rows(table, columns)
     grading = schema.grading.with_types_of(table, columns).with_goal(goal) if goal else schema.grading
     return read_events(table, columns, grading, name_sessions=data.name_sessions)
 
@@ -55,10 +58,27 @@ def checked_export(data: Dataset, table: Table, force: bool) -> Events:
                     f"Add it, or name it with --column {role}=NAME. If they all are, add --force."
                 )
             note(f"{problem}, so its events count in full.")
-    events = read_events(table, columns, schema.grading, name_sessions=data.name_sessions)
+    _ask_about_new_columns(data, table, columns)
+    events = read_events(
+        without_damaged_rows(table, columns), columns, schema.grading, name_sessions=data.name_sessions
+    )
     known = {USER: data.users.ids, ITEM: data.items.ids}
     refuse_placeholders(events, columns, lambda role, id: id[0].as_py() == "0" and bool(known[role].rows(id) >= 0))
     return events
+
+
+def _ask_about_new_columns(data: Dataset, table: Table, columns: dict[str, str]) -> None:
+    """An export that has begun to hold ratings or clicks must not be read as all likes."""
+    schema = data.schema
+    settled = [*data.findings.unused_columns, *schema.order_lines, *(column.name for column in schema.items.columns)]
+    settled += [*columns.values(), *(column.name for column in (*schema.context.columns, *schema.users.columns))]
+    new = [name for name in table.names if name not in map(table.find, settled)]
+    for role, name, examples in lookalikes(table, {USER: "", **columns}, new):
+        if role in ("rating", "label"):
+            raise InputError(
+                f'{table.name} has a new column "{name}", which looks like a {role}: it holds {examples}.\n'
+                f"To use it, train again with it. To go without, add --column {role}="
+            )
 
 
 def _tells_kinds_apart(grading: Grading, role: str) -> bool:

@@ -25,7 +25,9 @@ from recsys.data.standing import standing_events
 from recsys.data.store import EventRows, EventStore
 from recsys.data.tables import described_items, described_users, parent_column
 from recsys.data.turnover import Turnover, measure_turnover
-from recsys.errors import InputError
+from recsys.errors import InputError, note
+from recsys.ingest.damaged_values import without_damaged_rows
+from recsys.ingest.doubts import ask_about_columns
 from recsys.ingest.events import Events, read_events
 from recsys.ingest.grading import Grading, note_unrecognised
 from recsys.ingest.ids import id_type
@@ -36,6 +38,7 @@ from recsys.ingest.placeholders import refuse_placeholders
 from recsys.ingest.reading import TableSource, read_table
 from recsys.ingest.roles import ITEM, TIME, USER, check_roles, context_columns, event_columns
 from recsys.ingest.tables import Table
+from recsys.ingest.vocabulary import is_personal
 
 REPEAT_SHARE = 0.05  # above this, users come back to items
 
@@ -73,6 +76,7 @@ def prepare(sources: Sources, seed: int, earlier: Dataset | None = None, erasure
     erasures = erasures or Erasures.none()
     table, config = sources.events, sources.events.settings
     columns, named_context = event_columns(table), context_columns(table)
+    table = without_damaged_rows(table, columns)
     grading = Grading.fit(table, columns)
     events = erasures.from_events(read_events(table, columns, grading))
     _check_events(events, columns, grading, sources)
@@ -90,8 +94,7 @@ def prepare(sources: Sources, seed: int, earlier: Dataset | None = None, erasure
     store = EventStore.of(rows, events.clicked, len(user_ids), seed)
 
     spare = [name for name in table.names if name not in columns.values() and name not in named_context]
-    owners = column_owners(events, spare, user, item) if spare else {}
-    owners = {name: role for name, role in owners.items() if not has_table[role]}
+    owners = {name: role for name, role in _owners(events, columns, spare, user, item).items() if not has_table[role]}
     lines = {
         role: OrderLines.of(events, [name for name in owners if owners[name] == role], role, rows)
         for role in sorted(set(owners.values()))
@@ -154,6 +157,16 @@ def prepare(sources: Sources, seed: int, earlier: Dataset | None = None, erasure
     )
 
 
+def _owners(events: Events, columns: dict[str, str], spare: list[str], user: Tensor, item: Tensor) -> dict[str, str]:
+    """ITEM or USER, for each spare column that describes one."""
+    judged = spare + [name for role, name in columns.items() if role == "rating"]
+    owners = column_owners(events, judged, user, item) if judged else {}
+    ask_about_columns(events.table, columns, spare, owners)
+    return {
+        name: role for name, (role, _) in owners.items() if name in spare and not (role == USER and is_personal(name))
+    }
+
+
 def _turnover(log: EventLog) -> Turnover | None:
     goals = log.goal_events()
     return measure_turnover(goals.keep(goals.time <= latest_time(goals.time)))
@@ -161,6 +174,8 @@ def _turnover(log: EventLog) -> Turnover | None:
 
 def _check_events(events: Events, columns: dict[str, str], grading: Grading, sources: Sources) -> None:
     name = events.table.name
+    if events.time is None and not events.table.is_ordered:
+        note(f"{name} has no {TIME} and keeps no order, so nothing says which of a user's events came first.")
     if not len(events):
         raise InputError(f"No row of {name} has an {ITEM}. Check the columns, or set them with --column.")
     if events.user.null_count == len(events):

@@ -7,7 +7,7 @@ from functools import reduce
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recsys.errors import InputError
+from recsys.errors import AmbiguousInputError, InputError
 from recsys.ingest.roles import is_key_name, is_role_name
 from recsys.ingest.tables import Table, as_text
 
@@ -37,10 +37,11 @@ def find_header(rows: Sequence[Sequence[str]], table: Table, purpose: str) -> tu
                 f"{table.name} has no header. Add a first line that says {_likely_names(row, purpose)[0]}."
             )
         names = ",".join(_likely_names(row, purpose))
-        raise InputError(
+        raise AmbiguousInputError(
             f"{table.name} has no header: its first row is {', '.join(cell[:40] for cell in row[:12])}.\n"
             f"Name its {len(row)} columns, in order, with --header {purpose}={names}\n"
-            f"That is a guess, so check it. In recsys.toml, the setting is {purpose} under [data.headers]."
+            f"That is a guess, so check it. In recsys.toml, the setting is {purpose} under [data.headers].",
+            headers={purpose: names.split(",")},
         )
     return first + 1, list(row)
 

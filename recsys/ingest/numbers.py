@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from recsys.config import DecimalMark
-from recsys.errors import InputError
+from recsys.errors import AmbiguousInputError, InputError
 from recsys.ingest.tables import is_text, matching, present_text
 
 NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|(?i:inf|infinity))$"
@@ -76,9 +76,10 @@ def _with_points(text: pa.Array, where: str, mark: DecimalMark | None) -> pa.Arr
     if bool(for_point) != bool(for_comma):
         mark = "." if for_point else ","
     elif mark is None and len(either) and matching(text, ",").true_count:
-        raise InputError(
+        raise AmbiguousInputError(
             f'In {where}, "{either[0]}" could have a decimal mark or a thousands separator.\n'
-            'Under [data] in recsys.toml, set decimal_mark = "," or ".", and pass --config.'
+            'Under [data] in recsys.toml, set decimal_mark = "," or ".", and pass --config.',
+            decimal_mark=".",
         )
     as_comma = with_comma if mark == "," else pc.and_not(with_comma, pointed)
     commas = pc.replace_substring(pc.replace_substring_regex(text, r"[.'\x{2019} ]", ""), ",", ".")

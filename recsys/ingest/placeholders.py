@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 import pyarrow as pa
 
-from recsys.errors import InputError
+from recsys.errors import AmbiguousInputError
 from recsys.ingest.events import Events
 from recsys.ingest.ids import canonical
 from recsys.ingest.roles import ITEM, USER
@@ -31,9 +31,10 @@ def refuse_placeholders(events: Events, columns: Mapping[str, str], is_real: Cal
         busiest_other = np.delete(counts, list(suspects)).max(initial=0)
         for at, id in suspects.items():
             if counts[at] > LEADS[id.lower()] * busiest_other and not is_real(role, text[at : at + 1]):
-                raise InputError(
+                raise AmbiguousInputError(
                     f'In {events.table.where(columns.get(role) or columns["session_id"])}, "{id}" holds '
                     f"{counts[at] / len(ids):.0%} of the events, and looks like a placeholder.\n"
                     f'If it means "missing", add --missing-id "{role}={id}". In recsys.toml, the setting is '
-                    f'missing_ids = {{ {role} = ["{id}"] }} under [data]. If it is a real id, leave that list empty.'
+                    f'missing_ids = {{ {role} = ["{id}"] }} under [data]. If it is a real id, leave that list empty.',
+                    missing_ids={role: [*events.table.settings.missing_ids.get(role, ()), id]},
                 )

@@ -23,6 +23,7 @@ class Table:
     columns: pa.Table
     settings: DataConfig = field(default_factory=DataConfig)  # how its dates and numbers are written
     form: str = ""  # the file's form, in words
+    is_ordered: bool = True  # a database gives its rows in any order
     roles: Mapping[str, str] = field(default_factory=dict)  # that its kind of export settles; "" for none
     aliases: Mapping[str, str] = field(default_factory=dict)  # other names of columns that came out of a list
     dropped: Mapping[str, int] = field(default_factory=dict)  # rows, by reason

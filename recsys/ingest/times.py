@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from recsys.config import DateOrder
-from recsys.errors import InputError
+from recsys.errors import AmbiguousInputError, InputError
 from recsys.ingest.numbers import NUMBER, is_numeric, to_numbers
 from recsys.ingest.tables import is_text, matching, present_text, share_matching
 
@@ -62,7 +62,7 @@ def to_times(
         reading = f" (read as {order})" if matching(unread, LOCAL_DATE)[0].as_py() else ""
         raise InputError(
             f'In {where}, "{unread[0].as_py()[:60]}" is not a time{reading}.\n'
-            "Write times like 2024-05-31 14:05:00, or as epoch seconds."
+            "Write times like 2024-05-31 14:05:00, or as epoch seconds. --skip-bad-rows N drops up to N such rows."
         )
     return times.take(coded.indices), order
 
@@ -106,10 +106,11 @@ def settled_order(text: pa.Array) -> DateOrder | None:
 def _refuse_order(text: pa.Array, where: str) -> DateOrder:
     example = text.filter(matching(text, LOCAL_DATE))[0].as_py()[:60]
     short_year = " (or year-first)" * (not matching(pa.array([example]), r"\d{4}")[0].as_py())
-    raise InputError(
+    raise AmbiguousInputError(
         f'In {where}, dates such as "{example}" do not settle whether the day or the month comes first.\n'
         f"Add --date-order month-first or --date-order day-first{short_year}. "
-        'In recsys.toml, the setting is date_order = "month-first" under [data].'
+        'In recsys.toml, the setting is date_order = "month-first" under [data].',
+        date_order="month-first",
     )
 
 
