@@ -1,6 +1,7 @@
 """Putting finished files in place, so that a crash leaves the old one or the new one."""
 
 import ctypes
+import hashlib
 import os
 import stat
 import sys
@@ -8,6 +9,12 @@ from contextlib import suppress
 from pathlib import Path
 
 _CURRENT_FOLDER, _EXCHANGE = -100, 2  # AT_FDCWD and RENAME_EXCHANGE
+
+
+def cache_for(topic: str, key: str) -> Path:
+    """A folder in this account's cache, which need not exist."""
+    root = os.environ.get("RECSYS_CACHE") or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "recsys")
+    return Path(root, topic, hashlib.sha256(key.encode()).hexdigest()[:16])
 
 
 def is_file(path: Path) -> bool:

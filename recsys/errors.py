@@ -99,6 +99,10 @@ def collecting_notes() -> Iterator[list[str]]:
         _notes.reset(token)
 
 
+def needs_extra(extra: str, name: str) -> InputError:
+    return InputError(f'{name} needs the {extra} extra. In the recsys clone, run: pip install ".[{extra}]"')
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence that names the closest choice, or else lists them."""
     choices = list(choices)

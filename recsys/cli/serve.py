@@ -8,7 +8,7 @@ from typer import Option
 
 from recsys.cli import options
 from recsys.cli.options import DEFAULT_MODEL
-from recsys.errors import InputError
+from recsys.errors import InputError, needs_extra
 
 
 def serve(
@@ -26,9 +26,7 @@ def serve(
     try:
         from recsys.server.run import run
     except ModuleNotFoundError as error:
-        raise InputError(
-            'recsys serve needs the serve extra. In the recsys clone, run: pip install ".[serve]"'
-        ) from error
+        raise needs_extra("serve", "recsys serve") from error
     try:
         key = api_key_file.read_text("utf-8-sig").strip() if api_key_file else os.environ.get("RECSYS_API_KEY") or None
     except (OSError, ValueError) as error:

@@ -16,6 +16,7 @@ from recsys.encoding import decoded
 from recsys.errors import InputError
 from recsys.ingest.delimited import read_delimited
 from recsys.ingest.json_text import read_json
+from recsys.ingest.lakes import ICEBERG_SUFFIX, OF_A_TABLE, read_iceberg, read_lake
 from recsys.ingest.locations import is_remote
 from recsys.ingest.parts import joined, named
 from recsys.ingest.sheets import read_sheets
@@ -37,11 +38,19 @@ def read_place(system: Any, path: str, blank: Table, purpose: str) -> Table:
     kind = system.get_file_info(path).type
     if kind == fs.FileType.NotFound:
         raise InputError(f"There is no file {blank.name}. Check the {'bucket and the ' * is_remote(blank.name)}path.")
+    if path.endswith(ICEBERG_SUFFIX):
+        return _of_lake(read_iceberg(blank.name if is_remote(blank.name) else path, blank.name), blank)
     if kind != fs.FileType.Directory:
         return _read_file(content_of(path), path, blank, purpose)
     entries = system.get_file_info(fs.FileSelector(path, recursive=True))
     names = [entry.path.removeprefix(path).strip("/") for entry in entries if entry.is_file and entry.size]
+    if lake := read_lake(system, path, names, blank.name):
+        return _of_lake(lake, blank)
     return _read_parts(names, lambda name: content_of(f"{path}/{name}"), blank, purpose)
+
+
+def _of_lake(lake: tuple[pa.Table, str], blank: Table) -> Table:
+    return named(replace(blank, columns=lake[0], form=lake[1], is_ordered=False))
 
 
 def _read_parts(names: Sequence[str], content_of: Callable[[str], bytes], blank: Table, purpose: str) -> Table:
@@ -56,7 +65,7 @@ def _read_parts(names: Sequence[str], content_of: Callable[[str], bytes], blank:
                 cell = pa.scalar(None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value), pa.string())
                 part = part.with_column(key, pa.repeat(cell, len(part)))
         parts.append(part)
-    return replace(joined(parts, blank.name), form=f"{len(parts):,} parts; {parts[0].form}")
+    return replace(joined(parts, blank.name), form=f"{len(parts):,} parts; " * (len(parts) > 1) + parts[0].form)
 
 
 def _read_file(content: bytes, path: str, blank: Table, purpose: str) -> Table:
@@ -94,6 +103,8 @@ def _read_archive(content: bytes, blank: Table, purpose: str) -> Table:
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             names = [entry.filename for entry in archive.infolist() if entry.file_size]
+            if any(map(OF_A_TABLE.match, names)):
+                raise InputError(f"{blank.name} holds a table whose files include deleted rows. Unpack it first.")
             return _read_parts(names, archive.read, blank, purpose)
     except (zipfile.BadZipFile, zlib.error, NotImplementedError, RuntimeError) as error:  # the last for a password
         raise ValueError(error) from error

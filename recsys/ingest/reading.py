@@ -10,9 +10,10 @@ from recsys.config import DataConfig
 from recsys.errors import InputError, reporting_memory
 from recsys.ingest.exports import as_exported, without_types_in_names
 from recsys.ingest.files import read_place
-from recsys.ingest.locations import is_remote, locate, shown, store_failure
+from recsys.ingest.locations import database_of, is_remote, locate, shown, store_failure
 from recsys.ingest.nested import with_a_row_per_item, with_named_parameters
 from recsys.ingest.parts import named
+from recsys.ingest.postgres import read_postgres
 from recsys.ingest.tables import Table, check_size
 
 type TableSource = str | os.PathLike[str] | pd.DataFrame | Table
@@ -30,6 +31,10 @@ def read_table(source: TableSource, purpose: str, settings: DataConfig) -> Table
     try:
         if isinstance(source, pd.DataFrame):
             table = named(replace(blank, columns=_from_frame(source)))
+        elif (database := database_of(source)) == "postgres":
+            table = named(replace(blank, columns=read_postgres(source), form="Postgres", is_ordered=False))
+        elif database:
+            raise InputError(f"Lists can be written to {name}, but no table can be read from it.")
         else:
             table = read_place(*locate(source), blank, purpose)
         table = with_named_parameters(without_types_in_names(table))

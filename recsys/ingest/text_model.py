@@ -1,6 +1,5 @@
 """Item text to vectors, by a pretrained sentence model. A cache on disk holds every text that was encoded."""
 
-import hashlib
 import os
 import uuid
 from collections.abc import Iterator
@@ -14,8 +13,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from recsys.device import pick_device
-from recsys.disk import publish
-from recsys.errors import InputError
+from recsys.disk import cache_for, publish
+from recsys.errors import InputError, needs_extra
 from recsys.ingest.columns import matrix, vector_column
 
 SUFFIX = " (encoded)"  # of the feature that is made from a text column
@@ -25,8 +24,7 @@ _device: ContextVar[str] = ContextVar("device", default="cpu")
 
 
 def cache_folder(model: str) -> Path:
-    root = os.environ.get("RECSYS_CACHE") or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "recsys")
-    return Path(root, "text", hashlib.sha256(model.encode()).hexdigest()[:16])
+    return cache_for("text", model)
 
 
 def allow(model: str) -> None:
@@ -85,7 +83,7 @@ def _run(model: str, text: pa.Array) -> NDArray[np.float32]:
     try:
         from sentence_transformers import SentenceTransformer
     except ImportError as error:
-        raise InputError('text_model needs the text extra. In the recsys clone, run: pip install ".[text]"') from error
+        raise needs_extra("text", "text_model") from error
     device = pick_device(_device.get(), is_large=len(text) >= TEXTS_WORTH_A_GPU)
     try:
         encoder = SentenceTransformer(model, device=str(device), trust_remote_code=False)
