@@ -13,7 +13,7 @@ from processes import run
 
 import recsys
 from recsys.batch.formats import csv_bytes
-from recsys.batch.output import open_output
+from recsys.batch.places import open_output
 
 
 def test_help_does_not_import_torch():

@@ -13,10 +13,10 @@ import torch
 
 from recsys.api.recommender import Recommender, load_version
 from recsys.batch.job import Job
-from recsys.batch.output import open_output
+from recsys.batch.places import open_output
 from recsys.batch.run import Run
 from recsys.bundle.folder import Generation, ModelFolder
-from recsys.errors import InputError, RecsysError, RecsysWarning, RetryableError
+from recsys.errors import InputError, RecsysError, RecsysWarning, RetryableError, needs_extra
 from recsys.ingest.locations import is_remote
 from recsys.progress import Progress
 
@@ -75,7 +75,7 @@ def _connect(address: str) -> Any:
     try:
         import ray
     except ImportError as error:
-        raise InputError('--engine ray needs the ray extra. In the recsys clone, run: pip install ".[ray]"') from error
+        raise needs_extra("ray", "--engine ray") from error
     own: dict[str, Any] = {"include_dashboard": False, "object_store_memory": 2**27} if address == LOCAL else {}
     try:
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **own)

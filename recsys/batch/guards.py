@@ -1,30 +1,10 @@
 """Refusing a run whose lists are far fewer or shorter than those that they would replace."""
 
-import json
-from contextlib import suppress
-from typing import Any
-
-from recsys.batch.output import SUCCESS, Output
+from recsys.batch.output import Output, Record
 from recsys.errors import RefusedError
 
 LEAST_SHARE = 0.5  # of the users, and of a list's length, under the same options
 WHOLE = "1/1"
-_OF_A_FILE = "published.json"  # a file has no room for its record, so that lies in the work folder
-
-type Record = dict[str, Any]  # as in _SUCCESS
-
-
-def earlier_record(output: Output) -> Record | None:
-    """That of the output which is there now. It is empty where that has none."""
-    if not output.exists(output.path if output.suffix else output.path / SUCCESS):
-        return None
-    with suppress(FileNotFoundError, ValueError, TypeError):
-        return dict(json.loads(output.read(output.work / _OF_A_FILE if output.suffix else output.path / SUCCESS)))
-    return {}
-
-
-def keep_record(output: Output, record: Record) -> None:
-    output.put(output.work / _OF_A_FILE, lambda sink: sink.write(json.dumps(record).encode()))
 
 
 def check_shard(output: Output, earlier: Record | None, shard: str) -> None:

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import secrets
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -18,7 +17,7 @@ from pyarrow import fs, parquet
 from recsys.batch.formats import write_tables
 from recsys.disk import exchange, flush, publish, share_like
 from recsys.errors import InputError, RefusedError, RetryableError
-from recsys.ingest.locations import Location, is_remote, locate, shown, store_failure
+from recsys.ingest.locations import Location, database_of, is_remote, locate, shown, store_failure
 
 SUCCESS = "_SUCCESS"
 SUFFIXES = ("", ".parquet", ".csv", ".jsonl")
@@ -28,8 +27,10 @@ OUR_FILE = re.compile(
     r"(?:part|_shard)-(?P<shard>\d{5})(?:-\d{5})?-(?P<run>[0-9a-f]{12})-(?P<seen>\w+)\.(parquet|json)"
 )
 WAIT_TO_PUBLISH_SECONDS = 600
+_OF_A_FILE = "published.json"  # a file has no room for its record, so that lies in the work folder
 
-Writer = Callable[[Any], object]
+type Writer = Callable[[Any], object]
+type Record = dict[str, Any]  # as in _SUCCESS
 
 
 class Output:
@@ -47,16 +48,17 @@ class Output:
             raise InputError(
                 f"Cannot write {self.name}. End the name with .parquet, .csv or .jsonl, or with nothing for a folder."
             )
-        for source in inputs:
+        for source in (source for source in inputs if not database_of(source)):
             path = _resolved(source)[1]
             if self.path.is_relative_to(path) or path.is_relative_to(self.path):
                 raise RefusedError(f"The output {self.name} would overwrite the input {shown(source)}. Choose another.")
         with self.failures():
             is_free = self._is_free(columns)
         if not is_free:
-            raise RefusedError(
-                f"{self.name} holds something that this command did not write. Move it, or choose another."
-            )
+            raise self.taken_error()
+
+    def taken_error(self) -> RefusedError:
+        return RefusedError(f"{self.name} holds something that this command did not write. Move it, or choose another.")
 
     def _is_free(self, columns: Sequence[str]) -> bool:
         found = self.system.get_file_info(str(self.path))
@@ -106,8 +108,18 @@ class Output:
     def lock(self, name: str, wait: bool = False) -> AbstractContextManager[object]:
         return nullcontext()
 
-    def write_file(self, tables: Iterable[pa.Table]) -> None:
+    def earlier_record(self) -> Record | None:
+        """That of the output which is there now. It is empty where that has none."""
+        if not self.exists(self.path if self.suffix else self.path / SUCCESS):
+            return None
+        with suppress(FileNotFoundError, ValueError, TypeError):
+            return dict(json.loads(self.read(self.work / _OF_A_FILE if self.suffix else self.path / SUCCESS)))
+        return {}
+
+    def write_file(self, tables: Iterable[pa.Table], record: Record | None = None) -> None:
         self.put(self.path, lambda sink: write_tables(sink, self.suffix, tables))
+        if record:
+            self.put(self.work / _OF_A_FILE, lambda sink: sink.write(json.dumps(record).encode()))
 
     def write_folder(self, files: Mapping[str, PurePosixPath], record: bytes | None) -> None:
         """The folder comes to hold `files`, by name, and then `record` as its mark of success."""
@@ -187,25 +199,3 @@ class LocalOutput(Output):
 def _resolved(location: Location) -> tuple[Any, PurePosixPath]:
     system, path = locate(location if is_remote(location) else Path(location).expanduser().resolve())
     return system, PurePosixPath(path)
-
-
-def open_output(location: Location) -> Output:
-    return Output(location) if is_remote(location) else LocalOutput(location)
-
-
-def write_table(
-    location: Location, inputs: Iterable[Location], columns: Sequence[str], make: Callable[[], pa.Table]
-) -> int:
-    """From `make`, which is called only once the place is known to be fit. Returns its rows."""
-    output = open_output(location)
-    output.check(inputs, columns)
-    table = make()
-    with output.failures(), output.lock("publish"):
-        if output.suffix:
-            output.write_file([table])
-        else:
-            part = output.work / f"part-00001-00000-{secrets.token_hex(6)}-0.parquet"
-            output.put(part, lambda sink: write_tables(sink, ".parquet", [table]))
-            output.write_folder({part.name: part}, json.dumps({"rows": len(table)}).encode())
-            output.remove(part)
-    return len(table)

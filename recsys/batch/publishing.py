@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
-from recsys.batch.guards import WHOLE, check_lists, check_shard, earlier_record, keep_record
+from recsys.batch.guards import WHOLE, check_lists, check_shard
 from recsys.batch.job import Job
 from recsys.batch.output import OUR_FILE, SUCCESS, Output
 from recsys.batch.run import Run, ShardRecord
@@ -48,11 +48,10 @@ def publish_shards(run: Run, output: Output, wanted: Sequence[int], job: Job) ->
         if output.suffix:
             record["shard"] = shard = WHOLE if len(wanted) == run.n_shards else f"{wanted[0]}/{run.n_shards}"
         if not job.force:
-            check_shard(output, earlier := earlier_record(output), shard)
+            check_shard(output, earlier := output.earlier_record(), shard)
             check_lists(output, earlier, record)
         if output.suffix:
-            output.write_file(parquet.read_table(pa.BufferReader(output.read(files[name]))) for name in parts)
-            keep_record(output, record)
+            output.write_file((parquet.read_table(pa.BufferReader(output.read(files[name]))) for name in parts), record)
         else:
             output.write_folder(files, json.dumps(record, indent=2).encode())
         _clear_work(output, run, files.values() if shard != WHOLE else None)

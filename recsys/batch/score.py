@@ -4,12 +4,13 @@ from dataclasses import replace
 
 from recsys.api.options import NOW, request_time
 from recsys.api.recommender import load
-from recsys.batch.cluster import score_on_ray
-from recsys.batch.guards import check_shard, earlier_record
+from recsys.batch.cluster import LOCAL, score_on_ray
+from recsys.batch.guards import check_shard
 from recsys.batch.job import Job
-from recsys.batch.output import open_output
+from recsys.batch.places import open_output
 from recsys.batch.publishing import Outcome, publish_shards
 from recsys.errors import InputError, RefusedError
+from recsys.ingest.locations import database_of
 from recsys.ingest.times import SECOND, format_time
 from recsys.progress import Progress
 from recsys.updating.collapse import Eligible, check_eligible
@@ -34,12 +35,14 @@ def score_users(
             if ray_address
             else "Shards must agree on the time, so give --at a fixed one."
         )
+    if database_of(job.output) and (n_shards > 1 or ray_address not in (None, LOCAL)):
+        raise InputError("A database takes all lists at once, from one machine. Give shards or a cluster a folder.")
     output = open_output(job.output)
     output.check([job.model, *job.files.values()])
     is_lone_file = output.suffix and not ray_address
     if is_lone_file and not job.force:
         with output.failures():
-            check_shard(output, earlier_record(output), f"{index}/{n_shards}")
+            check_shard(output, output.earlier_record(), f"{index}/{n_shards}")
     recommender = load(job.model, device="cpu" if ray_address else job.device)
     check_eligible(None, Eligible.of_model(recommender.model), job.force)
     if max_age is not None and not job.force and recommender.data_age > max_age:

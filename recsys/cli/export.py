@@ -97,7 +97,7 @@ def predict(
 ) -> None:
     """Score given user-item rows, in their order: as probabilities if the log had labels."""
     from recsys.api.predicting import PREDICTION_COLUMNS, predictions
-    from recsys.batch.output import write_table
+    from recsys.batch.places import write_table
     from recsys.ingest.locations import shown
     from recsys.ingest.reading import read_table
 
@@ -122,7 +122,7 @@ def embeddings(
     """Write the towers' vectors, for a vector store of your own. Rank by their dot product."""
     import pyarrow as pa
 
-    from recsys.batch.output import write_table
+    from recsys.batch.places import write_table
     from recsys.ingest.locations import shown
 
     if not shown(output).lower().endswith(".parquet"):
