@@ -66,6 +66,7 @@ DIALECTS = {
     "bars.txt": delimited("|"),
     "spark.csv": as_spark,
     "lines.jsonl": lambda rows: "\n".join(map(json.dumps, rows)).encode(),
+    "old line ends.jsonl": lambda rows: "\r".join(map(json.dumps, rows)).encode(),
     "array.json.gz": lambda rows: gzip.compress(json.dumps(rows, indent=1, ensure_ascii=False).encode()),
     "workbook.xlsx": workbook,
     "archive.zip": zipped,

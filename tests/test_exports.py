@@ -217,3 +217,18 @@ def test_a_list_of_ids_becomes_a_row_each(basket):
 def test_a_time_of_day_joins_its_date():
     data = read(pd.DataFrame({"user_id": 1, "item_id": ["a", "b"], "Date": "2024-06-01", "Time": ["0:01", "00:02:30"]}))
     assert torch.equal(data.log.time // 10**6 - START, torch.tensor([60, 150]))
+
+
+def test_any_orders_status_holds_for_all_its_lines():
+    lines = {"order_id": [1, 1, 2, 2], "status": ["refunded", None, "paid", None], "item_id": list("abcd")}
+    assert happened(read(pd.DataFrame({"user_id": 1, **lines}))) == ["1 conversion c", "1 conversion d"]
+
+
+def test_full_width_letters_and_a_sheets_day_numbers_mean_the_same():
+    def wide(text):
+        return "".join(chr(ord(letter) + 0xFEE0) for letter in text)
+
+    items = pd.DataFrame({"item_id": ["a", "b"], "mood": [wide("Bold"), "Calm"], "added": [45341, 45400]})
+    data = read(pd.DataFrame({"user_id": 1, "item_id": ["a"], "event_type": wide("purchase")}), items)
+    assert happened(data) == ["1 conversion a"]
+    assert passing(data, "mood not in Bold") == passing(data, "added>2024-03-01") == ["b"]

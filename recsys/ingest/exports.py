@@ -99,7 +99,7 @@ def as_exported(table: Table, purpose: str) -> Table:
     for export in EXPORTS:
         if export.table == purpose and all(_columns(table, mark) for mark in export.marks):
             return export.applied(table)
-    return _with_clock_times(table) if purpose == "events" else table
+    return _with_clock_times(_with_each_lines_status(table)) if purpose == "events" else table
 
 
 def without_types_in_names(table: Table) -> Table:
@@ -128,6 +128,13 @@ def _filled_within(table: Table, key: str, per_row: set[str]) -> Table:
         if (values := table.column(name)).null_count:
             table = table.with_column(name, pc.coalesce(values, values.take(first)))
     return table
+
+
+def _with_each_lines_status(table: Table) -> Table:
+    """An order's status may stand on its first line alone, and a blank would be a purchase."""
+    statuses = {name for name in table.names if plain(name).endswith("status") and table.columns[name].null_count}
+    order = find_column(table, "order_id", table.settings.columns.get("order_id")) if statuses else None
+    return _filled_within(table, order, set(table.names) - statuses) if order else table
 
 
 def _with_clock_times(table: Table) -> Table:

@@ -89,7 +89,7 @@ def _infer_type(name: str, values: pa.Array) -> FeatureType:
     text = present_text(values).drop_null()
     distinct = pc.unique(text)
     if share_matching(text, r"\pN|(?i)inf") >= MOSTLY and share_of_numbers(text) >= MOSTLY:
-        if _DATE_NAME.search(plain(name)) and share_matching(text, _DATE_NUMBER) == 1:
+        if (_DATE_NAME.search(plain(name)) or speaks_of(name, "date")) and share_matching(text, _DATE_NUMBER) == 1:
             return "date"
         is_code = _CODE_NAME.search(name) or share_matching(text, r"^0\d+$") > 0.01
         return "category" if is_code else "number"

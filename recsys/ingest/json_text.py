@@ -21,7 +21,7 @@ _READ = """create table objects as select json, coalesce(json_type(json) = 'OBJE
 def read_json(content: bytes, blank: Table) -> Table:
     """From an array of objects, or one object a line."""
     is_array = content[:4096].lstrip()[:1] == b"["
-    with database_with(content) as (database, path):
+    with database_with(content.replace(b"\r", b"\n")) as (database, path):
         database.execute(_READ, [path, "array" if is_array else "newline_delimited", not is_array, MAX_OBJECT_BYTES])
         n_bad, first = database.execute("select count(*), min(rowid) + 1 from objects where not is_whole").fetchone()
         blank = with_bad_rows(blank, n_bad, f"In {blank.name}, row {first} is not a whole JSON object.")

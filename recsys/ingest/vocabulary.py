@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+import unicodedata
 from importlib.resources import files
 
 from recsys.ingest.kinds import ACTIONS, Action
@@ -52,6 +53,7 @@ def action_named(name: str) -> Action:
     """An event with no type is a conversion, as in a log without types."""
     if not name:
         return Action.CONVERSION
+    name = unicodedata.normalize("NFKC", name)
     if plain(name) in _BY_NAME:
         return _BY_NAME[plain(name)]
     words = words_of(name)

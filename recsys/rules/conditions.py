@@ -99,6 +99,8 @@ class Condition:
         given = Table("the condition", pa.table({"": pa.array(self.values, pa.string())}))
         wanted = words(Column("", "category").read(given, ""), "category")[1]
         row, entries = words(values, "category")
+        if pc.string_is_ascii(pa.chunked_array([wanted, entries])).combine_chunks().false_count:  # full-width letters
+            wanted, entries = (pc.utf8_normalize(text, "NFKC") for text in (wanted, entries))
         if self.operator.endswith("has") and column.type != "list" and len(wanted):
             hits = pc.match_substring(entries, wanted[0].as_py())
         else:
