@@ -145,7 +145,7 @@ Name,Email,Financial Status,Created at,Lineitem quantity,Lineitem name,Lineitem 
 """
 PRODUCTS = """\
 Handle,Title,Vendor,Tags,Option1 Name,Option1 Value,Variant SKU,Variant Inventory Qty,Variant Price,Image Src,Status
-shirt,Shirt,Acme,"summer, cotton",Size,S,shirt-s,0,20.00,https://shop.example/1.png,active
+shirt,Game,Acme,"summer, cotton",Size,S,shirt-s,0,20.00,https://shop.example/1.png,active
 shirt,,,,,L,shirt-l,4,22.00,,
 shirt,,,,,,,,,https://shop.example/2.png,
 mug,Mug,Pots,kitchen,Title,Default Title,mug,9,8.00,https://shop.example/3.png,active
@@ -168,7 +168,7 @@ def test_a_products_variants_are_merged_where_they_share_its_id(tmp_path):
     products = pd.read_csv(pa.BufferReader(PRODUCTS.encode())).assign(**{"Variant SKU": None})
     data = read(pd.DataFrame({"user_id": 1, "item_id": ["shirt", "mug"]}), products)
     assert passing(data, "Option1 Value has L") == passing(data, "Variant Price=20") == ["shirt"]
-    assert passing(data, "Variant Inventory Qty=4") == passing(data, "Title=Shirt") == ["shirt"]
+    assert passing(data, "Variant Inventory Qty=4") == passing(data, "Title=Game") == ["shirt"]
 
 
 def test_personalize_has_a_rating_only_where_the_type_says_so():

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from recsys.config import DataConfig
 from recsys.errors import AmbiguousInputError, InputError, suggest
 from recsys.ingest.tables import Table, leaf, plain
-from recsys.ingest.vocabulary import SPELLINGS, speaks_of
+from recsys.ingest.vocabulary import SPELLINGS, WORDS, speaks_of
 
 USER, ITEM, TIME = "user_id", "item_id", "timestamp"
 PARENT = "parent_id"  # of an item: the product that a size or colour belongs to
@@ -24,7 +24,7 @@ def check_roles(named: Mapping[str, str]) -> None:
 
 
 def is_key_name(name: str, settings: DataConfig) -> bool:
-    return plain(name) == "id" or _plays(name, (USER, ITEM), settings)
+    return plain(name) in ("id", *WORDS["keys"]) or _plays(name, (USER, ITEM), settings)
 
 
 def is_role_name(name: str, settings: DataConfig) -> bool:
