@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from recsys.nn.gather import dot_each
 from recsys.signals.dormancy import DORMANCY
 from recsys.signals.popularity import TRENDING, USERS, Popularity
 from recsys.signals.reader import full_names
@@ -48,4 +49,4 @@ class Blend(nn.Module):
     def forward(self, signals: Tensor, history_lengths: Tensor) -> Tensor:
         """[B, C] from [B, C, S]."""
         weights = self.weights[0] + self.weights[1] / (1 + history_lengths[:, None])
-        return (signals @ weights[:, :, None]).squeeze(2)
+        return dot_each(weights, signals)
