@@ -11,6 +11,7 @@ from test_exports import happened, passing
 
 import recsys
 from recsys.data import growth
+from recsys.ingest.keyed import KeyedTable
 from recsys.ingest.reading import read_table
 
 ROWS = 240
@@ -154,6 +155,13 @@ def test_a_comma_makes_a_list_where_its_parts_recur(values, is_list):
     data = read(log(), items)
     assert (data.schema.items.column("mood").type == "list") == is_list
     assert len(passing(data, "mood not in Bold")) == (10 if is_list else 30)
+
+
+@pytest.mark.parametrize(("first", "n_passing"), [(["Bold", "Calm"], 0), (["Bold", "Food, Drink"], 1)])
+def test_a_later_files_commas_separate_unless_the_first_had_them_within_entries(first, n_passing):
+    data = read(log(), pd.DataFrame({"item_id": range(30), "mood": [first] * 30}))
+    later = KeyedTable.read(pd.DataFrame({"item_id": [1], "mood": ["Odd, Bold"]}), "item_id", data.schema.settings)
+    assert len(passing(growth.with_items(data, later), "mood not in Bold")) == n_passing
 
 
 def test_only_real_sales_describe_an_item_and_no_name_describes_a_user():

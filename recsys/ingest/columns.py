@@ -24,7 +24,7 @@ class Column:
     name: str
     type: FeatureType
     date_order: DateOrder | None = None
-    separator: str | None = "|"  # of a list that is written as text; None where it first came as a real list
+    separator: str | None = "|"  # of a list that is written as text; with None, any of SEPARATORS
 
     def read(self, table: Table, name: str, strict: bool = False) -> pa.Array:
         """From the table's column `name`. A value that does not fit the type is missing, or if `strict` an error."""

@@ -48,8 +48,10 @@ def type_columns(table: Table, names: Iterable[str], chosen: Mapping[str, Featur
             kind = _infer_type(name, raw) if kind in (None, "ignore") else kind
             column = Column(name, kind, settled_order(present_text(raw)) if kind == "date" else None)
             column = replace(column, separator=_separator(raw)) if kind == "list" else column
-        columns.append(column)
         values[name] = column.read(table, name)
+        # Where no entry has a comma, one in a later file can only be a separator.
+        is_open = column.type == "list" and column.separator == "|" and not _has_commas(values[name])
+        columns.append(replace(column, separator=None) if is_open else column)
     return TypedColumns(tuple(columns), values, unused)
 
 
@@ -119,9 +121,13 @@ def _are_lists(name: str, text: pa.Array, separator: str) -> bool:
     return bool(pc.mean(pc.is_in(later, firsts)).as_py() > LEAST_RECURRING)
 
 
-def _separator(values: pa.Array) -> str | None:
+def _separator(values: pa.Array) -> str:
     if is_list(values) or share_matching(text := present_text(values), r"^\[.*\]$") >= MOSTLY:
-        return None
+        return "|"
     shares = {mark: pc.mean(pc.match_substring(text, mark)).as_py() or 0 for mark in SEPARATORS}
     # A stray bar must not outvote the commas of all other rows.
-    return next((mark for mark in SEPARATORS if shares[mark] > max(shares.values()) / 10), None)
+    return next((mark for mark in SEPARATORS if shares[mark] > max(shares.values()) / 10), "|")
+
+
+def _has_commas(lists: pa.Array) -> bool:
+    return share_matching(pc.list_flatten(lists), "[,;]") > 0
