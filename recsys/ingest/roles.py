@@ -1,5 +1,6 @@
 """Which column plays which role."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 
 from recsys.config import DataConfig
@@ -104,7 +105,7 @@ def _complete(table: Table, columns: dict[str, str]) -> dict[str, str]:
             ids = [name for name in table.names if speaks_of(name, "id") and name not in columns.values()]
             # Where neither is known, the user's usually comes first.
             guess = next((name for name in ids if speaks_of(name, role.removesuffix("_id"))), next(iter(ids), None))
-            error = _missing(table, role, f'Name it with --column "{role}={guess or "NAME"}".')
+            error = _missing(table, role, f"Name it with --column {shlex.quote(role + '=' + (guess or 'NAME'))}.")
             raise AmbiguousInputError(str(error), columns={role: guess}) if guess else error
     return columns
 
