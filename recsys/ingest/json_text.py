@@ -23,7 +23,7 @@ def read_json(content: bytes, blank: Table) -> Table:
     is_array = content[:4096].lstrip()[:1] == b"["
     with database_with(content.replace(b"\r", b"\n")) as (database, path):
         database.execute(_READ, [path, "array" if is_array else "newline_delimited", not is_array, MAX_OBJECT_BYTES])
-        n_bad, first = database.execute("select count(*), min(rowid) + 1 from objects where not is_whole").fetchone()
+        [(n_bad, first)] = database.sql("select count(*), min(rowid) + 1 from objects where not is_whole").fetchall()
         blank = with_bad_rows(blank, n_bad, f"In {blank.name}, row {first} is not a whole JSON object.")
         rows = "(select json from objects where is_whole)"
         if not isinstance(found := _structure(database, rows), dict):
@@ -43,11 +43,12 @@ def parsed_json(text: pa.Array) -> pa.Array:
 
 def _structure(database: Any, rows: str) -> Any:
     examples = f"select any_value(json) as json from {rows} group by json_structure(json)"
-    return json.loads(database.execute(f"select json_group_structure(json) from ({examples})").fetchone()[0] or "null")
+    [(found,)] = database.sql(f"select json_group_structure(json) from ({examples})").fetchall()
+    return json.loads(found or "null")
 
 
 def _typed(database: Any, rows: str, structure: Any) -> pa.ChunkedArray:
-    return database.execute(f"select from_json(json, ?) from {rows}", [json.dumps(structure)]).to_arrow_table()[0]
+    return database.sql(f"select from_json(json, ?) from {rows}", params=[json.dumps(structure)]).to_arrow_table()[0]
 
 
 def _as_wanted(structure: Any) -> Any:
