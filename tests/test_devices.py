@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from contextlib import nullcontext
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 
@@ -67,11 +68,16 @@ def test_a_model_from_a_gpu_answers_the_same_on_a_cpu(gpu, shop, tmp_path, log):
         assert_close(*(ask(model).score.tolist() for model in models), atol=1e-4, rtol=0)
 
 
-def test_a_gpu_with_no_room_for_the_items_parts_computes_them_for_each_batch(gpu, saved, recommender, monkeypatch):
+def test_a_gpu_with_no_room_for_the_items_parts_computes_them_for_each_batch(gpu, recommender, monkeypatch):
+    model, ranker = recommender.model, deepcopy(recommender.model.networks.ranker).requires_grad_(False)
+    for weight in ranker.parameters():  # validation may have switched the fields off
+        weight.normal_(std=0.2, generator=torch.Generator().manual_seed(0))
+    model = replace(model, networks=replace(model.networks, ranker=ranker))
+    wanted = recsys.Recommender(model, "cpu").recommend(range(100))
     monkeypatch.setattr(scorer, "fits_beside_batches", lambda *_: False)
-    on_gpu = recsys.load(saved / "model", device="cuda")
+    on_gpu = recsys.Recommender(model, "cuda")
     assert on_gpu.engine.pipeline.scorer.needs_fields and not on_gpu.engine.pipeline.scorer.parts
-    assert_same_lists(on_gpu.recommend(range(100)), recommender.recommend(range(100)))
+    assert_same_lists(on_gpu.recommend(range(100)), wanted)
 
 
 def test_how_often_a_scoring_batch_waits_for_the_gpu(saved):
