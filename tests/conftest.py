@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 
 import pandas as pd
@@ -20,6 +21,7 @@ TINY_TOML = """
 tower = {width = 16, layers = 1, history = 12, max_epochs = 6}
 ranker = {candidates = 30, dnn = [16, 8], max_epochs = 4}
 """
+BRIEF_TOML = re.sub(r"max_epochs = \d+", "max_epochs = 1", TINY_TOML)  # where what is learnt does not matter
 
 
 def train(events, items=None, users=None, config=None, **options):

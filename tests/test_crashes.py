@@ -9,7 +9,7 @@ import time
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import TINY_TOML
+from conftest import BRIEF_TOML
 from processes import can_unshare, run, start
 
 import recsys
@@ -30,7 +30,7 @@ def night(saved, shop, tmp_path_factory):
     shop.items.head(140).to_parquet(folder / "fewer_items.parquet")
     shop.events.tail(300).assign(timestamp=pd.Timestamp("2025-05-02")).to_parquet(folder / "more.parquet")
     (folder / "people.csv").write_text("user_id\n7\n")
-    (folder / "recsys.toml").write_text(TINY_TOML)
+    (folder / "recsys.toml").write_text(BRIEF_TOML)
     run("score", "--output", "out", "-k", 2, cwd=folder)
     return folder
 

@@ -3,7 +3,7 @@
 import pandas as pd
 import pytest
 import torch
-from conftest import TINY_TOML, train
+from conftest import BRIEF_TOML, train
 from processes import run
 from test_updates import events, histories
 
@@ -30,7 +30,7 @@ def test_the_weekly_training_keeps_rules_removals_settings_and_tables(shop, tmp_
     )
     log.rename(columns={"user_id": "who"}).to_parquet(tmp_path / "events.parquet")
     shop.items.to_parquet(tmp_path / "items.parquet"), shop.users.to_parquet(tmp_path / "users.parquet")
-    (tmp_path / "first.toml").write_text(TINY_TOML)
+    (tmp_path / "first.toml").write_text(BRIEF_TOML)
     (tmp_path / "rules.toml").write_text("rules.where = ['price>10']")
     (tmp_path / "gone.csv").write_text("item_id\nP001\n")
     reading = "--column user_id=who --column event_type=what --event-kind gaze=view --config first.toml"

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from conftest import TINY_TOML, train
+from conftest import BRIEF_TOML, train
 
 import recsys
 from recsys.retrieval.sources import Source
@@ -79,7 +79,7 @@ def test_the_command_line_finds_an_installed_plugin_and_names_a_missing_one(tabl
     (package := tmp_path / "shop_signals-1.0.dist-info").mkdir()
     (package / "METADATA").write_text("Metadata-Version: 2.1\nName: shop-signals\nVersion: 1.0\n")
     (package / "entry_points.txt").write_text("[recsys.plugins]\nshop = shop_signals\n")
-    (tmp_path / "recsys.toml").write_text(TINY_TOML)
+    (tmp_path / "recsys.toml").write_text(BRIEF_TOML)
     for name, table in zip(("events", "items"), tables, strict=True):
         table.to_parquet(tmp_path / f"{name}.parquet")
 

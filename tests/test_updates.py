@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from conftest import TINY_TOML, train
+from conftest import BRIEF_TOML, train
 from processes import run
 
 import recsys
@@ -186,7 +186,7 @@ def test_the_journal_reaches_score_and_a_warm_start_but_not_a_plain_training(wor
     Journal(work / "model").append(
         [{"user_id": user, "item_id": first, "timestamp": "2025-05-01"} for user in ("1", "777")]
     )
-    (work / "recsys.toml").write_text(TINY_TOML)
+    (work / "recsys.toml").write_text(BRIEF_TOML)
     plain = run("train", "events.parquet", "--items", "items.parquet", "--config", "recsys.toml", cwd=work)
     assert (
         "2 events that this training did not use" in plain.stderr and len(recsys.load(work / "model").model.log) == size
