@@ -69,6 +69,12 @@ class Rules:
     only_items: tuple[Text, ...] | None = None
     exclude_items: tuple[Text, ...] = ()
     seen: Seen | None = None
+    boost: tuple[Text, ...] = ()
+    value: Text | None = None
+    pin: tuple[Text, ...] = ()
+    diversity: Annotated[float, within(0, 1)] | None = None
+    explore: Annotated[float, within(0, 1)] | None = None
+    offset: Annotated[int, within(0, 9999)] = 0
 
 
 @dataclass(frozen=True)

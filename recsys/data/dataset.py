@@ -1,6 +1,7 @@
 """Users, items and events as rows, with a record of what was understood of their tables."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import pyarrow as pa
@@ -10,6 +11,7 @@ from recsys.data.entities import Items, Users
 from recsys.data.identity import Logins, known_session_names
 from recsys.data.log import EventLog
 from recsys.data.order_lines import LineHistory
+from recsys.data.products import Products
 from recsys.data.schema import Schema
 from recsys.data.splits import Cutoff
 from recsys.data.store import EventStore
@@ -39,6 +41,10 @@ class Dataset:
     @property
     def log(self) -> EventLog:
         return self.store.interactions.log
+
+    @cached_property
+    def products(self) -> Products:
+        return Products.of(self.items, self.schema.parent_column)
 
     def name_sessions(self, sessions: pa.Array, users: pa.Array | None = None) -> pa.Array:
         return known_session_names(self.users, USER in self.schema.columns, sessions, users)
