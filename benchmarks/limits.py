@@ -40,13 +40,13 @@ def measure(recommender):
     engine, by_length = recommender.engine, recommender.model.log.lengths.argsort()
     pipeline, retriever, eligible = engine.pipeline, engine.pipeline.retriever, engine.request(10, True).eligible
     queries = engine.queries(UserBatch(None, by_length[len(by_length) // 2 :][:N_USERS]))  # users of median activity
-    retrieved = pipeline.retrieve(queries, eligible, 10, pipeline.n_candidates)
+    retrieved = pipeline.retrieve(queries, eligible)
     requests, seen = pipeline.inputs(retrieved), None if pipeline.schema.repeats else queries.history
     count = pipeline.n_candidates
     steps = {
         "user tower": lambda: retriever.user_vectors(queries, pipeline.clock),
         "search": lambda: retriever.index.search(retrieved.batch.user_vectors, count, eligible.scope, seen),
-        "all of retrieval": lambda: pipeline.retrieve(queries, eligible, 10, count),
+        "all of retrieval": lambda: pipeline.retrieve(queries, eligible),
         "signals": lambda: pipeline.inputs(retrieved),
         "ranker": lambda: pipeline.scorer.ranker(pipeline.scorer.folded, requests, pipeline.scorer.parts),
     }

@@ -62,7 +62,7 @@ def test_embeddings_give_the_towers_scores(recommender):
     items, users = recommender.item_embeddings(), recommender.user_embeddings([3])
     engine = recommender.engine
     pool = engine.pipeline.retrieve(
-        engine.queries(recommender.users.find(3)), engine.request(10, True).eligible, 10, 10
+        engine.queries(recommender.users.find(3)), engine.request(10, True).eligible
     ).candidates
     scores = np.stack(items.embedding) @ users.embedding[0]
     np.testing.assert_allclose(

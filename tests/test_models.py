@@ -50,7 +50,7 @@ def served(recommender):
     engine = recommender.engine
     queries = engine.queries(inputs.people(recommender.model, [*range(1, 40), 9999]))
     with torch.no_grad():
-        retrieved = engine.pipeline.retrieve(queries, engine.request(10, True).eligible, 10, 30)
+        retrieved = engine.pipeline.retrieve(queries, engine.request(10, True).eligible)
         return engine.pipeline.inputs(retrieved), engine.pipeline.scorer.items
 
 

@@ -89,7 +89,7 @@ def test_the_served_ranker_equals_its_reference(recommender, weights, users):
             weight.zero_()
     assert weights == "trained" or Scorer(ranker, items, model.config.ranker).needs_fields == (weights == "random")
     queries = engine.queries(inputs.people(model, users))
-    retrieved = engine.pipeline.retrieve(queries, engine.request(10, True).eligible, 10, 30)
+    retrieved = engine.pipeline.retrieve(queries, engine.request(10, True).eligible)
     requests = engine.pipeline.inputs(retrieved)
     served = Scorer(ranker, items, model.config.ranker)(requests)
     assert (served - requests.base_scores).std() > 1e-3

@@ -196,5 +196,5 @@ def test_caps_pick_what_going_down_the_list_would(seed):
                 room[groups[item]] -= 1
                 wanted.append(item)
         assert row[picked.numpy()].tolist() == wanted
-        blocked = caps.blocked(torch.tensor([[*wanted, -1]]), torch.arange(40))[0]
+        blocked = caps.used_up(torch.tensor([[*wanted, -1]])).veto(slice(1), torch.arange(40))[0]
         assert blocked.tolist() == (room[groups].min(axis=1) == 0).tolist()

@@ -75,6 +75,7 @@ class Run:
         people, digest, counted = self.people, hashlib.sha256(), self.live.counted
         with collecting_notes():  # they have been given
             request = self.request if self.engine is counted else self.options.request(counted)
+        steering = request.steering
         facts = (
             version("recsys"),
             self.recommender.id,
@@ -83,9 +84,17 @@ class Run:
             request.rerank,
             request.at,
             request.eligible.seen,
+            request.offset,
+            steering.diversity,
+            steering.exploration and steering.exploration.share,
         )
-        arrays: list[Tensor] = [request.eligible.scope.allowed]
-        for group in (request.caps, request.context, request.exclusions.items if request.exclusions else None):
+        arrays: list[Tensor] = [request.eligible.scope.allowed, *([] if steering.bias is None else [steering.bias])]
+        for group in (
+            steering.all_caps,
+            steering.pins,
+            request.context,
+            request.exclusions.items if request.exclusions else None,
+        ):
             arrays += group.leaves() if group else []
         if request.exclusions:
             arrays.append(fingerprints(request.exclusions.users.all_text()))

@@ -18,8 +18,10 @@ LEAST_USERS_AT_ONCE = 64  # each pass reads every item's vector
 Veto = Callable[[slice, Tensor], Tensor]  # for some of the users and these items, the pairs to leave out
 
 
-def exact_search(users: Tensor, k: int, scope: Scope, seen: EventLog | None, veto: Veto | None = None) -> Tensor:
-    """[B, k]: each user's nearest allowed, unseen items in no order, filled with -1."""
+def exact_search(
+    users: Tensor, k: int, scope: Scope, seen: EventLog | None, veto: Veto | None = None, bias: Tensor | None = None
+) -> Tensor:
+    """[B, k]: each user's nearest allowed, unseen items in no order, filled with -1. `bias` [N] adds to the scores."""
     n_items, budget = len(scope.items), at_once(SCORES_AT_ONCE, users.device, megabytes=16)
     step = max(budget // max(n_items, 1), LEAST_USERS_AT_ONCE)
     width = max(2 * budget // min(step, max(len(users), 1)), k)
@@ -32,6 +34,8 @@ def exact_search(users: Tensor, k: int, scope: Scope, seen: EventLog | None, vet
         for first in range(0, max(n_items, 1), width):
             items, vectors = scope.block(first, width)
             scores = part @ vectors.T
+            if bias is not None:
+                scores += lookup(bias, items)
             if own is not None:
                 column = lookup(scope.column, own.item)
                 inside = column >= 0 if n_items <= width else (column >= first) & (column < first + width)

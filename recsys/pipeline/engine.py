@@ -13,17 +13,19 @@ from torch import Tensor
 from recsys.config import Seen
 from recsys.data.context import encode_context
 from recsys.data.layout import Values
+from recsys.data.products import Products
 from recsys.device import CPU
 from recsys.errors import collecting_notes, note
-from recsys.ingest.times import wall_clock
+from recsys.ingest.times import DAY, wall_clock
 from recsys.model.live import with_unknown_items
 from recsys.model.model import Model
 from recsys.pipeline.build import build_pipeline
 from recsys.pipeline.histories import events_of, places_among
-from recsys.pipeline.lists import Lists
-from recsys.pipeline.request import Filters, Request, UserBatch, check_k, standing_rules
+from recsys.pipeline.lists import OTHER_SOURCES, Lists
+from recsys.pipeline.request import Filters, Request, UserBatch, check_k, check_offset, standing_rules
+from recsys.pipeline.steering import Steering
 from recsys.retrieval.sources import TrendingSource
-from recsys.rules.caps import Caps
+from recsys.rules.caps import named_caps
 from recsys.signals.batch import Queries
 from recsys.signals.popularity import Popularity
 
@@ -37,8 +39,9 @@ class Engine:
         self.pipeline = build_pipeline(model.snapshot, model.networks, model.config.ranker, device)
         popular = "trending" if model.clock.timed else "popular"
         names = [popular if source == TrendingSource.name else source for source in model.networks.plan.sources]
+        names += reversed(OTHER_SOURCES)
         marks = ("", "+new_user", "+new_item", "+new_user+new_item")
-        self.source_names = pa.array([name + mark for mark in marks for name in names])
+        self.source_names = pa.array([name + mark for name in names for mark in marks])
         self._is_new = model.snapshot.statistics[Popularity].columns(model.schema)["is_new"].numpy()
         self._standing = standing_rules(model.config)
         self._prepared: dict[object, tuple[Request, list[str]]] = {}
@@ -51,6 +54,10 @@ class Engine:
         items = model.items.grown(ids, model.schema.item_features, in_catalogue=False)
         return type(self)(with_unknown_items(model, replace(model.data, items=items)), self.device)
 
+    @cached_property
+    def products(self) -> Products:
+        return self.model.data.products.to(self.device)
+
     def request(
         self,
         k: int = 10,
@@ -58,20 +65,20 @@ class Engine:
         filters: Filters = NO_FILTERS,
         at: int | None = None,
         context: Values | None = None,
+        offset: int | None = None,
     ) -> Request:
         """The standing rules, narrowed by `filters`."""
-        k, schema = check_k(k), self.model.schema
-        rules = self._rules(filters, at)
-        request = replace(rules, k=k, rerank=rerank, at=at)
+        k, model, schema = check_k(k), self.model, self.model.schema
+        offset = check_offset(model.config.rules.offset if offset is None else offset, k)
+        now = at if at is not None else model.clock.now if schema.timed else wall_clock()
+        request = replace(self._rules(filters, now), k=k, rerank=rerank, at=at, offset=offset, day=now // DAY)
         if not schema.context.features or (not context and at is None):
             return request
         times = None if at is None else torch.tensor([at])
         return replace(request, context=encode_context(schema.context.features, context or {}, times, 1))
 
-    def _rules(self, filters: Filters, at: int | None) -> Request:
+    def _rules(self, filters: Filters, now: int) -> Request:
         """The latest few are kept, since preparing them reads the whole catalogue."""
-        model = self.model
-        now = at if at is not None else model.clock.now if model.schema.timed else wall_clock()
         key = filters.key(), now if filters.mention_now or self._standing.mention_now else None
         if (kept := self._prepared.get(key)) is None:
             with collecting_notes() as notes:
@@ -84,14 +91,14 @@ class Engine:
     def _prepare(self, filters: Filters, now: int) -> Request:
         data, standing = self.model.data, self._standing
         allowed = filters.narrow(standing.narrow(self.model.on_offer, data, now), data, now)
-        caps = [Caps.of(data, *cap, allowed) for rules in (standing, filters) for cap in rules.max_per.items()]
+        caps = named_caps(data, [*standing.max_per.items(), *filters.max_per.items()], allowed)
         seen = max(filter(None, (standing.seen, filters.seen)), key=get_args(Seen).index, default=None)
         if filters.seen and filters.seen != seen:
             note(f'The standing rule seen = "{seen}" holds, since a request can only narrow it.')
         eligible = self.pipeline.retriever.eligible(allowed.to(self.device), seen)
-        return Request(
-            eligible, caps=Caps.join(caps).to(self.device) if caps else None, exclusions=filters.exclusions(data)
-        )
+        steering = Steering.of(filters.steering.over(standing.steering), data, self.pipeline.retriever, eligible, now)
+        steering = replace(steering, caps={name: cap.to(self.device) for name, cap in caps.items()})
+        return Request(eligible, steering=steering, exclusions=filters.exclusions(data))
 
     def queries(self, people: UserBatch, request: Request | None = None) -> Queries:
         model, schema = self.model, self.model.schema
@@ -109,11 +116,13 @@ class Engine:
     def lists(self, people: UserBatch, request: Request) -> Lists:
         if not (k := request.longest) or not len(people):
             return no_lists()
-        queries = self.queries(people, request).to(self.device)
-        return self.pipeline.at(request.at).lists(queries, request.eligible, k, request.rerank, request.caps).to(CPU)
+        queries, seeds = self.queries(people, request).to(self.device), request.seeds(people.text).to(self.device)
+        pipeline = self.pipeline.at(request.at)
+        return pipeline.lists(queries, request.eligible, k, request.rerank, request.steering, seeds).to(CPU)
 
     def recommend(self, people: UserBatch, request: Request, titles: bool = False) -> pa.Table:
-        return self.rows("user_id", people.ids, self.lists(people, request), self.unknown_users(people), titles)
+        lists = self.lists(people, request)
+        return self.rows("user_id", people.ids, lists, self.unknown_users(people), titles, request.offset)
 
     def user_vectors(self, people: UserBatch) -> Tensor:
         def embed(_: Tensor, batch: Queries) -> Tensor:
@@ -132,17 +141,19 @@ class Engine:
                 is_new[place[place >= 0].numpy()] = False
         return is_new
 
-    def rows(self, key: str, ids: pa.Array, lists: Lists, is_new: NDArray[np.bool_], titles: bool) -> pa.Table:
-        owner, place = (lists.item.numpy() >= 0).nonzero()
+    def rows(
+        self, key: str, ids: pa.Array, lists: Lists, is_new: NDArray[np.bool_], titles: bool, offset: int
+    ) -> pa.Table:
+        owner, place = (lists.item.numpy()[:, offset:] >= 0).nonzero()
+        place += offset
         item, score, source = (column.numpy()[owner, place] for column in lists.leaves())
+        marked = 4 * source.view(np.int8).astype(int) + is_new[owner] + 2 * (self._is_new[item] > 0)
         columns = {
             key: ids.take(owner),
             "item_id": self.model.items.ids.ids(item),
             "rank": place + 1,
             "score": score,
-            "source": self.source_names.take(
-                (is_new[owner] + 2 * (self._is_new[item] > 0)) * len(self.model.networks.plan.sources) + source
-            ),
+            "source": self.source_names.take(marked % len(self.source_names)),
         }
         if titles and "title" in self.model.schema.display:
             columns["title"] = self.model.titles(item)

@@ -1,18 +1,20 @@
-"""Ranked items for a batch, and keeping them full under caps."""
+"""Ranked items for a batch."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
 from torch import Tensor
 
 from recsys.data.log import EventLog
-from recsys.index.exact import Veto
-from recsys.rules.caps import Caps
 from recsys.tensors.containers import Rows
-from recsys.tensors.ragged import true_at
 from recsys.tensors.selection import best_first
+from recsys.tensors.slots import Slots
+
+# Besides the retriever's sources, a list may name these. As signed bytes they are -1, -2 and so on.
+OTHER_SOURCES = ("pinned", "explore", "together", "given", "unknown")
+PINNED, EXPLORE, TOGETHER, GIVEN, UNKNOWN = range(255, 255 - len(OTHER_SOURCES), -1)
+LAST = 2**62
 
 
 @dataclass(frozen=True)
@@ -21,36 +23,58 @@ class Lists(Rows):
     score: Tensor  # -inf there
     source: Tensor
 
-    def best(self, count: int) -> Self:
-        columns = best_first(self.score, self.item, count)
+    @classmethod
+    def of(cls, item: Tensor, score: Tensor, source: int) -> Self:
+        return cls(item, score.masked_fill(item < 0, -torch.inf), torch.full_like(item, source, dtype=torch.uint8))
+
+    @property
+    def width(self) -> int:
+        return self.item.shape[1]
+
+    def at(self, columns: Tensor) -> Self:
         return self.map(lambda values: values.gather(1, columns))
+
+    def best(self, count: int) -> Self:
+        return self.at(best_first(self.score, self.item, count))
 
     def only(self, wanted: Tensor) -> Self:
         return type(self)(self.item.masked_fill(~wanted, -1), self.score.masked_fill(~wanted, -torch.inf), self.source)
 
+    def without(self, forbidden: EventLog | None, n_items: int) -> Self:
+        """Without each row's forbidden items, and with each other item once."""
+        slots = Slots(self.item, n_items)
+        if forbidden is not None:
+            slots.strike(slots.occupied, forbidden.user, forbidden.item)
+        return self.only(slots.occupied)
+
+    def plus(self, scores: Tensor) -> Self:
+        return replace(self, score=self.score + scores)
+
+    def marked(self, source: int) -> Self:
+        return replace(self, source=torch.full_like(self.source, source))
+
+    def beside(self, other: Self) -> Self:
+        return type(self)(*(torch.cat(pair, dim=1) for pair in zip(self.leaves(), other.leaves(), strict=True)))
+
+    def fitted(self, width: int) -> Self:
+        """Cut, or filled with empty slots."""
+        if width == self.width:
+            return self
+        fills = zip(self.leaves(), (-1, -torch.inf, 0), strict=True)
+        return type(self)(*(torch.constant_pad_nd(values, (0, width - self.width), fill) for values, fill in fills))
+
+    def packed(self) -> Self:
+        """In the same order, with the empty slots last."""
+        return self.at((self.item < 0).argsort(dim=1, stable=True))
+
+    def inserting(self, others: Self, places: Tensor) -> Self:
+        """`others` take these `places`, which rise along a row and start at 0; or the last ones of a shorter list."""
+        ours_before = [
+            torch.where(self.item >= 0, 2 * (self.item >= 0).cumsum(1) - 1, LAST),
+            torch.where(others.item >= 0, 2 * (places + 1 - (others.item >= 0).cumsum(1)), LAST),
+        ]
+        return self.beside(others).at(torch.cat(ours_before, dim=1).argsort(dim=1, stable=True))
+
     def as_log(self) -> EventLog:
         row, place = (self.item >= 0).nonzero().unbind(1)
         return EventLog.of_items(row, self.item[row, place], len(self.item))
-
-
-More = Callable[[Tensor, EventLog, Veto], Lists]  # for some rows, the best items that are neither listed nor vetoed
-
-
-def within_caps(scored: Lists, caps: Caps, k: int, more: More) -> Lists:
-    """The best k that the caps allow. A list that comes short searches again, among the items that still fit."""
-
-    def picked(lists: Lists) -> Lists:
-        return lists.only(caps.pick(lists.item, k)).best(k)
-
-    lists = picked(scored.best(scored.item.shape[1]))
-    short = true_at(lists.item[:, -1] < 0)
-    while len(short):
-        part = lists.take(short)
-        found = more(short, part.as_log(), lambda rows, items, part=part: caps.blocked(part.item[rows], items))  # type: ignore[misc]
-        found = found.best(found.item.shape[1])
-        part = picked(Lists(*(torch.cat(pair, dim=1) for pair in zip(part.leaves(), found.leaves(), strict=True))))
-        lists = Lists(
-            *(whole.index_copy(0, short, new) for whole, new in zip(lists.leaves(), part.leaves(), strict=True))
-        )
-        short = short[(part.item[:, -1] < 0) & (found.item[:, 0] >= 0)]
-    return lists

@@ -18,11 +18,13 @@ from recsys.data.layout import Values
 from recsys.data.log import EventLog
 from recsys.errors import InputError, note
 from recsys.ingest.events import Events
-from recsys.ingest.ids import fingerprints
+from recsys.ingest.ids import canonical, fingerprints
 from recsys.ingest.sessions import LoginRows
+from recsys.pipeline.steering import NO_STEERING, Steering
 from recsys.retrieval.retriever import EligibleItems
-from recsys.rules.caps import Caps
 from recsys.rules.conditions import MAX_CONDITIONS, Condition
+from recsys.rules.steering import SteeringRules
+from recsys.tensors.hashing import mixed
 from recsys.tensors.ragged import true_at
 
 MAX_K = 10_000
@@ -77,16 +79,19 @@ class Filters:
     where: Sequence[str] = ()
     max_per: Mapping[str, int] = field(default_factory=dict)
     seen: Seen | None = None
+    steering: SteeringRules = field(default_factory=SteeringRules)
 
     @cached_property
     def mention_now(self) -> bool:
-        return any("now" in text.lower() and Condition.parse(text).mentions_now for text in self.where)
+        return any(boost.condition.mentions_now for boost in self.steering.boosts) or any(
+            "now" in text.lower() and Condition.parse(text).mentions_now for text in self.where
+        )
 
     def key(self) -> object:
         """Equal for equal filters."""
         lists = (self.only, self.exclude, self.exclude_for)
         digests = (None if ids is None else hashlib.sha256(fingerprints(ids).numpy().data).digest() for ids in lists)
-        return *digests, tuple(self.where), repr(dict(self.max_per)), self.seen
+        return *digests, tuple(self.where), repr(dict(self.max_per)), self.seen, self.steering
 
     def narrow(self, allowed: Tensor, data: Dataset, now: int) -> Tensor:
         if len(self.where) > MAX_CONDITIONS:
@@ -125,20 +130,36 @@ class Request:
     eligible: EligibleItems
     k: int = 10
     rerank: bool = True
-    caps: Caps | None = None
+    steering: Steering = NO_STEERING
     exclusions: UserExclusions | None = None
     at: int | None = None
     context: Features | None = None  # one row
+    offset: int = 0
+    day: int = 0
 
     @property
     def longest(self) -> int:
-        return min(self.k, int(self.caps.capacity) if self.caps else len(self.eligible.scope.items))
+        """With the items that the offset skips."""
+        caps = self.steering.all_caps
+        return min(self.offset + self.k, int(caps.capacity) if caps else len(self.eligible.scope.items))
+
+    def seeds(self, ids: pa.Array) -> Tensor:
+        """For exploration: the same all day for one user."""
+        if not self.steering.exploration:
+            return torch.zeros(len(ids), dtype=torch.long)
+        return mixed(fingerprints(canonical(ids)), torch.tensor(self.day))
 
 
 def check_k(k: int) -> int:
     if isinstance(k, bool) or not hasattr(k, "__index__") or not 1 <= k <= MAX_K:
         raise InputError(f"k must be a whole number from 1 to {MAX_K:,}, not {k!r}.")
     return int(k)
+
+
+def check_offset(offset: int, k: int) -> int:
+    if isinstance(offset, bool) or not hasattr(offset, "__index__") or not 0 <= offset <= MAX_K - k:
+        raise InputError(f"offset must be a whole number from 0, and with k at most {MAX_K:,}, not {offset!r}.")
+    return int(offset)
 
 
 def known(ids: IdMap, text: pa.Array, purpose: str, noun: str = "items") -> Tensor:
@@ -155,4 +176,4 @@ def standing_rules(config: Config) -> Filters:
     rules = config.rules
     only = None if rules.only_items is None else pa.array(rules.only_items, pa.large_string())
     exclude = pa.array(rules.exclude_items, pa.large_string()) if rules.exclude_items else None
-    return Filters(only=only, exclude=exclude, where=rules.where, max_per=rules.max_per, seen=rules.seen)
+    return Filters(only, exclude, None, rules.where, rules.max_per, rules.seen, SteeringRules.standing(rules))

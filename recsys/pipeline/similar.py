@@ -1,5 +1,8 @@
 """The items nearest to an item, by the item tower's vectors."""
 
+from dataclasses import dataclass, replace
+from typing import Self
+
 import numpy as np
 import pyarrow as pa
 import torch
@@ -8,16 +11,17 @@ from torch import Tensor
 from recsys.data.log import EventLog
 from recsys.device import CPU, at_once
 from recsys.errors import InputError
-from recsys.index.exact import Veto, exact_search
 from recsys.nn.gather import gather_dot
+from recsys.pipeline.assembly import Assembly, Pool
 from recsys.pipeline.engine import Engine, no_lists
-from recsys.pipeline.lists import Lists, within_caps
+from recsys.pipeline.lists import EXPLORE, Lists
 from recsys.pipeline.request import Request, UserBatch, known
-from recsys.retrieval.sources import TowerSource, TrendingSource
+from recsys.retrieval.retriever import EligibleItems
+from recsys.retrieval.sources import Bounds, Search, TowerSource, TrendingSource
 
 KEY = "similar_to"
-LEAST_BREADTH = 100  # an approximate index is tuned for long lists
-ITEMS_AT_ONCE = 512
+FIRST_TIER = 100  # an approximate index is tuned for long lists
+CANDIDATES_AT_ONCE = 51_200
 
 
 @torch.inference_mode()
@@ -28,30 +32,52 @@ def similar(engine: Engine, ids: pa.Array, request: Request, titles: bool = Fals
     text = ids.cast(pa.large_string())
     known(engine.model.items.ids, text, "to match, so they get what is popular now")
     rows, lists = engine.model.items.ids.rows(text), no_lists()
-    if request.longest and len(rows):
-        parts = rows.clamp(min=0).to(engine.device).split(at_once(ITEMS_AT_ONCE, engine.device))
-        lists = Lists.join([_nearest(engine, part, request) for part in parts]).to(CPU)
+    if (k := request.longest) and len(rows):
+        assembly = Assembly(request.eligible, request.steering, FIRST_TIER)
+        size = max(at_once(CANDIDATES_AT_ONCE, engine.device) // max(k, FIRST_TIER), 1)
+        items, seeds = (values.to(engine.device).split(size) for values in (rows.clamp(min=0), request.seeds(text)))
+        parts = [assembly.lists(SimilarShelf(engine, item), seed, k) for item, seed in zip(items, seeds, strict=True)]
+        lists = Lists.join(parts).to(CPU)
         if (unknown := rows < 0).any():
             popular = engine.lists(UserBatch(pa.nulls(1, pa.string()), torch.tensor([-1])), request)
+            trending = engine.model.networks.plan.sources.index(TrendingSource.name)
+            popular = replace(popular, source=popular.source.masked_fill(popular.source < EXPLORE, trending))
             for column, fallback in zip(lists.leaves(), popular.leaves(), strict=True):
                 column[unknown] = fallback
-            lists.source[unknown] = engine.model.networks.plan.sources.index(TrendingSource.name)
-    return engine.rows(KEY, ids, lists, np.zeros(len(ids), bool), titles)
+    return engine.rows(KEY, ids, lists, np.zeros(len(ids), bool), titles, request.offset)
 
 
-def _nearest(engine: Engine, item: Tensor, request: Request) -> Lists:
-    index, scope, k = engine.pipeline.retriever.index, request.eligible.scope, request.longest
-    vectors, breadth = index.vectors[item], max(k, LEAST_BREADTH)
-    source = engine.model.networks.plan.sources.index(TowerSource.name)
-    itself = EventLog.of_items(torch.arange(len(item), device=item.device), item, len(item))
+@dataclass(frozen=True)
+class SimilarShelf:
+    engine: Engine
+    item: Tensor  # [B]
+    unit = 0.1  # scores are cosines
 
-    def scored(queries: Tensor, found: Tensor) -> Lists:
-        scores = gather_dot(queries, index.vectors, found.clamp(min=0)).masked_fill(found < 0, -torch.inf)
-        return Lists(found, scores, torch.full_like(found, source, dtype=torch.uint8))
+    @property
+    def vectors(self) -> Tensor:
+        return self.engine.pipeline.retriever.index.vectors
 
-    def more(rows: Tensor, listed: EventLog, veto: Veto) -> Lists:
-        found = exact_search(vectors[rows], breadth, scope, listed.followed_by(itself.histories(rows)), veto)
-        return scored(vectors[rows], found)
+    @property
+    def _own_variants(self) -> EventLog:
+        row = torch.arange(len(self.item), device=self.item.device)
+        return self.engine.products.with_siblings(EventLog.of_items(row, self.item, len(self.item)))
 
-    lists = scored(vectors, index.search(vectors, breadth, scope, itself))
-    return within_caps(lists, request.caps, k, more) if request.caps else lists.best(k)
+    def take(self, rows: Tensor) -> Self:
+        return replace(self, item=self.item[rows])
+
+    def pool(self, eligible: EligibleItems, breadth: int, bounds: Bounds) -> Pool:
+        index, forbidden = self.engine.pipeline.retriever.index, bounds.besides(self._own_variants)
+        found = self._scored(
+            Search(breadth, eligible.scope, forbidden, index, bounds=bounds).nearest(self.vectors[self.item])
+        )
+        found = found if bounds.bias is None else found.without(None, len(self.vectors))
+        return Pool(found, found.at)
+
+    def given(self, eligible: EligibleItems, items: Tensor) -> Lists:
+        return self._scored(items.expand(len(self.item), -1).contiguous()).without(
+            self._own_variants, len(self.vectors)
+        )
+
+    def _scored(self, items: Tensor) -> Lists:
+        source = self.engine.model.networks.plan.sources.index(TowerSource.name)
+        return Lists.of(items, gather_dot(self.vectors[self.item], self.vectors, items.clamp(min=0)), source)

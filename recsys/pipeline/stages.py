@@ -8,16 +8,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from recsys.data.log import Clock, EventLog
+from recsys.data.log import Clock
 from recsys.data.schema import Schema
 from recsys.device import at_once, in_threads, keep_freed_memory
-from recsys.index.exact import Veto, exact_search
-from recsys.pipeline.lists import Lists, within_caps
+from recsys.pipeline.assembly import Assembly, Pool
+from recsys.pipeline.lists import GIVEN, Lists
+from recsys.pipeline.steering import NO_STEERING, Steering
 from recsys.ranking.collector import ClickInputs, ListInputs
 from recsys.ranking.inputs import ItemInputs
 from recsys.ranking.scorer import Scorer
 from recsys.retrieval.retriever import Candidates, EligibleItems, Retrieved, Retriever
-from recsys.rules.caps import Caps
+from recsys.retrieval.sources import Bounds
 from recsys.signals.batch import Queries
 from recsys.signals.popularity import Popularity
 from recsys.tensors.ragged import lookup
@@ -80,40 +81,43 @@ class Pipeline:
         done = self.in_batches(lambda rows, batch: (rows, work(rows, batch)), queries, k)
         return torch.cat([values for _, values in done])[torch.cat([rows for rows, _ in done]).argsort()]
 
-    def retrieve(self, queries: Queries, eligible: EligibleItems, k: int, count: int) -> Retrieved:
-        """For lists of `k`: the best `count` of the sources' proposals, in order."""
-        pool = self.retriever.pool(queries, self.clock, eligible, max(self.n_candidates, k))
-        return replace(pool, candidates=pool.candidates.best(count))
+    def retrieve(self, queries: Queries, eligible: EligibleItems) -> Retrieved:
+        """The ranker's candidates: the best of the sources' proposals, in order."""
+        pool = self.retriever.pool(queries, self.clock, eligible, self.n_candidates)
+        return replace(pool, candidates=pool.candidates.best(self.n_candidates))
 
-    def lists(self, queries: Queries, eligible: EligibleItems, k: int, rerank: bool, caps: Caps | None = None) -> Lists:
+    def lists(
+        self,
+        queries: Queries,
+        eligible: EligibleItems,
+        k: int,
+        rerank: bool,
+        steering: Steering = NO_STEERING,
+        seeds: Tensor | None = None,
+    ) -> Lists:
+        assembly = Assembly(eligible, steering, self.n_candidates)
+        seeds = torch.arange(len(queries), device=queries.history.item.device) if seeds is None else seeds
         if len(queries) == 1:
-            return self._lists(queries, eligible, k, rerank, caps)
-        done = self.in_batches(lambda rows, batch: (rows, self._lists(batch, eligible, k, rerank, caps)), queries, k)
+            return self._lists(assembly, queries, seeds, k, rerank)
+
+        def work(rows: Tensor, batch: Queries) -> tuple[Tensor, Lists]:
+            return rows, self._lists(assembly, batch, lookup(seeds, rows), k, rerank)
+
+        done = self.in_batches(work, queries, k)
         return Lists.join([lists for _, lists in done]).take(torch.cat([rows for rows, _ in done]).argsort())
 
     @torch.inference_mode()
-    def scores(self, queries: Queries, eligible: EligibleItems, items: Tensor, rerank: bool, k: int = 0) -> Tensor:
+    def scores(self, queries: Queries, eligible: EligibleItems, items: Tensor, rerank: bool) -> Tensor:
         """[B, C]: the scores that `items`, distinct within a row and filled with -1, would have in a list."""
-        retrieved = self.retrieve(queries, eligible, k, max(self.n_candidates, k))
-        return self._scored(retrieved, rerank, self.retriever.assess(retrieved, items)).score
+        retrieved = self.retrieve(queries, eligible)
+        return self.scored(retrieved, rerank, self.retriever.assess(retrieved, items)).score
 
     @torch.inference_mode()
-    def _lists(self, queries: Queries, eligible: EligibleItems, k: int, rerank: bool, caps: Caps | None) -> Lists:
-        breadth, rerank = max(self.n_candidates, k), rerank and self.scorer is not None
-        scored = self._scored(self.retrieve(queries, eligible, k, breadth if rerank or caps else k), rerank)
-        if not caps:
-            return scored.best(k) if rerank else scored
+    def _lists(self, assembly: Assembly, queries: Queries, seeds: Tensor, k: int, rerank: bool) -> Lists:
+        is_reordered = assembly.steering.bias is not None or assembly.steering.diversity > 0
+        return assembly.lists(UserShelf(self, queries, rerank and self.scorer is not None, is_reordered), seeds, k)
 
-        def more(rows: Tensor, listed: EventLog, veto: Veto) -> Lists:
-            short = queries.take(rows)
-            retrieved, forbidden = self.retrieve(short, eligible, k, breadth), self.retriever.forbidden(short, eligible)
-            listed = listed if forbidden is None else listed.followed_by(forbidden)
-            items = exact_search(retrieved.batch.user_vectors, breadth, eligible.scope, listed, veto)
-            return self._scored(retrieved, rerank, self.retriever.assess(retrieved, items))
-
-        return within_caps(scored, caps, k, more)
-
-    def _scored(self, retrieved: Retrieved, rerank: bool, given: Candidates | None = None) -> Lists:
+    def scored(self, retrieved: Retrieved, rerank: bool, given: Candidates | None = None) -> Lists:
         candidates = given or retrieved.candidates
         scores = candidates.score
         if rerank and self.scorer:
@@ -125,3 +129,41 @@ class Pipeline:
                 logits = self.clicks.logits(retrieved.batch.queries, self.clock, candidates.item, self.clock.now)
                 scores += functional.logsigmoid(logits)
         return Lists(candidates.item, scores, candidates.source)
+
+
+@dataclass(frozen=True)
+class UserShelf:
+    """What each user is likely to take next."""
+
+    pipeline: Pipeline
+    queries: Queries
+    rerank: bool
+    is_reordered: bool  # the rules pick other candidates than the blend would
+    unit = 1.0
+
+    @property
+    def vectors(self) -> Tensor:
+        return self.pipeline.retriever.index.vectors
+
+    def take(self, rows: Tensor) -> Self:
+        return replace(self, queries=self.queries.take(rows))
+
+    def pool(self, eligible: EligibleItems, breadth: int, bounds: Bounds) -> Pool:
+        pipeline = self.pipeline
+        pool = pipeline.retriever.pool(self.queries, pipeline.clock, eligible, breadth, bounds)
+        candidates = pipeline.scored(pool, rerank=False)
+
+        def reranked(columns: Tensor) -> Lists:
+            picked = pool.candidates.at(columns)
+            # The ranker reads how far an item is behind the best candidates, which no rule must change.
+            usual = pool.candidates.best(pipeline.n_candidates) if self.is_reordered else picked
+            return pipeline.scored(replace(pool, candidates=usual), True, picked if self.is_reordered else None)
+
+        return Pool(candidates, reranked if self.rerank else candidates.at)
+
+    def given(self, eligible: EligibleItems, items: Tensor) -> Lists:
+        pipeline, items = self.pipeline, items.expand(len(self.queries), -1).contiguous()
+        scores = pipeline.scores(self.queries, eligible, items, self.rerank)
+        return Lists.of(items, scores, GIVEN).without(
+            pipeline.retriever.forbidden(self.queries, eligible), len(self.vectors)
+        )

@@ -11,7 +11,7 @@ from recsys.data.log import Clock, EventLog
 from recsys.index.item_index import ItemIndex
 from recsys.index.scope import Scope
 from recsys.retrieval.blend import Blend
-from recsys.retrieval.sources import Search, Source, TowerSource, TrendingSource, signal_of
+from recsys.retrieval.sources import NO_BOUNDS, Bounds, Search, Source, TowerSource, TrendingSource, signal_of
 from recsys.retrieval.towers import UserTower
 from recsys.signals.batch import Batch, CandidateItems, ItemView, Queries
 from recsys.signals.reader import SignalReader
@@ -34,7 +34,9 @@ class Candidates(Rows):
     signals: Tensor  # [B, C, S], what the blend read
 
     def best(self, count: int) -> Self:
-        columns = best_first(self.score, self.item, count)
+        return self.at(best_first(self.score, self.item, count))
+
+    def at(self, columns: Tensor) -> Self:
         signals = self.signals.gather(1, columns[:, :, None].expand(-1, -1, self.signals.shape[2]))
         item, source, score = (values.gather(1, columns) for values in (self.item, self.source, self.score))
         return type(self)(item, source, score, signals)
@@ -79,13 +81,15 @@ class Retriever:
     def user_vectors(self, queries: Queries, clock: Clock) -> Tensor:
         return self.tower.embed(queries.history, queries.features, self.index.vectors, clock)
 
-    def pool(self, queries: Queries, clock: Clock, eligible: EligibleItems, breadth: int) -> Retrieved:
+    def pool(
+        self, queries: Queries, clock: Clock, eligible: EligibleItems, breadth: int, bounds: Bounds = NO_BOUNDS
+    ) -> Retrieved:
         """Every source's proposals, scored. The tower proposes `breadth`, so at least that many are there."""
         batch = self.view.batch(queries, clock, self.user_vectors(queries, clock))
-        forbidden, allowed = self.forbidden(queries, eligible), eligible.scope.allowed
+        forbidden, allowed = bounds.besides(self.forbidden(queries, eligible)), eligible.scope.allowed
         proposals = {
             source.name: source.propose(
-                batch, Search(breadth, eligible.scope, forbidden, self.index, eligible.prepared[source.name])
+                batch, Search(breadth, eligible.scope, forbidden, self.index, eligible.prepared[source.name], bounds)
             )
             for source in self.sources
         }

@@ -1,13 +1,16 @@
 """The sources of candidates."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar, Self
 
+import torch
 from torch import Tensor
 
 from recsys.data.features import Features
 from recsys.data.log import EventLog
 from recsys.data.schema import Schema
+from recsys.index.exact import Veto, exact_search
 from recsys.index.item_index import ItemIndex
 from recsys.index.scope import Scope
 from recsys.signals.batch import Batch
@@ -29,6 +32,24 @@ LEAST_NEW_SHARE = 0.1  # of the allowed items; fewer are left to the towers, whi
 
 
 @dataclass(frozen=True)
+class Bounds:
+    """What a list's rules, and the items that it has already, ask of a search."""
+
+    listed: EventLog | None = None
+    veto: Veto | None = None
+    bias: Tensor | None = None  # [N], added to the scores
+
+    def besides(self, forbidden: EventLog | None) -> EventLog | None:
+        """All that each row must not get."""
+        if self.listed is None or forbidden is None:
+            return forbidden if self.listed is None else self.listed
+        return self.listed.followed_by(forbidden)
+
+
+NO_BOUNDS = Bounds()
+
+
+@dataclass(frozen=True)
 class Search:
     """What a source is asked for."""
 
@@ -36,7 +57,14 @@ class Search:
     scope: Scope  # the items that the rules allow
     forbidden: EventLog | None  # the items that each user must not get
     index: ItemIndex
-    prepared: Tensor | None  # what its `prepare` gave for these rules
+    prepared: Tensor | None = None  # what its `prepare` gave for these rules
+    bounds: Bounds = NO_BOUNDS
+
+    def nearest(self, vectors: Tensor) -> Tensor:
+        """`count` items for each vector, or all that it may get. With a bias, the best under that follow."""
+        exactly = partial(exact_search, vectors, self.count, self.scope, self.forbidden, self.bounds.veto)
+        found = exactly() if self.bounds.veto else self.index.search(vectors, self.count, self.scope, self.forbidden)
+        return found if self.bounds.bias is None else torch.cat([found, exactly(self.bounds.bias)], dim=1)
 
 
 @dataclass(frozen=True)
@@ -134,7 +162,7 @@ class TowerSource(Source):
     name, priority, is_signal = "tower", 30, False
 
     def propose(self, batch: Batch, search: Search) -> Tensor:
-        return search.index.search(batch.user_vectors, search.count, search.scope, search.forbidden)
+        return search.nearest(batch.user_vectors)
 
 
 @register

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from recsys.data.dataset import Dataset
+from recsys.data.products import Products
 from recsys.errors import InputError
 from recsys.ingest.columns import words
 from recsys.rules.conditions import attribute
@@ -20,6 +21,7 @@ from recsys.tensors.ragged import lookup, sum_by
 
 MAX_GROUPS_PER_ITEM = 64
 UNLIMITED = 2**30
+ONE_PER_PRODUCT = "one variant per product"
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,12 @@ class Caps(Tensors):
         limits = torch.tensor([UNLIMITED] + [limit] * len(coded.dictionary))
         capacity = torch.bincount(group[allowed[item]]).clamp(max=limit).sum() + (allowed & (groups[:, 0] == 0)).sum()
         return cls(groups, limits, torch.minimum(capacity, allowed.sum()))
+
+    @classmethod
+    def one_per_product(cls, products: Products, allowed: Tensor) -> Self:
+        capacity = torch.zeros_like(allowed).index_fill_(0, products.row[allowed], True).sum()
+        limits = torch.constant_pad_nd(torch.ones_like(products.row), (1, 0), UNLIMITED)
+        return cls(products.row[:, None] + 1, limits, capacity)
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
@@ -80,10 +88,34 @@ class Caps(Tensors):
             picked &= possible
         return picked
 
-    def blocked(self, listed: Tensor, items: Tensor) -> Tensor:
-        """[B, len(items)]: the items that are in a group which a row of `listed` (filled with -1) has used up."""
+    def used_up(self, listed: Tensor) -> "FullGroups":
+        """By each row of `listed`, which is filled with -1."""
         groups = (lookup(self.groups, listed.clamp(min=0)) * (listed >= 0)[:, :, None]).flatten(1)
         counts = groups.new_zeros(len(groups), len(self.limits), dtype=torch.int32)
-        full = counts.scatter_add_(1, groups, torch.ones_like(groups, dtype=torch.int32)) >= self.limits
-        n_full = functional.embedding_bag(lookup(self.groups, items), full.T.float().contiguous(), mode="sum")
-        return (n_full > 0).T
+        counts.scatter_add_(1, groups, torch.ones_like(groups, dtype=torch.int32))
+        return FullGroups(self.groups, counts >= self.limits)
+
+
+@dataclass(frozen=True)
+class FullGroups:
+    groups: Tensor  # [N, T]
+    is_full: Tensor  # [B, groups]
+
+    def veto(self, rows: slice, items: Tensor) -> Tensor:
+        """[rows, len(items)]: the items for which there is no room."""
+        is_full = self.is_full[rows].T.float().contiguous()
+        return (functional.embedding_bag(lookup(self.groups, items), is_full, mode="sum") > 0).T
+
+    def blocks(self, items: Tensor) -> Tensor:
+        """The same for each row's own items, [B, C]."""
+        groups = lookup(self.groups, items.clamp(min=0))
+        return self.is_full.gather(1, groups.flatten(1)).view_as(groups).any(dim=2)
+
+
+def named_caps(data: Dataset, limits: Sequence[tuple[str, int]], allowed: Tensor) -> dict[str, Caps]:
+    """By their names in words. A list has one variant of a product, unless a cap on the parent says how many."""
+    caps = {f"at most {limit} per {name}": Caps.of(data, name, limit, allowed) for name, limit in limits}
+    parent = data.schema.parent_column
+    if parent and all(attribute(data, name)[0].name != parent for name, _ in limits):
+        caps[ONE_PER_PRODUCT] = Caps.one_per_product(data.products, allowed)
+    return caps

@@ -45,7 +45,7 @@ def make_examples(pipeline: Pipeline, holdout: Holdout) -> Examples | None:
     eligible = pipeline.retriever.eligible(holdout.allowed)
 
     def examples(rows: Tensor, queries: Queries) -> Examples:
-        retrieved = pipeline.retrieve(queries, eligible, 0, pipeline.n_candidates)
+        retrieved = pipeline.retrieve(queries, eligible)
         wanted = targets(holdout, rows, queries.history, retrieved.candidates.item)
         return Examples(pipeline.inputs(retrieved), *wanted).take(has_hit(*wanted))
 

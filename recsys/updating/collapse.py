@@ -13,8 +13,9 @@ from recsys.errors import InputError, RefusedError, collecting_notes
 from recsys.ingest.times import wall_clock
 from recsys.model.model import Model
 from recsys.pipeline.request import standing_rules
-from recsys.rules.caps import Caps
+from recsys.rules.caps import named_caps
 from recsys.rules.conditions import Condition
+from recsys.rules.steering import item_values
 
 FULL_LIST = 10
 LEAST_SHARE = 0.25  # of the eligible items, under the same rules
@@ -43,7 +44,11 @@ class Eligible:
         with collecting_notes():  # a list gives them
             allowed = rules.narrow(on_offer, data, now)
             passing = {text: int((on_offer & Condition.parse(text).passes(data, now)).sum()) for text in rules.where}
-        capacities = (int(Caps.of(data, *cap, allowed).capacity) for cap in rules.max_per.items())
+            for boost in rules.steering.boosts:
+                boost.condition.passes(data, now)
+            if rules.steering.value:
+                item_values(data, rules.steering.value)
+        capacities = (int(caps.capacity) for caps in named_caps(data, [*rules.max_per.items()], allowed).values())
         cause = f"Of the catalogue's {int(on_offer.sum()):,} items, "
         if passing:
             cause += f'{min(passing.values()):,} pass "{min(passing, key=passing.__getitem__)}"'
