@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, cast, get_args
+from typing import Any, TypedDict, cast, get_args
 
 from recsys.api import inputs
 from recsys.api.inputs import Ids
@@ -13,8 +13,20 @@ from recsys.ingest.times import Moment, one_time, wall_clock
 from recsys.model.model import Model
 from recsys.pipeline.engine import Engine
 from recsys.pipeline.request import Filters, Request
+from recsys.rules.steering import Boosts, Pins, SteeringRules
 
 NOW = "now"
+
+
+class SteeringOptions(TypedDict, total=False):
+    """What every kind of list takes."""
+
+    boost: Boosts | None  # "brand=Acme:1.5" multiplies the odds of those items
+    value: str | None  # an item column: ranks by chance times that
+    pin: Pins | None  # "P042:1" puts that item first
+    diversity: float | None  # from 0 to 1
+    explore: float | None  # the share of slots for items with few events
+    offset: int | None  # skips that many, for the next page
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +40,12 @@ class Options:
     at: Moment | None = None
     rerank: bool = True
     seen: str | None = None
+    boost: Boosts | None = None
+    value: str | None = None
+    pin: Pins | None = None
+    diversity: float | None = None
+    explore: float | None = None
+    offset: int | None = None
 
     def request(self, engine: Engine) -> Request:
         model = engine.model
@@ -39,9 +57,10 @@ class Options:
             where=[self.where] if isinstance(self.where, str) else self.where or (),
             max_per=self.max_per or {},
             seen=checked_seen(self.seen),
+            steering=SteeringRules.parse(self.boost, self.value, self.pin, self.diversity, self.explore),
         )
         context = inputs.named_values(model.schema.context, self.context or {}, "context")
-        return engine.request(self.k, self.rerank, filters, request_time(model, self.at), context)
+        return engine.request(self.k, self.rerank, filters, request_time(model, self.at), context, self.offset)
 
 
 def request_time(model: Model, at: Moment | None) -> int | None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
@@ -20,7 +20,7 @@ from recsys.api.histories import HistoryEntries
 from recsys.api.inputs import Id, Ids
 from recsys.api.live import events_to_add
 from recsys.api.live_engine import LiveEngine
-from recsys.api.options import Options, goal_names
+from recsys.api.options import Options, SteeringOptions, goal_names
 from recsys.api.origin import Origin, decisions_of
 from recsys.api.predicting import judge_predictions, predictions
 from recsys.api.summary import what_was_learnt, what_was_read
@@ -131,13 +131,16 @@ class Recommender:
         seen: str | None = None,
         titles: bool = False,
         explain: bool = False,
+        **steering: Unpack[SteeringOptions],
     ) -> pd.DataFrame:
         """The best `k` items for each user, as rows of user_id, item_id, rank, score and source.
 
         `session`, `history` (oldest first) and `features` add to what is known of one user, or of a visitor if
-        `users` is None. Nothing is stored. `explain` adds retrieval_rank and reasons.
+        `users` is None. Nothing is stored. `explain` adds retrieval_rank, reasons and moves.
         `seen` is "auto", "hide" (only items that are new to the user) or "show" (all but those they rejected).
+        Every kind of list also takes `boost`, `value`, `pin`, `diversity`, `explore` and `offset`.
 
+        >>> recommender.recommend(7, boost="brand=Acme:1.5", pin="P042:1", diversity=0.3, offset=10)
         >>> recommender.recommend([7, 12], k=5, where="price<20", max_per={"brand": 2})
         >>> recommender.recommend(session="a81f", history=[{"item_id": "P042", "event_type": "view"}])
         >>> recommender.recommend(history=["P042", "P007"], features={"age": 30}, explain=True)
@@ -152,6 +155,7 @@ class Recommender:
             at=at,
             rerank=rerank,
             seen=seen,
+            **steering,
         )
         people, answer = self.users.find(users, history, features, session), explained if explain else Engine.recommend
         engine = self.live_for(len(people)).latest()
@@ -167,12 +171,15 @@ class Recommender:
         where: Conditions = None,
         max_per: Mapping[str, int] | None = None,
         titles: bool = False,
+        **steering: Unpack[SteeringOptions],
     ) -> pd.DataFrame:
         """The `k` nearest items to each item, as rows of similar_to, item_id, rank, score and source.
 
         >>> recommender.similar("P042", k=5, where="price<20")
         """
-        options = Options(k=k, only_items=only_items, exclude_items=exclude_items, where=where, max_per=max_per)
+        options = Options(
+            k=k, only_items=only_items, exclude_items=exclude_items, where=where, max_per=max_per, **steering
+        )
         ids = inputs.distinct_items(self.model, items)
         engine = self.live_for(len(ids)).counted
         return as_frame(similar(engine, ids, options.request(engine), titles))
@@ -199,19 +206,30 @@ class Recommender:
         only_items: Ids | None = None,
         exclude_items: Ids | None = None,
         where: Conditions = None,
+        max_per: Mapping[str, int] | None = None,
         seen: str | None = None,
         goal: str | Sequence[str] | None = None,
+        **steering: Unpack[SteeringOptions],
     ) -> Evaluation:
         """Judge the model, the baselines and any other `recommendations` on events that came after training.
 
-        `goal` names the types of event that count as hits, in place of the model's own.
+        `goal` names the types of event that count as hits, in place of the model's own. With caps or any of
+        `recommend`'s boosts, pins and the like, one more row shows the lists without them. `value` adds revenue.
 
         >>> pd.DataFrame(recommender.evaluate(next_week).results)
         """
+        options = Options(
+            k=k, only_items=only_items, exclude_items=exclude_items, where=where, max_per=max_per, seen=seen, **steering
+        )
+        return self.judged(events, options, recommendations, goal_names(goal))
+
+    def judged(
+        self, events: TableSource, options: Options, recommendations: TableSource | None, goal: Sequence[str] | None
+    ) -> Evaluation:
+        """`evaluate`, for options that have been put together."""
         schema = self.model.schema
         supplied = None if recommendations is None else read_table(recommendations, "recommendations", schema.settings)
-        options = Options(k=k, only_items=only_items, exclude_items=exclude_items, where=where, seen=seen)
-        rows = growth.later_events(self.model.data, read_table(events, "events", schema.settings), goal_names(goal))
+        rows = growth.later_events(self.model.data, read_table(events, "events", schema.settings), goal)
         engine = self.live_for(len(rows)).counted
         return replace(later.evaluate(engine, rows, options.request, supplied), clicks=judge_predictions(engine, rows))
 

@@ -12,6 +12,7 @@ from recsys.ingest.times import format_duration, format_time
 from recsys.model.model import Model
 from recsys.progress import printable
 from recsys.retrieval.sources import TowerSource
+from recsys.rules.steering import SteeringRules
 
 Line = tuple[str, str]  # a topic, and what there is to say
 
@@ -120,6 +121,7 @@ def what_was_learnt(model: Model) -> Iterator[Line]:
     rules = model.config.rules
     standing = [*rules.where, *(f"at most {limit} per {name}" for name, limit in rules.max_per.items())]
     standing += [f"seen = {rules.seen}"] if rules.seen else []
+    standing += SteeringRules.standing(rules).in_words() + [f"offset = {rules.offset}"] * bool(rules.offset)
     standing += [] if rules.only_items is None else [f"only {len(rules.only_items):,} listed items"]
     if standing := standing + [f"never {len(rules.exclude_items):,} listed items"] * bool(rules.exclude_items):
         yield "rules", "; ".join(standing)

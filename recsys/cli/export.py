@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 import recsys
 from recsys.cli import options
-from recsys.cli.options import DEFAULT_MODEL, caps, pairs
+from recsys.cli.options import DEFAULT_MODEL, pairs
 from recsys.errors import InputError
 from recsys.progress import Progress
 
@@ -36,6 +36,12 @@ def score(
     exclude_items: options.ExcludeOption = None,
     where: options.WhereOption = None,
     max_per: options.MaxPerOption = None,
+    boost: options.BoostOption = None,
+    value: options.ValueOption = None,
+    pin: options.PinOption = None,
+    diversity: options.DiversityOption = None,
+    explore: options.ExploreOption = None,
+    offset: options.OffsetOption = None,
     context: options.ContextOption = None,
     at: options.AtOption = None,
     rerank: options.RerankOption = True,
@@ -52,7 +58,6 @@ def score(
     device: options.DeviceOption = "auto",
 ) -> None:
     """Write every user's recommendations. A run that was killed goes on where it stopped."""
-    from recsys.api.options import Options
     from recsys.batch.job import Job
     from recsys.batch.score import score_users
     from recsys.config import parse_duration
@@ -61,15 +66,7 @@ def score(
     if not (numbers := re.fullmatch(r"(\d{1,9})/(\d{1,9})", shard)):
         raise InputError(f'--shard takes I/N, such as 1/4, but got "{shard}".')
     limit, n_shards = None if max_age is None else parse_duration(max_age), int(numbers[2])
-    asked = Options(
-        k=k,
-        where=where or None,
-        max_per=caps(max_per) or None,
-        context=pairs(context, "--context") or None,
-        at=at,
-        rerank=rerank,
-        seen=seen and str(seen),
-    )
+    asked = options.asked(locals())
     paths = {"users": users, "only_items": only_items, "exclude_items": exclude_items}
     work = Job(model, output, asked, {name: path for name, path in paths.items() if path is not None}, device, force)
     address = (ray_address or "local") if engine is Runner.ray else None

@@ -1,7 +1,10 @@
 """Options that several commands share."""
 
 import csv
+from collections.abc import Callable, Mapping
+from dataclasses import fields
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,6 +15,7 @@ from recsys.errors import InputError
 
 if TYPE_CHECKING:
     from recsys import Recommender
+    from recsys.api.options import Options
     from recsys.ingest.tables import Table
 
 
@@ -97,6 +101,14 @@ ContextOption = Annotated[
 AtOption = Annotated[
     str | None, Option("--at", metavar="TIME|now", help="The request's time. Default: the model's latest event.")
 ]
+BoostOption = Annotated[
+    Repeated, Option("--boost", metavar="CONDITION:FACTOR", help='Multiply odds: "brand=Acme:1.5". Repeatable.')
+]
+ValueOption = Annotated[str | None, Option("--value", metavar="COLUMN", help="Rank by chance times this item column.")]
+PinOption = Annotated[Repeated, Option("--pin", metavar="ID:POSITION", help="Put an item at that rank. Repeatable.")]
+DiversityOption = Annotated[float | None, Option("--diversity", help="From 0 to 1: trade score for unlike items.")]
+ExploreOption = Annotated[float | None, Option("--explore", help="The share of slots for items with few events.")]
+OffsetOption = Annotated[int | None, Option("--offset", metavar="N", help="Skip the first N, for the next page.")]
 RerankOption = Annotated[bool, Option("--rerank/--no-rerank", help="Without the ranker, lists keep retrieval's order.")]
 
 
@@ -116,6 +128,21 @@ def caps(entries: Repeated) -> dict[str, int]:
         return {name: int(limit) for name, limit in pairs(entries, "--max-per").items()}
     except ValueError as error:
         raise InputError("--max-per takes a column and a whole number, such as brand=2.") from error
+
+
+def asked(arguments: Mapping[str, Any], recommender: "Recommender | None" = None) -> "Options":
+    """A list's options, from those of a command's `arguments` that have their names. Files need a `recommender`."""
+    from recsys.api.options import Options
+
+    given = {entry.name: arguments[entry.name] for entry in fields(Options) if arguments.get(entry.name) is not None}
+    for name in {"only_items", "exclude_items"} & set(given):
+        given[name] = table(recommender, given[name], "items") if recommender else None
+    readers: dict[str, Callable[[Any], Any]] = {
+        "max_per": caps,
+        "context": partial(pairs, option="--context"),
+        "seen": str,
+    }
+    return Options(**{name: readers[name](value) if name in readers else value for name, value in given.items()})
 
 
 def listed(text: str | None) -> list[str]:

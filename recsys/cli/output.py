@@ -1,9 +1,9 @@
 """Printing results."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
-from typing import Any, TextIO
+from typing import TextIO
 
 import pyarrow as pa
 
@@ -24,9 +24,10 @@ from recsys.progress import printable
 
 
 def print_rows(rows: pa.Table, format: Format) -> None:
-    if "reasons" in rows.column_names and format is not Format.json:
-        reasons = [", ".join(map(_reason, entry)) for entry in rows["reasons"].to_pylist()]
-        rows = rows.drop_columns("reasons").append_column("reasons", pa.array(reasons, pa.string()))
+    for name in ("reasons", "moves"):
+        if name in rows.column_names and format is not Format.json:
+            words = ["; ".join(entry["text"] for entry in entries) for entries in rows[name].to_pylist()]
+            rows = rows.drop_columns(name).append_column(name, pa.array(words, pa.string()))
     if format is Format.json:
         sys.stdout.buffer.write(f"{json_text(rows, lines=False)}\n".encode())
     elif format is Format.csv:
@@ -73,6 +74,7 @@ def print_verdict(verdict: Evaluation | None, file: TextIO) -> None:
 
 def print_evaluation(evaluation: Evaluation, format: Format) -> None:
     rows = pa.Table.from_pylist([asdict(result) for result in evaluation.results])
+    rows = rows.drop_columns("revenue") if rows["revenue"].null_count else rows
     if format is Format.table:
         print_rows(rows.drop_columns(["lead", "lead_low", "lead_high"]), format)
         print(f"\n{candidate_recall(evaluation)}\n")
@@ -84,10 +86,6 @@ def print_evaluation(evaluation: Evaluation, format: Format) -> None:
         for name, value in overall.items():
             rows = rows.append_column(name, pa.array([value] + [None] * (len(rows) - 1), pa.float64()))
         print_rows(rows, format)
-
-
-def _reason(reason: Mapping[str, Any]) -> str:
-    return f"{reason['title'] or reason['name']} ({reason['effect']:+.2f})"
 
 
 def _cell(value: object) -> str:

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 import recsys
 from recsys.cli import options
-from recsys.cli.options import DEFAULT_MODEL, Format, caps, pairs
+from recsys.cli.options import DEFAULT_MODEL, Format, pairs
 from recsys.progress import Progress, printable
 
 say = Progress().say
@@ -26,6 +26,12 @@ def recommend(
     exclude_items: options.ExcludeOption = None,
     where: options.WhereOption = None,
     max_per: options.MaxPerOption = None,
+    boost: options.BoostOption = None,
+    value: options.ValueOption = None,
+    pin: options.PinOption = None,
+    diversity: options.DiversityOption = None,
+    explore: options.ExploreOption = None,
+    offset: options.OffsetOption = None,
     context: options.ContextOption = None,
     at: options.AtOption = None,
     rerank: options.RerankOption = True,
@@ -36,7 +42,6 @@ def recommend(
     device: options.DeviceOption = "auto",
 ) -> None:
     """Recommend items for one user or visitor."""
-    from recsys.api.options import Options
     from recsys.cli.output import print_rows
     from recsys.pipeline.engine import Engine
     from recsys.pipeline.explain import explained
@@ -50,20 +55,9 @@ def recommend(
         say(f"note: The model does not know {printable(who)}, so this list comes from {basis}.")
     elif person.rows[0] >= 0:
         person = replace(person, ids=recommender.model.users.ids.ids(person.rows))  # a command line has only text
-    only, exclude = (options.table(recommender, path, "items") for path in (only_items, exclude_items))
-    asked = Options(
-        k=k,
-        only_items=only,
-        exclude_items=exclude,
-        where=where,
-        max_per=caps(max_per),
-        context=pairs(context, "--context"),
-        at=at,
-        rerank=rerank,
-        seen=seen and str(seen),
-    )
+    request = options.asked(locals(), recommender).request(engine)
     answer = explained if explain else Engine.recommend
-    rows = answer(engine, person, asked.request(engine), True)
+    rows = answer(engine, person, request, True)
     if len(rows) < k:
         say(f"note: The rules and the user's history leave only {len(rows):,} items.")
     print_rows(rows, format)
@@ -76,6 +70,12 @@ def similar(
     exclude_items: options.ExcludeOption = None,
     where: options.WhereOption = None,
     max_per: options.MaxPerOption = None,
+    boost: options.BoostOption = None,
+    value: options.ValueOption = None,
+    pin: options.PinOption = None,
+    diversity: options.DiversityOption = None,
+    explore: options.ExploreOption = None,
+    offset: options.OffsetOption = None,
     format: options.FormatOption = Format.table,
     model: options.ModelOption = DEFAULT_MODEL,
     device: options.DeviceOption = "auto",
@@ -84,14 +84,11 @@ def similar(
     import pyarrow as pa
 
     from recsys.api.inputs import distinct_items
-    from recsys.api.options import Options
     from recsys.cli.output import print_rows
     from recsys.pipeline.similar import similar as similar_items
 
     recommender = recsys.load(model, device=device, verify=False)
-    only, exclude = (options.table(recommender, path, "items") for path in (only_items, exclude_items))
-    asked = Options(k=k, only_items=only, exclude_items=exclude, where=where, max_per=caps(max_per))
-    request, ids = asked.request(recommender.engine), recommender.model.items.ids
+    request, ids = options.asked(locals(), recommender).request(recommender.engine), recommender.model.items.ids
     rows = ids.rows(pa.array([item], pa.large_string()))
     is_listed = rows[0] >= 0 and recommender.model.items.in_catalogue[rows[0]]
     wanted = ids.ids(rows) if is_listed else distinct_items(recommender.model, item)
@@ -107,6 +104,13 @@ def evaluate(
     only_items: options.OnlyOption = None,
     exclude_items: options.ExcludeOption = None,
     where: options.WhereOption = None,
+    max_per: options.MaxPerOption = None,
+    boost: options.BoostOption = None,
+    value: options.ValueOption = None,
+    pin: options.PinOption = None,
+    diversity: options.DiversityOption = None,
+    explore: options.ExploreOption = None,
+    offset: options.OffsetOption = None,
     seen: options.SeenOption = None,
     goal: options.GoalOption = None,
     event_kind: options.KindOption = None,
@@ -132,17 +136,7 @@ def evaluate(
         device,
         options.settings(config, column, header, date_order, event_kind=event_kind, skip_bad_rows=skip_bad_rows),
     )
-    only, exclude = (options.table(recommender, path, "items") for path in (only_items, exclude_items))
-    evaluation = recommender.evaluate(
-        events,
-        k,
-        recommendations=recommendations,
-        only_items=only,
-        exclude_items=exclude,
-        where=where,
-        seen=seen and str(seen),
-        goal=options.listed(goal),
-    )
+    evaluation = recommender.judged(events, options.asked(locals(), recommender), recommendations, options.listed(goal))
     if report:
         recommender.write_report(report, evaluation, examples=report_examples)
     print_evaluation(evaluation, format)

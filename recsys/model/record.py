@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 OURS, RETRIEVAL, RERANKED = "recsys", "retrieval alone", "with re-ranking"
+UNSTEERED = "without the rules"
 CONTENT_RULE = "ridge regression on features"
 EVERYBODY, REMINDERS, REPEATS, FIRST_TIME = "all", "reminders", "repeat items", "first-time items"
 # These two are judged on lists of their own.
@@ -26,6 +27,7 @@ class Result:
     lead: float
     lead_low: float
     lead_high: float
+    revenue: float | None = None  # per user: the value of the listed items that they then took
 
 
 @dataclass(frozen=True)

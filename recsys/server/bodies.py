@@ -10,6 +10,7 @@ from recsys.api.options import Options
 from recsys.config import Seen
 from recsys.ingest.ids import MAX_ID_BYTES
 from recsys.rules.conditions import MAX_CONDITIONS
+from recsys.rules.steering import MAX_BOOSTS, MAX_PINS
 
 MAX_K, MAX_BATCH, MAX_ROWS, MAX_ID_LIST, MAX_HISTORY = 1000, 1000, 100_000, 50_000, 5000
 
@@ -20,6 +21,8 @@ IdList = Annotated[list[Id], Field(max_length=MAX_ID_LIST)]
 Value = bool | StrictInt | float | Text | Annotated[list[float] | list[Text], Field(max_length=8192)] | None
 Values = Annotated[dict[Text, Value], Field(max_length=200)]
 Time = Annotated[str, Field(max_length=100)] | StrictInt | float
+Boost = Text | Annotated[list[Text] | dict[Text, float], Field(max_length=MAX_BOOSTS)] | None
+Pin = Text | Annotated[list[Text] | dict[Text, StrictInt], Field(max_length=MAX_PINS)] | None
 EventType = Annotated[str, Field(max_length=200)]
 
 
@@ -33,6 +36,18 @@ class Filtered(Body):
     exclude_items: IdList | None = None
     where: Text | Annotated[list[Text], Field(max_length=MAX_CONDITIONS)] | None = None
     max_per: Annotated[dict[Text, StrictInt], Field(max_length=8)] | None = None
+    boost: Boost = Field(None, examples=[["brand=Acme:1.5"]], description="Multiplies the odds of those items.")
+    value: Text | None = Field(None, description="An item column: rank by chance times that.")
+    pin: Pin = Field(None, examples=[["P042:1"]], description="Puts an item at that rank.")
+    diversity: float | None = Field(None, ge=0, le=1, strict=True)
+    explore: float | None = Field(
+        None, ge=0, le=1, strict=True, description="The share of slots for items with few events."
+    )
+    offset: StrictInt | None = Field(None, ge=0, le=MAX_K, description="Skips that many, for the next page.")
+
+    @property
+    def depth(self) -> int:
+        return self.k + (self.offset or 0)
 
     def options(self) -> Options:
         return Options(
@@ -42,7 +57,7 @@ class Filtered(Body):
     def _check_batch(self, one: object, many: list[Id] | None, name: str) -> None:
         if one is not None and many is not None:
             raise ValueError(f"give {name} or {name}s, not both")
-        if many and len(many) * self.k > MAX_ROWS:
+        if many and len(many) * self.depth > MAX_ROWS:
             raise ValueError(f"an answer may have {MAX_ROWS:,} rows")
 
 
@@ -140,6 +155,14 @@ class Reason(BaseModel):
     name: str
     title: str | None
     effect: float
+    text: str
+
+
+class Move(BaseModel):
+    kind: str = Field(description="ranker, boost, value, pin, diversity, explore or cap")
+    name: str
+    rank_without: int | None = Field(description="Null if it would be far down.")
+    text: str
 
 
 class Row(BaseModel):
@@ -154,6 +177,7 @@ class Row(BaseModel):
     unknown: str | None = None
     retrieval_rank: int | None = None
     reasons: list[Reason] | None = None
+    moves: list[Move] | None = None
 
 
 class Rows(BaseModel):

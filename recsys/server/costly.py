@@ -23,7 +23,7 @@ MAX_CHEAP_BYTES = 2**14  # a larger body is not even parsed by the server's own 
 MAX_CHEAP_CANDIDATES = 500
 MAX_CHEAP_RULES = 4  # each reads every item, unless the same ones were used lately
 LARGE_CATALOGUE = 20_000  # reading all of it is no longer cheap
-CAP_COST = 10  # times that of a plain list, as a short one searches again
+RULE_COST, TIER_COST = 10, 3  # times that of a plain list; under a cap, a short one searches again
 MAX_WAIT_SECONDS, NICENESS = 30.0, 10
 
 type CostlyJob = tuple[type[Question | NewEvents], bytes]
@@ -39,11 +39,18 @@ def is_costly(question: Question, model: Model) -> bool:
             (model.items.ids.rows(pa.array(items, pa.large_string())) < 0).any()
         )
     asked = question.user_ids if isinstance(question, Recommend) else question.item_ids
-    n_rules = len(question.max_per or ()) + (len(question.where) if isinstance(question.where, list) else 1)
-    candidates = question.k + (len(asked) - 1) * max(question.k, breadth) if asked else question.k
+    n_rules = sum(
+        len(rules) for rules in (question.max_per, question.where, question.boost) if isinstance(rules, list | dict)
+    )
+    depth, rules = question.depth, model.config.rules
+    # A list that is longer than the first tier is made of whole tiers.
+    candidates = depth * (TIER_COST if depth > breadth else 1) + (len(asked or [0]) - 1) * max(depth, breadth)
+    is_steered = any(
+        getattr(given, name) for given in (question, rules) for name in ("max_per", "diversity", "explore")
+    )
     return (
         (isinstance(question, Recommend) and question.explain)
-        or candidates * (CAP_COST if question.max_per or model.config.rules.max_per else 1) > MAX_CHEAP_CANDIDATES
+        or candidates * (RULE_COST if is_steered else 1) > MAX_CHEAP_CANDIDATES
         or n_rules > MAX_CHEAP_RULES
     )
 
@@ -51,7 +58,9 @@ def is_costly(question: Question, model: Model) -> bool:
 def reads_the_catalogue(question: Filtered, model: Model) -> bool:
     """Whether its rules, if they are new, take longer to prepare than its list does."""
     has_ids = bool(question.exclude_items) or question.only_items is not None
-    return bool(question.where or question.max_per) or (has_ids and len(model.items) > LARGE_CATALOGUE)
+    return bool(question.where or question.max_per or question.boost or question.value or question.explore) or (
+        has_ids and len(model.items) > LARGE_CATALOGUE
+    )
 
 
 class CostlyLane:
