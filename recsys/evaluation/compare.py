@@ -18,9 +18,21 @@ from recsys.evaluation.holdout import Holdout
 from recsys.evaluation.metrics import Truth
 from recsys.index.exact import exact_search
 from recsys.index.scope import Scope
-from recsys.model.record import EVERYBODY, FIRST_TIME, OURS, REMINDERS, REPEATS, RETRIEVAL, Evaluation, Result
+from recsys.model.record import (
+    EVERYBODY,
+    FIRST_TIME,
+    OURS,
+    REMINDERS,
+    REPEATS,
+    RETRIEVAL,
+    UNSTEERED,
+    Evaluation,
+    Result,
+)
 from recsys.nn.gather import gather_dot
+from recsys.pipeline.request import Request
 from recsys.pipeline.stages import Pipeline
+from recsys.pipeline.steering import ItemValue
 from recsys.retrieval.towers import UserTower
 from recsys.tensors.keys import pair_key, split_key
 from recsys.tensors.ragged import lookup, true_at
@@ -55,6 +67,7 @@ class Checkpoint:
     pipeline: Pipeline
     holdout: Holdout
     known: EventStore  # the events up to then
+    request: Request | None = None  # whose rules steer our lists
 
 
 @dataclass(frozen=True)
@@ -66,6 +79,7 @@ class _Outcome:
     n_candidates: int
     item_users: Tensor
     allowed: Tensor
+    value: ItemValue | None
 
 
 def compare(
@@ -80,7 +94,7 @@ def compare(
     surprise = -((last.item_users + 1) / (last.item_users.sum() + len(last.item_users))).log2()
     results = []
     for segment, truth in segments.items():
-        results += _results(segment, lists, truth, surprise, last.allowed)
+        results += _results(segment, lists, truth, surprise, last.allowed, last.value)
     found = torch.cat([outcome.found for outcome in outcomes])
     return Evaluation(k, window, last.n_candidates, float(found.mean()), tuple(results))
 
@@ -104,7 +118,10 @@ def _outcome(moment: Checkpoint, k: int, seen: Seen | None) -> _Outcome:
     lists = {OURS: candidates[:, :k]}
     if pipeline.scorer:
         lists = {OURS: holdout_lists(pipeline, holdout, k, rerank=True, seen=seen), RETRIEVAL: candidates[:, :k]}
+    if (request := moment.request) and (request.offset or request.steering.is_chosen):
+        lists = _steered(pipeline, holdout, request) | {name: items for name, items in lists.items() if name != OURS}
     return _Outcome(
+        value=request.steering.value if request else None,
         lists=lists,
         baselines=baseline_lists(pipeline, known, holdout, k, seen or pipeline.schema.seen),
         segments=dict(_segments(holdout, item_users, pipeline.schema)),
@@ -115,19 +132,32 @@ def _outcome(moment: Checkpoint, k: int, seen: Seen | None) -> _Outcome:
     )
 
 
+def _steered(pipeline: Pipeline, holdout: Holdout, request: Request) -> dict[str, Tensor]:
+    """Our lists as they would be served, and as they would be without the rules that were chosen."""
+    ways = {OURS: (request.steering, request.offset), UNSTEERED: (request.steering.unchosen, 0)}
+    return {
+        name: pipeline.lists(holdout.queries, request.eligible, offset + request.k, True, steering).item[:, offset:]
+        for name, (steering, offset) in ways.items()
+    }
+
+
 def _joined(parts: Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:
     return {name: torch.cat([part[name] for part in parts]) for name in parts[0] if all(name in part for part in parts)}
 
 
 def _results(
-    segment: str, lists: Mapping[str, Tensor], truth: Truth, surprise: Tensor, allowed: Tensor
+    segment: str, lists: Mapping[str, Tensor], truth: Truth, surprise: Tensor, allowed: Tensor, value: ItemValue | None
 ) -> list[Result]:
     if not len(users := true_at(truth.counts > 0)):
         return []
-    ours = metrics.ndcg(truth.hits(lists[OURS][users], users), truth.counts[users])
-    return [
-        _result(name, segment, items[users], users, truth, ours, surprise, allowed) for name, items in lists.items()
-    ]
+    ours, results = metrics.ndcg(truth.hits(lists[OURS][users], users), truth.counts[users]), []
+    for name, items in lists.items():
+        result = _result(name, segment, items := items[users], users, truth, ours, surprise, allowed)
+        if value:
+            taken = items[truth.hits(items, users) & (items < len(value.amounts))]
+            result = replace(result, revenue=float(value.amounts[taken].double().sum()) / len(users))
+        results.append(result)
+    return results
 
 
 def paired_interval(differences: Tensor) -> tuple[float, float, float]:

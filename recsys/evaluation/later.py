@@ -84,7 +84,10 @@ def evaluate(engine: Engine, events: Events, ask: Callable[[Engine], Request], s
     others = {}
     if supplied is not None:
         others[SUPPLIED] = _read_lists(supplied, ids.take(judged.numpy()), items, request.k).to(engine.device)
-    once, seen = Checkpoint(engine.pipeline, holdout.to(engine.device), model.data.store), request.eligible.seen
+    once, seen = (
+        Checkpoint(engine.pipeline, holdout.to(engine.device), model.data.store, request),
+        request.eligible.seen,
+    )
     if supplied is None and len(times := replay_times(model, events)) > 1:
         window = f"{in_words}, sent live, with lists that hold for {format_duration(model.clock.horizon)}"
         with collecting_notes():  # the request's own have been given

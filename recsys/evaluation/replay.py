@@ -42,10 +42,10 @@ def replayed(
         rows = _rows(model, coming, users, model.items.ids.extended(coming.item))
         answers = standing_events(StoredEvents.of(rows, len(users), model.config.seed).log)
         if len(judged := true_at(answers.goal_events().lengths > 0)):
-            ids = users.text(judged)
+            ids, request = users.text(judged), ask(engine)
             queries = engine.queries(UserBatch(ids, model.users.ids.rows(ids), live=past))
-            holdout = Holdout(queries, Truth.of(answers.histories(judged)), ask(engine).eligible.scope.allowed.cpu())
-            yield Checkpoint(engine.pipeline, holdout.to(engine.device), _known(model, past))
+            holdout = Holdout(queries, Truth.of(answers.histories(judged)), request.eligible.scope.allowed.cpu())
+            yield Checkpoint(engine.pipeline, holdout.to(engine.device), _known(model, past), request)
 
 
 def _rows(model: Model, events: Events, users: IdMap, items: IdMap) -> EventRows:

@@ -11,6 +11,7 @@ from recsys.model.record import (
     REPEATS,
     RERANKED,
     RETRIEVAL,
+    UNSTEERED,
     ClickResult,
     Evaluation,
     Result,
@@ -21,7 +22,8 @@ CLICK_HEADER = ("", "AUC", "per-user AUC", "log loss", "calibration error")
 
 
 def baselines(evaluation: Evaluation, segment: str = EVERYBODY) -> list[Result]:
-    return [result for result in evaluation.segment(segment) if result.recommender not in (OURS, RETRIEVAL, RERANKED)]
+    ours = (OURS, UNSTEERED, RETRIEVAL, RERANKED)
+    return [result for result in evaluation.segment(segment) if result.recommender not in ours]
 
 
 def standing(result: Result) -> str:
@@ -79,7 +81,11 @@ def side_lines(evaluation: Evaluation) -> list[str]:
         NEW_ITEMS_ALONE: "New items (a fifth of the catalogue, with their events hidden, ranked alone)",
         NOT_RENEWED: "Lists that are made once and left for the whole window",
     }
-    lines = []
+    lines = [
+        _cost(evaluation.overall[0], plain, evaluation.k)
+        for plain in evaluation.overall
+        if plain.recommender == UNSTEERED
+    ]
     for segment, opening in openings.items():
         if rivals := baselines(evaluation, segment):
             ours, strongest = evaluation.segment(segment)[0], max(rivals, key=lambda result: result.ndcg)
@@ -89,6 +95,13 @@ def side_lines(evaluation: Evaluation) -> list[str]:
                 f"({standing(rival)}, {ours.users:,} users)."
             )
     return lines
+
+
+def _cost(ours: Result, plain: Result, k: int) -> str:
+    words = f"The rules take NDCG@{k} from {plain.ndcg:.4f} to {ours.ndcg:.4f}"
+    if ours.revenue is None or plain.revenue is None:
+        return f"{words}."
+    return f"{words}, and the revenue from listed items from {plain.revenue:,.2f} to {ours.revenue:,.2f} a user."
 
 
 def click_row(result: ClickResult) -> list[str]:
