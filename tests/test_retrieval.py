@@ -29,7 +29,12 @@ def seeded():
 
 def log_of(*events):
     user, item, time = torch.tensor(events).T
-    marks = EventDetails(torch.zeros_like(user).short(), torch.zeros_like(user), FeatureSet().blank(len(user)))
+    marks = EventDetails(
+        torch.zeros_like(user).short(),
+        torch.zeros_like(user),
+        torch.zeros_like(user).int(),
+        FeatureSet().blank(len(user)),
+    )
     return StoredEvents.of(
         EventRows(user, item, time, torch.ones(len(user)), torch.full_like(user, PLAIN_CODE).byte(), marks),
         int(user.max()) + 1,

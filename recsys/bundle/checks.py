@@ -19,6 +19,7 @@ _KINDS = {
     "grade": (torch.float32, 1),
     "code": (torch.uint8, 1),
     "type": (torch.int16, 1),
+    "order_id": (torch.int32, 1),
     "in_tower": (torch.bool, 1),
     "tokens": (torch.int32, 2),
     "weights": (torch.float32, 2),
@@ -47,7 +48,11 @@ def check_model(model: Model, thorough: bool) -> None:
     for group in (model.data.store, model.data.logins, model.users.features, items.features, networks.id_rows):
         require(_is_well_typed(group), "arrays")
     require(ITEM in schema.columns and HORIZONS[0] <= model.clock.horizon < HORIZONS[1], "columns and clock")
-    require(abs(model.clock.now) < HORIZONS[1] and 0 <= model.journal_place < 2**63, "times")
+    require(
+        abs(model.clock.now) < HORIZONS[1]
+        and all(0 <= place < 2**63 for place in (model.journal_place, model.item_place)),
+        "times",
+    )
     for ids in (model.users.ids, items.ids):
         require(ids.keys.dtype.kind == ids.long.dtype.kind == "S" and ids.keys.shape == ids.order.shape, "ids")
         within(torch.from_numpy(ids.order), 0, len(ids), "ids")

@@ -103,6 +103,7 @@ def _with_kinds(facts: Any, parts: Parts) -> tuple[Any, Parts]:
             action[counts & (grade == 0) & is_rating] = Action.BAD_RATING
         elif "weight" in schema["columns"]:
             action[is_kind(action, "conversion") & (grade == 0)] = Action.UNDO_CONVERSION
+        derived[f"{stored}.details.order_id"] = np.zeros(len(grade), np.int32)
         derived[f"{stored}.log.grade"] = (grade := grade * counts).numpy()
         derived[f"{stored}.log.code"] = grading.marked(action, grade, torch.zeros_like(counts)).numpy()
     schema = schema | {

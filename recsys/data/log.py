@@ -38,6 +38,12 @@ class EventLog(Tensors):
             torch.full_like(item, PLAIN_CODE, dtype=torch.uint8),
         )
 
+    @classmethod
+    def of_rows(cls, items: Tensor) -> Self:
+        """From [users, any number] items, filled with -1."""
+        row, place = (items >= 0).nonzero().unbind(1)
+        return cls.of_items(row, items[row, place], len(items))
+
     def __len__(self) -> int:
         return self.item.shape[0]
 

@@ -23,6 +23,7 @@ class EventDetails(Rows):
 
     type: Tensor  # int16, a hash of its event_type, or 0
     id: Tensor  # a hash of its event_id, or 0
+    order_id: Tensor  # int32, a hash of its order_id, or 0
     context: Features
 
 
@@ -41,7 +42,9 @@ class EventRows(Rows):
     def of(cls, events: Events, user: Tensor, item: Tensor, context: Features) -> Self:
         """`user` and `item` are the rows of the events' ids. Without timestamps, each user's events are in order."""
         time = occurrences(user) if events.time is None else events.time
-        return cls(user, item, time, events.grade, events.code, EventDetails(events.type, events.id, context))
+        return cls(
+            user, item, time, events.grade, events.code, EventDetails(events.type, events.id, events.order_id, context)
+        )
 
     def __len__(self) -> int:
         return len(self.user)
@@ -128,7 +131,9 @@ def _in_order(rows: EventRows, seed: int) -> Tensor:
     # order would plant a pattern that serving never sees.
     places = true_at(~(starts & starts.roll(-1)))
     tied, basket = rows.take(lookup(order, places)), lookup(starts, places).cumsum(0)
-    rest = mixed(tied.details.id, tied.details.type.long(), *tied.details.context.tokens.long().unbind(1))
+    rest = mixed(
+        tied.details.id ^ tied.details.order_id, tied.details.type.long(), *tied.details.context.tokens.long().unbind(1)
+    )
     by_grade = tied.grade.view(torch.int32).long() << 32 | rest & 0xFFFFFFFF
     within = by_grade.argsort(stable=True)
     # The salt is the basket's own contents, so the order is the same in the whole log and in any batch.

@@ -44,6 +44,7 @@ class Events:
     clicked: Tensor  # else it was only shown
     type: Tensor
     id: Tensor
+    order_id: Tensor
     date_order: DateOrder | None
     dropped: dict[str, int]  # rows, by reason
     grading: Grading  # with these events' types
@@ -62,7 +63,8 @@ class Events:
             return self
         mask, time = pa.array(wanted.numpy()), None if self.time is None else self.time[wanted]
         changes: dict[str, Any] = {
-            name: getattr(self, name)[wanted] for name in ("session", "order", "grade", "code", "clicked", "type", "id")
+            name: getattr(self, name)[wanted]
+            for name in ("session", "order", "grade", "code", "clicked", "type", "id", "order_id")
         }
         table = replace(self.table, columns=self.table.columns.filter(mask))
         return replace(
@@ -153,6 +155,7 @@ def read_events(
         clicked=labels > 0,
         type=types,
         id=ids,
+        order_id=_orders(table, columns),
         date_order=date_order,
         dropped=dropped,
         is_export=is_export,
@@ -177,6 +180,13 @@ def _sessions(table: Table, columns: Mapping[str, str]) -> pa.DictionaryArray | 
         return None
     session = _ids(table, columns["session_id"])
     return recoded(session, session_ids(session.dictionary))
+
+
+def _orders(table: Table, columns: Mapping[str, str]) -> Tensor:
+    if "order_id" not in columns:
+        return torch.zeros(len(table), dtype=torch.int32)
+    order = _ids(table, columns["order_id"], "order_id")
+    return fingerprints(recoded(order, canonical(order.dictionary))).int()
 
 
 def _identities(

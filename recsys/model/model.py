@@ -32,6 +32,7 @@ class Model:
     record: TrainingRecord
     trained_lengths: Tensor  # [users]: of their histories, when it was trained
     journal_place: int = 0  # it holds the journal's events up to here
+    item_place: int = 0  # and its changes of items
     removed: tuple[str, ...] = ()  # the ids, sorted, of the items that an operator took off the lists
 
     @property

@@ -13,6 +13,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from recsys.data.log import EventLog
 from recsys.pipeline.lists import EXPLORE, PINNED, Lists
 from recsys.pipeline.steering import Exploration, Steering
 from recsys.retrieval.retriever import EligibleItems
@@ -119,7 +120,7 @@ class Assembly:
         steering, caps = self.steering, self.steering.all_caps
         full = caps.used_up(taken.item) if caps and taken else None
         bias = None if steering.bias is None else steering.bias * shelf.unit
-        bounds = Bounds(taken.as_log() if taken else None, full.veto if full else None, bias)
+        bounds = Bounds(EventLog.of_rows(taken.item) if taken else None, full.veto if full else None, bias)
         pool = shelf.pool(eligible, size * (WIDER_FOR_DIVERSITY if steering.diversity else 1), bounds)
         candidates = pool.candidates.only(~full.blocks(pool.candidates.item)) if full else pool.candidates
         candidates = steering.rescored(candidates, shelf.vectors, shelf.unit)

@@ -51,7 +51,7 @@ def _with_given(model: Model, store: EventStore, history: GivenHistory) -> Event
     latest = max([model.clock.now, *log.time[: int(log.lengths[0])][-1:].tolist()])
     following = history.time.clamp(min=latest).cummax(0).values + torch.arange(1, len(item) + 1)
     zeros, time = torch.zeros_like(item), torch.where(history.time > NEVER, history.time, following)
-    details = EventDetails(zeros.short(), zeros, model.schema.context.features.blank(len(item)))
+    details = EventDetails(zeros.short(), zeros, zeros.int(), model.schema.context.features.blank(len(item)))
     rows = EventRows(zeros, item, time, history.grade, history.code, details).where(item >= 0)
     return store.plus(rows, ~is_kind(rows.code, "shown"), log.n_users, model.schema.timed, model.config.seed)
 

@@ -12,8 +12,8 @@ from recsys.tensors.selection import best_first
 from recsys.tensors.slots import Slots
 
 # Besides the retriever's sources, a list may name these. As signed bytes they are -1, -2 and so on.
-OTHER_SOURCES = ("pinned", "explore", "together", "given", "unknown")
-PINNED, EXPLORE, TOGETHER, GIVEN, UNKNOWN = range(255, 255 - len(OTHER_SOURCES), -1)
+OTHER_SOURCES = ("pinned", "explore", "together", "given")
+PINNED, EXPLORE, TOGETHER, GIVEN = range(255, 255 - len(OTHER_SOURCES), -1)
 LAST = 2**62
 
 
@@ -74,7 +74,3 @@ class Lists(Rows):
             torch.where(others.item >= 0, 2 * (places + 1 - (others.item >= 0).cumsum(1)), LAST),
         ]
         return self.beside(others).at(torch.cat(ours_before, dim=1).argsort(dim=1, stable=True))
-
-    def as_log(self) -> EventLog:
-        row, place = (self.item >= 0).nonzero().unbind(1)
-        return EventLog.of_items(row, self.item[row, place], len(self.item))
