@@ -82,3 +82,9 @@ class Slots:
         """[B, C, V]: each candidate's sum of the `values` of its (user, item) pairs."""
         found, slots = self.find(user, item[:, None])
         return self.totals(slots, lookup(values, found))
+
+    def for_copies(self, candidates: Tensor, values: Tensor) -> Tensor:
+        """`values` [B, C, V], with each copy of an item given those of the one that counts."""
+        rows = torch.arange(self.n_users, device=candidates.device)
+        slot = (self.index.numbers(rows, candidates).long() - 1).clamp_(min=0)
+        return values.gather(1, slot[:, :, None].expand_as(values))

@@ -1,0 +1,1 @@
+"""What goes with an item, and who would take it: the counts, signals and networks behind `related` and `audience`."""
