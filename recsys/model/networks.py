@@ -11,7 +11,11 @@ from recsys.model.plan import SignalPlan
 from recsys.ranking.ranker import Ranker
 from recsys.retrieval.blend import Blend
 from recsys.retrieval.towers import UserTower
+from recsys.shelves import complements, prospects
+from recsys.shelves.network import SignalNetwork
 from recsys.tensors.containers import Rows
+
+SHELF_SIGNALS = (*complements.SIGNALS, *prospects.SIGNALS)
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,18 @@ class IdRows(Rows):
 
 
 @dataclass(frozen=True)
+class ShelfNetworks:
+    related: SignalNetwork
+    audience: SignalNetwork
+
+    @classmethod
+    def untrained(cls) -> Self:
+        return cls(
+            complements.related_network().requires_grad_(False), prospects.audience_network().requires_grad_(False)
+        )
+
+
+@dataclass(frozen=True)
 class Networks:
     plan: SignalPlan
     user_tower: UserTower
@@ -35,3 +51,4 @@ class Networks:
     id_rows: IdRows
     ranker: Ranker | None = None  # None where re-ranking did not help, or the log was too small to learn it
     click_ranker: Ranker | None = None  # None without labels, or with too few
+    shelves: ShelfNetworks | None = None  # None until training's end, and in a model of format 1

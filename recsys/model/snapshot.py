@@ -11,6 +11,7 @@ from recsys.data.dataset import Dataset
 from recsys.data.log import Clock
 from recsys.data.store import EventStore
 from recsys.device import CPU
+from recsys.shelves.copurchases import Copurchases
 from recsys.signals.arrivals import Arrivals
 from recsys.signals.statistics import ItemTables, Observations, Statistics
 
@@ -39,6 +40,12 @@ class Snapshot:
             if not tables.has_rows_for(len(data.items)):
                 raise ValueError(f'each table of "{tables.name}" must have one row per item')
         return cls(data, clock, statistics, seed)
+
+    def copurchases(self) -> Copurchases:
+        """A model of format 1 has none, so they are counted when they are first needed."""
+        if Copurchases in self.statistics:
+            return self.statistics[Copurchases]
+        return Copurchases.count(Observations(self.data, self.clock, self.seed, CPU))
 
     def to(self, device: torch.device) -> Self:
         return replace(self, statistics=self.statistics.to(device))

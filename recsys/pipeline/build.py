@@ -26,7 +26,7 @@ def build_pipeline(snapshot: Snapshot, networks: Networks, config: RankerConfig,
     index, id_rows, plan = networks.index.to(device), networks.id_rows, networks.plan
     view = _view(snapshot, index.vectors, id_rows.in_tower.to(device), config)
     items = ItemInputs(id_rows.ranker.to(device), view.item_features, index.vectors, view.known_by_content)
-    tower, blend = _placed(networks.user_tower, device), _placed(networks.blend, device)
+    tower, blend = placed(networks.user_tower, device), placed(networks.blend, device)
     clicks = None
     if ClickRates in view.statistics:
         clicks = build_click_scorer(snapshot, plan, networks.click_ranker, id_rows.click_ranker, config, device)
@@ -36,7 +36,7 @@ def build_pipeline(snapshot: Snapshot, networks: Networks, config: RankerConfig,
         n_candidates=config.candidates,
         inputs=ListInputs(view, plan.lists),
         items=items,
-        scorer=Scorer(_placed(networks.ranker, device), items, config) if networks.ranker else None,
+        scorer=Scorer(placed(networks.ranker, device), items, config) if networks.ranker else None,
         clicks=clicks,
         new_item_lift=plan.new_item_lift,
     )
@@ -54,7 +54,7 @@ def build_click_scorer(
     nothing = torch.zeros(len(id_row), dtype=torch.bool, device=device)
     view = _view(snapshot, torch.empty(len(id_row), 0, device=device), nothing, config)
     items = ItemInputs(id_row.to(device), view.item_features, view.item_vectors, view.known_by_content)
-    scorer = Scorer(_placed(ranker, device), items, config) if ranker else None
+    scorer = Scorer(placed(ranker, device), items, config) if ranker else None
     return ClickScorer(ClickInputs(view, plan.clicks), items, scorer)
 
 
@@ -70,6 +70,6 @@ def _view(snapshot: Snapshot, vectors: Tensor, learnt: Tensor, config: RankerCon
     return ItemView(snapshot.data.schema, statistics, features, vectors, learnt, by_content, config.history)
 
 
-def _placed[Network: nn.Module](network: Network, device: torch.device) -> Network:
+def placed[Network: nn.Module](network: Network, device: torch.device) -> Network:
     """Moving a module changes it in place, and a model's own must stay on the CPU."""
     return network if next(network.parameters()).device.type == device.type else deepcopy(network).to(device)

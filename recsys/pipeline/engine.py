@@ -14,18 +14,23 @@ from recsys.config import Seen
 from recsys.data.context import encode_context
 from recsys.data.layout import Values
 from recsys.data.products import Products
+from recsys.data.standing import standing_events
 from recsys.device import CPU
 from recsys.errors import collecting_notes, note
 from recsys.ingest.times import DAY, wall_clock
 from recsys.model.live import with_unknown_items
 from recsys.model.model import Model
-from recsys.pipeline.build import build_pipeline
+from recsys.model.networks import ShelfNetworks
+from recsys.pipeline.build import build_pipeline, placed
 from recsys.pipeline.histories import events_of, places_among
 from recsys.pipeline.lists import OTHER_SOURCES, Lists
 from recsys.pipeline.request import Filters, Request, UserBatch, check_k, check_offset, standing_rules
 from recsys.pipeline.steering import Steering
+from recsys.retrieval.retriever import EligibleItems
 from recsys.retrieval.sources import TrendingSource
 from recsys.rules.caps import named_caps
+from recsys.shelves.complements import Complements
+from recsys.shelves.prospects import Profiles
 from recsys.signals.batch import Queries
 from recsys.signals.popularity import Popularity
 
@@ -57,6 +62,31 @@ class Engine:
     @cached_property
     def products(self) -> Products:
         return self.model.data.products.to(self.device)
+
+    @cached_property
+    def everything(self) -> EligibleItems:
+        """The catalogue under no rule."""
+        return self.pipeline.retriever.eligible(self.model.on_offer.to(self.device))
+
+    @cached_property
+    def shelves(self) -> ShelfNetworks:
+        networks = self.model.networks.shelves or ShelfNetworks.untrained()
+        return ShelfNetworks(placed(networks.related, self.device), placed(networks.audience, self.device))
+
+    @cached_property
+    def complements(self) -> Complements:
+        table = self.model.snapshot.copurchases().to(self.device)
+        return Complements(table, self.products, self.pipeline.retriever.index, self.pipeline.clock)
+
+    @cached_property
+    def profiles(self) -> Profiles:
+        """Of every user. Making them reads the whole log."""
+        history, pipeline = standing_events(self.model.log).to(self.device), self.pipeline
+        return Profiles.of(history, pipeline.retriever.view, self.products, pipeline.clock)
+
+    @cached_property
+    def item_demand(self) -> Tensor:
+        return self.profiles.item_signals()
 
     def request(
         self,

@@ -52,6 +52,10 @@ class UserBatch:
     described: Tensor | None = None  # whom `features` are about, as places in `rows`
     live: Events | None = None  # their events that the model does not hold yet
 
+    @classmethod
+    def visitor(cls) -> Self:
+        return cls(pa.nulls(1, pa.string()), torch.tensor([-1]))
+
     def __len__(self) -> int:
         return len(self.ids)
 
@@ -150,9 +154,9 @@ class Request:
         return mixed(fingerprints(canonical(ids)), torch.tensor(self.day))
 
 
-def check_k(k: int) -> int:
-    if isinstance(k, bool) or not hasattr(k, "__index__") or not 1 <= k <= MAX_K:
-        raise InputError(f"k must be a whole number from 1 to {MAX_K:,}, not {k!r}.")
+def check_k(k: int, most: int = MAX_K) -> int:
+    if isinstance(k, bool) or not hasattr(k, "__index__") or not 1 <= k <= most:
+        raise InputError(f"k must be a whole number from 1 to {most:,}, not {k!r}.")
     return int(k)
 
 

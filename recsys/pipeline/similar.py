@@ -39,7 +39,7 @@ def similar(engine: Engine, ids: pa.Array, request: Request, titles: bool = Fals
         parts = [assembly.lists(SimilarShelf(engine, item), seed, k) for item, seed in zip(items, seeds, strict=True)]
         lists = Lists.join(parts).to(CPU)
         if (unknown := rows < 0).any():
-            popular = engine.lists(UserBatch(pa.nulls(1, pa.string()), torch.tensor([-1])), request)
+            popular = engine.lists(UserBatch.visitor(), request)
             trending = engine.model.networks.plan.sources.index(TrendingSource.name)
             popular = replace(popular, source=popular.source.masked_fill(popular.source < EXPLORE, trending))
             for column, fallback in zip(lists.leaves(), popular.leaves(), strict=True):
@@ -59,8 +59,7 @@ class SimilarShelf:
 
     @property
     def _own_variants(self) -> EventLog:
-        row = torch.arange(len(self.item), device=self.item.device)
-        return self.engine.products.with_siblings(EventLog.of_items(row, self.item, len(self.item)))
+        return self.engine.products.with_siblings(EventLog.of_rows(self.item[:, None]))
 
     def take(self, rows: Tensor) -> Self:
         return replace(self, item=self.item[rows])
