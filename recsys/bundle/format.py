@@ -31,7 +31,7 @@ from recsys.errors import InputError
 from recsys.index.item_index import IndexFacts, ItemIndex
 from recsys.ingest.ids import IdType
 from recsys.model.model import Model
-from recsys.model.networks import IdRows, Networks
+from recsys.model.networks import SHELF_SIGNALS, IdRows, Networks, ShelfNetworks
 from recsys.model.plan import SignalPlan
 from recsys.model.record import TrainingRecord
 from recsys.model.snapshot import Snapshot
@@ -40,6 +40,7 @@ from recsys.ranking.inputs import RankerShape
 from recsys.ranking.ranker import Ranker
 from recsys.retrieval.blend import Blend
 from recsys.retrieval.towers import UserTower
+from recsys.shelves.copurchases import Copurchases
 from recsys.signals.group import TASKS
 from recsys.signals.statistics import ItemTables
 from recsys.tensors.containers import Tensors, field_names
@@ -60,7 +61,9 @@ class _Facts:
     rankers: dict[str, RankerShape]
     id_types: dict[str, IdType]
     journal_place: int
+    item_place: int = 0
     removed: tuple[str, ...] = ()
+    shelves: tuple[str, ...] = ()  # the names of their networks' signals
 
 
 def version_of(model: Model) -> Version:
@@ -81,7 +84,9 @@ def version_of(model: Model) -> Version:
         rankers={name: ranker.shape for name, ranker in rankers.items()},
         id_types={name: table.ids.type for name, table in tables.items()},
         journal_place=model.journal_place,
+        item_place=model.item_place,
         removed=model.removed,
+        shelves=SHELF_SIGNALS if model.networks.shelves else (),
     )
     arrays: dict[str, Any] = {
         "items.in_catalogue": model.items.in_catalogue,
@@ -97,6 +102,7 @@ def version_of(model: Model) -> Version:
     arrays |= _flatten("id_rows", model.networks.id_rows) | {"users.trained_lengths": model.trained_lengths}
     arrays |= _flatten("logins", data.logins) | {"users.session": model.users.session}
     networks = {"user_tower": model.networks.user_tower, "blend": model.networks.blend, **rankers}
+    networks |= vars(model.networks.shelves) if model.networks.shelves else {}
     weights = {name: network.state_dict() for name, network in networks.items()} | {"item_tower": model.item_tower}
 
     files = {f"{name}.npy": array_content(array) for name, array in arrays.items()}
@@ -161,7 +167,12 @@ def _assemble(facts: _Facts, files: Parts) -> Model:
         _gather(Logins, files, "logins"),
         facts.exports,
     )
-    kinds = facts.plan.tables(*TASKS)
+    kinds, shelves = facts.plan.tables(*TASKS), None
+    if facts.shelves == SHELF_SIGNALS:
+        shelves = ShelfNetworks(
+            **{name: trained(name, blank) for name, blank in vars(ShelfNetworks.untrained()).items()}
+        )
+        kinds.append(Copurchases)
     saved = [kind for kind in kinds if kind.is_saved and facts.layouts.get(_part(kind)) == kind.layout(schema)]
     counted = [_gather(kind, files, _part(kind)) for kind in saved]
     with torch.random.fork_rng(devices=[]):  # building a network must not move the caller's random numbers
@@ -173,6 +184,7 @@ def _assemble(facts: _Facts, files: Parts) -> Model:
             id_rows=_gather(IdRows, files, "id_rows"),
             ranker=ranker("ranker"),
             click_ranker=ranker("click_ranker"),
+            shelves=shelves,
         )
     return Model(
         config=config,
@@ -182,6 +194,7 @@ def _assemble(facts: _Facts, files: Parts) -> Model:
         record=facts.record,
         trained_lengths=torch.from_numpy(files.array("users.trained_lengths")),
         journal_place=facts.journal_place,
+        item_place=facts.item_place,
         removed=facts.removed,
     )
 

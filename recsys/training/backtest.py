@@ -29,6 +29,7 @@ from recsys.training.budget import Deadline
 from recsys.training.folds import LEAST_MOMENTS, Fold, System, Validation, side_limit
 from recsys.training.holdouts import HoldoutSampler
 from recsys.training.launches import with_recent_launches, with_unseen_items
+from recsys.training.shelves import Cut
 from recsys.training.towers import TowerTrainer
 
 LEAST_QUERIES, MAX_QUERIES = 800, 25_000  # per window
@@ -42,6 +43,7 @@ CATCH_UP_SHARE = 1.0  # of the towers' first training, over all windows
 FINAL_SHARE = 0.35
 FIRST_FIT_SHARE = 0.5  # of the time
 UNSEEN_WINDOWS, LAUNCH_WINDOWS = 2, 2  # that are replayed again with staged launches
+SHELF_WINDOWS = 3  # the latest; older ones teach another season's habits
 SMALL_CATALOGUE = 3000  # it has few items to learn from, so every window hides some
 LEAST_EVENTS_FOR_AN_ID = 20  # in the ranker, whose id tables overfit quickly
 
@@ -110,6 +112,11 @@ class Backtest:
     def training_folds(self) -> list[Fold]:
         """All but the latest window's."""
         return self.folds[:-1] + self.unseen_folds + self.launch_folds
+
+    def latest_cuts(self) -> list[Cut]:
+        windows = zip(self.windows, self.folds, strict=True)
+        cuts = [Cut(self.data, window, fold.pipeline, self.config.seed) for window, fold in windows]
+        return cuts[-1 if self.is_hurried else -SHELF_WINDOWS :]
 
     def forget_folds(self) -> None:
         """Each holds tables of the catalogue's size."""

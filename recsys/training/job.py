@@ -18,6 +18,7 @@ from recsys.model.snapshot import Snapshot
 from recsys.progress import Progress
 from recsys.ranking.coactions import field_pairs
 from recsys.ranking.ranker import Ranker
+from recsys.shelves.copurchases import Copurchases
 from recsys.signals.group import TASKS
 from recsys.training.backtest import Backtest
 from recsys.training.blend import fit_blend
@@ -26,12 +27,14 @@ from recsys.training.clicks import ClickBacktest, ClickOutcome
 from recsys.training.examples import collect_examples
 from recsys.training.objectives import LISTS
 from recsys.training.ranker import FIT_SHARE, RankerTrainer
+from recsys.training.shelves import fit_shelves
 
 VERDICT_K = 10
 LEAST_RANKER_QUERIES = 100
 LEAST_LOSS_GAIN = 1e-4
 # Each step's share of the time that is left when it starts.
 TOWERS_SHARE, TOWERS_SHARE_WITH_CLICKS, CLICKS_SHARE, RANKER_SHARE, EARLIER_WINDOWS_SHARE = 0.6, 0.45, 0.4, 0.7, 0.5
+SHELVES_SHARE = 0.3
 
 
 def train_model(
@@ -62,12 +65,21 @@ def train_model(
         else:
             ranker, record = _second_stage(backtest, record, clicks, deadline.share(RANKER_SHARE), progress)
 
+        shelves = previous and previous.networks.shelves
+        if not shelves:
+            progress.say("Learning what goes together")
+            shelves = fit_shelves(backtest.latest_cuts(), deadline.share(SHELVES_SHARE))
+
     progress.say("Indexing the catalogue")
     backtest.forget_folds()
     learnt = backtest.towers.learnt
     vectors, towers = backtest.towers.item_vectors(data.items.features, learnt).cpu(), backtest.towers.towers.cpu()
     snapshot = Snapshot.of(
-        replace(whole, line_history=None), backtest.clock, backtest.plan.tables(*TASKS), config.seed, device
+        replace(whole, line_history=None),
+        backtest.clock,
+        [*backtest.plan.tables(*TASKS), Copurchases],
+        config.seed,
+        device,
     ).to(CPU)
     networks = Networks(
         plan=backtest.plan,
@@ -77,6 +89,7 @@ def train_model(
         id_rows=IdRows(learnt.cpu(), backtest.ranker_row, clicks.id_row),
         ranker=ranker.cpu() if ranker else None,
         click_ranker=clicks.ranker,
+        shelves=shelves,
     )
     return Model(config, snapshot, networks, towers.item.state_dict(), record, data.log.lengths)
 
