@@ -28,6 +28,7 @@ class Origin:
     is_forced: bool = False  # the guards were lifted for its unsaved changes
     forgotten: tuple[tuple[pa.Array, Tensor], ...] = ()  # users who are still in the folder, and their sessions
     restored_users: pa.Array | None = None  # whose erasure the folder still records
+    catalogue_time: int = 0  # when training read an item table, which overrules the items that were posted before
 
     @cached_property
     def journal(self) -> Journal | None:

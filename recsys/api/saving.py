@@ -29,8 +29,8 @@ def save(model: Model, origin: Origin, folder: ModelFolder, force: bool) -> tupl
     path, generation = folder.path.resolve(), origin.generation
     is_origin, is_training = path == origin.path, origin.made_by == TRAINING
     made_by = (origin.made_by or (generation.made_by if generation else TRAINING)) if is_origin else TRAINING
-    model = model if is_origin else replace(model, journal_place=0)
     with writing(folder) as writer:
+        model = model if is_origin else replace(model, journal_place=0, item_place=_item_place(origin, folder))
         # A change must not undo another that finished in the meantime. Saving an unchanged model is a choice of it.
         is_change = bool(is_origin and origin.made_by and generation and writer.kept)
         if is_change and generation and writer.kept[0].id != generation.id:
@@ -53,6 +53,14 @@ def save(model: Model, origin: Origin, folder: ModelFolder, force: bool) -> tupl
             writer.rewrite_older(partial(_forgetting, folder, erasures))
     tidy_journal(folder, model if is_training else None)
     return model, Origin(path, writer.kept[0], None, decisions_of(model))
+
+
+def _item_place(origin: Origin, folder: ModelFolder) -> int:
+    """For a model that is new to the folder. Without an item table of its own, it lacks what the last one did."""
+    journal = Journal(folder.path)
+    if origin.catalogue_time or not journal.last_item_place():
+        return journal.last_item_place(origin.catalogue_time)
+    return current.item_place if (current := latest_model(folder)) else 0
 
 
 def _check_verdict(model: Model, folder: ModelFolder) -> None:

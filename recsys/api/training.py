@@ -9,6 +9,7 @@ import pandas as pd
 from recsys.api.live import events_to_add
 from recsys.api.options import goal_names
 from recsys.api.origin import TRAINING, Origin
+from recsys.api.posted_items import posted_items
 from recsys.api.recommender import Recommender, load
 from recsys.api.replacing import Replaced
 from recsys.api.summary import aligned, file_forms, what_was_read
@@ -24,6 +25,7 @@ from recsys.ingest import text_model
 from recsys.ingest.keyed import KeyedTable
 from recsys.ingest.reading import TableSource
 from recsys.ingest.roles import ITEM, USER
+from recsys.ingest.times import wall_clock
 from recsys.progress import Progress
 from recsys.updating.catalogue import compare_catalogues
 from recsys.updating.collapse import Eligible, check_change
@@ -71,7 +73,8 @@ def train(
     given = merged(config_values(config), {"data": reading, "seed": seed})
     folder = Replaced() if model is None else Replaced.of(ModelFolder(model))
     origin, kept = Origin(decisions=folder.decisions, is_forced=force or fresh), folder.afresh() if fresh else folder
-    previous, place, removed = None, 0, kept.decisions.removed
+    previous, place, item_place, removed = None, 0, 0, kept.decisions.removed
+    origin = replace(origin, catalogue_time=0 if items is None else wall_clock())
     if start_from is not None:
         if fresh:
             raise InputError("--from keeps what --fresh drops. Leave one of them out.")
@@ -80,7 +83,8 @@ def train(
         settings = _continued_settings(source, read_config(given, source.model.config))
         source.configure(given)
         with text_model.running_on(device):
-            data, place = _continued_data(source, events, items, users, folder.erasures, settings.seed, force)
+            posted, item_place = posted_items(source.model, source.origin.journal)
+            data, place = _continued_data(source, posted, events, items, users, folder.erasures, settings.seed, force)
         previous, removed = source.model if source.model.networks.ranker else None, source.model.removed
         origin = source.origin.changed_by(TRAINING, force)
     elif events is None:
@@ -94,7 +98,7 @@ def train(
         del sources
     progress.say(aligned(what_was_read(data)))
     trained = train_model(data, settings, target, deadline, progress, previous)
-    return Recommender(replace(trained, journal_place=place, removed=removed), device, origin)
+    return Recommender(replace(trained, journal_place=place, item_place=item_place, removed=removed), device, origin)
 
 
 def inspect(
@@ -140,6 +144,7 @@ def _continued_settings(source: Recommender, settings: Config) -> Config:
 
 def _continued_data(
     source: Recommender,
+    posted: Sequence[KeyedTable],
     events: TableSource | None,
     items: TableSource | None,
     users: TableSource | None,
@@ -153,7 +158,7 @@ def _continued_data(
     user_table = None if users is None else KeyedTable.read(users, USER, settings)
     exports, place = events_to_add(source.model, source.origin.journal, events, force)
     added = Additions(exports, users=user_table).without(erasures.plus(source.origin.erasures()), data.users.ids)
-    data = growth.with_vocabularies(grown(data, Additions(added.events), seed), item_table, added.users)
+    data = growth.with_vocabularies(grown(data, Additions(added.events, posted=posted), seed), item_table, added.users)
     data = grown(growth.with_catalogue(data, item_table) if item_table else data, Additions(users=added.users), seed)
     after = source.model.with_tables(data)
     compare_catalogues(source.model, after, force)

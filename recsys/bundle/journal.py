@@ -1,4 +1,7 @@
-"""Events that arrived live. They lie beside the generations, and stay until every one of those holds them."""
+"""What arrived live, beside the generations.
+
+Events stay until every generation holds them. Of items, it keeps the latest value that was sent for each column.
+"""
 
 import json
 import os
@@ -18,7 +21,7 @@ from recsys.bundle.folder import JOURNAL, WAIT_FOR_WRITER_SECONDS, ModelFolder
 from recsys.disk import flush
 from recsys.errors import DeniedError, InputError, RetryableError
 from recsys.ingest.ids import fingerprints
-from recsys.ingest.roles import TIME, USER
+from recsys.ingest.roles import ITEM, TIME, USER
 from recsys.ingest.tables import is_text
 from recsys.ingest.times import wall_clock
 
@@ -32,6 +35,8 @@ create table if not exists events (place integer primary key, user text, fields 
 create index if not exists by_user on events (user, place);
 create index if not exists by_session on events ({_SESSION}) where {_SESSION} is not null;
 create index if not exists by_key on events ({_KEY}) where {_KEY} is not null;
+create table if not exists items (item text, name text, value text, place integer, primary key (item, name));
+create index if not exists by_place on items (place);
 """
 
 
@@ -70,6 +75,35 @@ class Journal:
             database.executemany("insert into events values (?, ?, ?)", rows)
             database.execute("commit")
         return is_new
+
+    def put_items(self, items: Sequence[Mapping[str, str]]) -> None:
+        """They are on disk by then. Each is its columns as text, with its id."""
+        with self._open(writing=True) as database:
+            database.execute("begin immediate")
+            place = max(wall_clock(), (database.execute("select max(place) from items").fetchone()[0] or 0) + 1)
+            cells = [(item[ITEM], name, value, place) for item in items for name, value in item.items()]
+            database.executemany("insert or replace into items values (?, ?, ?, ?)", cells)
+            database.execute("commit")
+
+    def last_item_place(self, until: int = LAST_PLACE) -> int:
+        return int(
+            self._ask("select coalesce(max(place), 0) from items where place <= ?", [until], [(0,)], "items")[0][0]
+        )
+
+    def items(self, after: int) -> tuple[list[pa.Table], int]:
+        """Those that changed since, in a table for each set of columns; and the place up to which that is."""
+        query = (
+            "select group_concat(fields, char(10)), max(place) from (select json_group_object(name, value) as fields, "
+            "json_group_array(name) as names, max(place) as place from "
+            "(select * from items indexed by by_place where place > ? order by item, name) "
+            "group by item) group by names"
+        )
+        found = self._ask(query, [after], [], "items")
+        try:
+            tables = [_parsed(lines.encode(), [ITEM]) for lines, _ in found]
+        except (ValueError, TypeError, pa.ArrowException) as error:
+            raise self._damaged(error) from error
+        return tables, max((place for _, place in found), default=after)
 
     def last_place(self) -> int:
         return self._ask("select coalesce(max(place), 0) from events", [], [(0,)])[0][0]  # type: ignore[no-any-return]
@@ -171,12 +205,14 @@ class Journal:
         )
         return str(found[0][0]) if found else None
 
-    def _ask(self, query: str, values: Sequence[Any], if_none: list[Any]) -> list[Any]:
+    def _ask(self, query: str, values: Sequence[Any], if_none: list[Any], table: str = "events") -> list[Any]:
         if not self.exists():
             return if_none
         with self._open(writing=False) as database:
             # A writer may have made the file, and not yet its table.
-            if not database.execute("select 1 from sqlite_master where name = 'events' and type = 'table'").fetchone():
+            if not database.execute(
+                "select 1 from sqlite_master where name = ? and type = 'table'", [table]
+            ).fetchone():
                 return if_none
             return database.execute(query, values).fetchall()
 

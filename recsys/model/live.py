@@ -1,13 +1,15 @@
-"""A model with live events in its trends. It is far cheaper than an update, and is never saved."""
+"""A model with live events or posted items. It is far cheaper than an update, and is never saved."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 
 import torch
 from torch import Tensor
 
 from recsys.data.dataset import Dataset
 from recsys.data.dating import latest_time
-from recsys.data.growth import event_context
+from recsys.data.growth import event_context, with_items
 from recsys.data.ids import IdMap
 from recsys.data.log import EventLog
 from recsys.data.store import EventRows
@@ -15,6 +17,7 @@ from recsys.device import CPU
 from recsys.index.build import exact_index
 from recsys.ingest.events import Events
 from recsys.ingest.ids import fitting
+from recsys.ingest.keyed import KeyedTable
 from recsys.model.fold_in import folded_in
 from recsys.model.indexing import item_tower
 from recsys.model.model import Model
@@ -69,7 +72,28 @@ def _with_items_of(model: Model, events: Events) -> Model:
 
 def with_unknown_items(model: Model, data: Dataset) -> Model:
     """For items that the model lacks and `data` has, until the next update."""
-    new = torch.arange(len(model.items), len(data.items))
-    without_ids = replace(model, item_tower=model.item_tower | {"ids.weight": model.item_tower["ids.weight"][:1]})
-    vectors = item_tower(without_ids).embed(data.items.features.take(new), torch.zeros(len(new), dtype=torch.bool))
-    return _with_vectors(model.with_tables(data), torch.cat([model.index.vectors, vectors]))
+    return _with_embedded(model, data, torch.arange(len(model.items), len(data.items)))
+
+
+def with_changed_items(model: Model, tables: Sequence[KeyedTable]) -> Model:
+    """As an update with these items would leave it, at the cost of the few that changed."""
+    data, before = reduce(with_items, tables, model.data), model.items.features
+    rows = torch.cat([data.items.ids.rows(table.ids) for table in tables]).unique()
+    new, known = rows[rows >= len(model.items)], rows[rows < len(model.items)]
+    old, now = before.take(known), data.items.features.take(known)
+    differs = ((old.tokens != now.tokens) | (old.weights != now.weights)).any(dim=1)
+    # A vector that comes mostly from an item's events waits for the update.
+    is_folded_in = model.snapshot.statistics[TowerSignals].has_events[known] & ~model.networks.id_rows.in_tower[known]
+    return _with_embedded(model, data, torch.cat([known[differs & ~is_folded_in], new]))
+
+
+def _with_embedded(model: Model, data: Dataset, rows: Tensor) -> Model:
+    """`rows` include all that are new. The tower gets only their ids, as its whole table is large."""
+    model, vectors = model.with_tables(data), model.index.vectors
+    if not len(rows):
+        return model
+    learnt = model.networks.id_rows.in_tower[rows]
+    ids = model.item_tower["ids.weight"][torch.constant_pad_nd((rows + 1) * learnt, (1, 0))]
+    tower = item_tower(replace(model, item_tower=model.item_tower | {"ids.weight": ids}))
+    vectors = torch.cat([vectors, vectors.new_empty(len(data.items) - len(vectors), vectors.shape[1])])
+    return _with_vectors(model, vectors.index_copy_(0, rows, tower.embed(data.items.features.take(rows), learnt)))

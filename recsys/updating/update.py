@@ -24,6 +24,7 @@ class Additions:
     events: Sequence[Events] = ()  # one per export
     items: KeyedTable | None = None
     users: KeyedTable | None = None
+    posted: Sequence[KeyedTable] = ()  # items from the journal, which `items` overrules
 
     def without(self, erasures: Erasures, known: IdMap) -> Self:
         """`known` are the model's users."""
@@ -47,6 +48,7 @@ class Change:
 
 
 def grown(data: Dataset, additions: Additions, seed: int) -> Dataset:
+    data = reduce(growth.with_items, additions.posted, data)
     for events in additions.events:
         data = growth.with_events(data, events, seed)
     if additions.items:
