@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -32,9 +33,10 @@ def random_rules(random, items):
 
 @pytest.mark.filterwarnings("ignore:The pinned item")
 @pytest.mark.parametrize("index", ["exact", "approximate"])
-@pytest.mark.parametrize("kind", ["recommend", "similar"])
+@pytest.mark.parametrize("kind", ["recommend", "similar", "related"])
 def test_under_any_rules_lists_are_full_and_lawful_and_pages_join_up(recommender, shop, items, kind, index):
     ask, random = getattr(with_index(recommender, index), kind), np.random.default_rng(0)
+    ask = partial(ask, each=True) if kind == "related" else ask
     seen = shop.events.groupby("user_id").item_id.agg(set)
     for _ in range(12):
         rules, k = random_rules(random, items), int(random.choice([7, 45, 160]))

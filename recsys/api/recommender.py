@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, reduce
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from recsys.api import inputs, saving
+from recsys.api.audience import audience_of
 from recsys.api.frames import as_frame
 from recsys.api.histories import HistoryEntries
 from recsys.api.inputs import Id, Ids
@@ -22,6 +23,7 @@ from recsys.api.live import events_to_add
 from recsys.api.live_engine import LiveEngine
 from recsys.api.options import Options, SteeringOptions, goal_names
 from recsys.api.origin import Origin, decisions_of
+from recsys.api.posted_items import posted_items
 from recsys.api.predicting import judge_predictions, predictions
 from recsys.api.summary import what_was_learnt, what_was_read
 from recsys.api.users import UserLookup
@@ -43,6 +45,8 @@ from recsys.model.model import Model
 from recsys.model.record import Evaluation
 from recsys.pipeline.engine import Engine
 from recsys.pipeline.explain import explained
+from recsys.pipeline.rank import ranked
+from recsys.pipeline.related import related
 from recsys.pipeline.similar import similar
 from recsys.tensors.ragged import true_at
 from recsys.updating import update as updating
@@ -181,8 +185,69 @@ class Recommender:
             k=k, only_items=only_items, exclude_items=exclude_items, where=where, max_per=max_per, **steering
         )
         ids = inputs.distinct_items(self.model, items)
-        engine = self.live_for(len(ids)).counted
+        engine = self.live_for(len(ids)).catalogue()
         return as_frame(similar(engine, ids, options.request(engine), titles))
+
+    def related(
+        self,
+        items: Ids,
+        k: int = 10,
+        *,
+        user: Id | None = None,
+        session: Id | None = None,
+        history: HistoryEntries | None = None,
+        each: bool = False,
+        only_items: Ids | None = None,
+        exclude_items: Ids | None = None,
+        where: Conditions = None,
+        max_per: Mapping[str, int] | None = None,
+        seen: str | None = None,
+        titles: bool = False,
+        **steering: Unpack[SteeringOptions],
+    ) -> pd.DataFrame:
+        """What is taken together with `items`, as rows of related_to, item_id, rank, score and source.
+
+        They are one cart, unless `each` asks for a list per item. `user`, `session` or `history` make it personal.
+
+        >>> recommender.related(["P042", "P007"], k=5, user=7)
+        """
+        options = Options(
+            k=k, only_items=only_items, exclude_items=exclude_items, where=where, max_per=max_per, seen=seen, **steering
+        )
+        ids, person = inputs.distinct_items(self.model, items), self.users.one(user, history, session=session)
+        engine = self.live_for(len(ids) if each else 1).latest()
+        return as_frame(related(engine, ids, person, options.request(engine), titles, as_cart=not each))
+
+    def rank(
+        self,
+        user: Id | None,
+        items: Ids,
+        *,
+        session: Id | None = None,
+        history: HistoryEntries | None = None,
+        features: Mapping[str, Any] | None = None,
+        context: Mapping[str, Any] | None = None,
+        at: Moment | None = None,
+        rerank: bool = True,
+        titles: bool = False,
+        **steering: Unpack[SteeringOptions],
+    ) -> pd.DataFrame:
+        """Every one of `items`, once, best first for this user or visitor, in `recommend`'s columns.
+
+        >>> recommender.rank(7, ["P042", "P007", "P101"])
+        """
+        engine, options = self.live.latest(), Options(context=context, at=at, rerank=rerank, **steering)
+        ids, person = inputs.distinct_items(self.model, items), self.users.one(user, history, features, session)
+        return as_frame(ranked(engine, person, ids, options.request(engine), titles))
+
+    def audience(self, item: Id, k: int = 100, *, seen: str | None = None) -> pd.DataFrame:
+        """The `k` users most likely to convert on `item`, as rows of item_id, user_id, rank, score and source.
+
+        The score is the chance that they do within the model's horizon.
+
+        >>> recommender.audience("P042", k=500)
+        """
+        return as_frame(audience_of(self.live.catalogue(), self.users, item, k, seen))
 
     def predict(
         self, pairs: TableSource, *, context: Mapping[str, Any] | None = None, at: Moment | None = None
@@ -267,11 +332,12 @@ class Recommender:
         Losing over a fifth of the items, or most of those that the rules allow, needs `force`. Call `save` to keep
         the result.
         """
-        model, data = self.model, self.model.data
-        if items is not None:
-            table = KeyedTable.read(items, ITEM, data.schema.settings)
-            with text_model.running_on(self._device_name):
-                model = model.with_tables(growth.with_catalogue(data, table))
+        posted, item_place = posted_items(self.model, self.origin.journal)
+        with text_model.running_on(self._device_name):
+            data = reduce(growth.with_items, posted, self.model.data)
+            if items is not None:
+                data = growth.with_catalogue(data, KeyedTable.read(items, ITEM, data.schema.settings))
+        model = replace(self.model.with_tables(data), item_place=item_place)
         change = compare_catalogues(self.model, model, force)
         self._become(reindex(model, self._counting_device, retune=True), "build-index", force)
         return change
@@ -288,7 +354,7 @@ class Recommender:
         restore_users: Ids | None = None,
         force: bool = False,
     ) -> Change:
-        """Add events, and add or change items and users, with no training. The journal's events join too.
+        """Add events, and add or change items and users, with no training. The journal's events and items join too.
 
         Call `save` to keep the result. That also erases `forget_users` from the folder's older versions.
         Removed items and erased people stay out, whatever later tables hold, until they are restored.
@@ -299,8 +365,10 @@ class Recommender:
         forgotten, restored = (inputs.id_list(model, ids, USER) for ids in (forget_users, restore_users))
         origin = origin if restored is None else origin.restoring(canonical(restored))
         exports, place = events_to_add(model, origin.journal, events, force)
+        posted, item_place = posted_items(model, origin.journal)
         additions = Additions(
             events=exports,
+            posted=posted,
             items=None if items is None else KeyedTable.read(items, ITEM, settings, may_be_empty=True),
             users=None if users is None else KeyedTable.read(users, USER, settings, may_be_empty=True),
         ).without(origin.erasures(), model.users.ids)
@@ -312,7 +380,7 @@ class Recommender:
             change = replace(change, forgotten_users=count_to_forget(model, forgotten, force))
             origin = replace(origin, forgotten=(*origin.forgotten, (forgotten, sessions_of(model, forgotten))))
             model = forget(model, origin.erasures())
-        self._become(replace(model, journal_place=place), "update", force, origin)
+        self._become(replace(model, journal_place=place, item_place=item_place), "update", force, origin)
         return change
 
     def configure(self, config: ConfigSource) -> None:

@@ -13,7 +13,7 @@ from recsys.api.histories import HistoryEntries, read_history
 from recsys.api.inputs import Id, Ids
 from recsys.api.live import journal_events, name_sessions
 from recsys.bundle.journal import LAST_PLACE, Journal
-from recsys.errors import note
+from recsys.errors import InputError, note
 from recsys.ingest.ids import can_hold, canonical, fingerprints, fitting
 from recsys.ingest.roles import USER
 from recsys.ingest.sessions import LoginRows
@@ -54,6 +54,17 @@ class UserLookup:
         return self.with_live(
             replace(person, login=login, history=None if history is None else read_history(self.model, history))
         )
+
+    def one(
+        self,
+        user: Id | None,
+        history: HistoryEntries | None = None,
+        features: Mapping[str, Any] | None = None,
+        session: Id | None = None,
+    ) -> UserBatch:
+        if len(person := self.find(user, history, features, session)) != 1:
+            raise InputError(f"This takes one user, but {len(person):,} were given.")
+        return person
 
     def _owner(self, session: pa.Array, name: pa.Array) -> Id:
         ids = self.model.users.ids
