@@ -1,10 +1,16 @@
 """Refusing a run whose lists are far fewer or shorter than those that they would replace."""
 
-from recsys.batch.output import Output, Record
+from recsys.batch.output import LIST_COLUMNS, Output, Record
 from recsys.errors import RefusedError
 
 LEAST_SHARE = 0.5  # of the users, and of a list's length, under the same options
 WHOLE = "1/1"
+
+
+def check_kind(output: Output, earlier: Record | None, key: str = LIST_COLUMNS[0]) -> None:
+    """Lists for users, and each kind of list for items, never replace one another. `key` is their first column."""
+    if earlier and earlier.get("key", LIST_COLUMNS[0]) != key:
+        raise output.taken_error()
 
 
 def check_shard(output: Output, earlier: Record | None, shard: str) -> None:
@@ -20,19 +26,25 @@ def check_shard(output: Output, earlier: Record | None, shard: str) -> None:
 
 def check_lists(output: Output, earlier: Record | None, record: Record) -> None:
     if earlier is not None and _collapses(earlier, record):
-        before = f"{earlier['rows']:,} rows for {earlier['users']:,} users" if "users" in earlier else "earlier lists"
+        noun = _noun(record)
+        before = f"{earlier['rows']:,} rows for {earlier[noun]:,} {noun}" if noun in earlier else "earlier lists"
         raise RefusedError(
-            f"This run has {record['rows']:,} rows for {record['users']:,} users, so {output.name} keeps its "
+            f"This run has {record['rows']:,} rows for {record[noun]:,} {noun}, so {output.name} keeps its "
             f"{before}.\nCheck the rules and the tables that they name. If it is right, add --force."
         )
 
 
 def _collapses(earlier: Record, record: Record) -> bool:
-    users, rows, options = record["users"], record["rows"], record["options"] | {"at": None}
+    noun = _noun(record)
+    users, rows, options = record[noun], record["rows"], record["options"] | {"at": None}
     if earlier.get("rows") == 0:
         return False
     if earlier.get("options", {}) | {"at": None} != options or earlier.get("shard") != record.get("shard"):
         return bool(users and not rows)
     # A table of users may well be another each night.
-    has_lost_users = users < (1 if "users" in options else LEAST_SHARE * earlier["users"])
-    return bool(has_lost_users or rows / users < LEAST_SHARE * earlier["rows"] / earlier["users"])
+    has_lost_users = users < (1 if "users" in options else LEAST_SHARE * earlier[noun])
+    return bool(has_lost_users or rows / users < LEAST_SHARE * earlier["rows"] / earlier[noun])
+
+
+def _noun(record: Record) -> str:
+    return "items" if "key" in record else "users"

@@ -24,8 +24,10 @@ MARK = "written_by_recsys"
 
 class RedisOutput(DatabaseOutput):
     def check_place(self, columns: Sequence[str]) -> None:
-        if tuple(columns) != LIST_COLUMNS:
-            raise InputError(f"{self.name} takes only the lists of `recsys score`. Choose a file or Postgres.")
+        if tuple(columns[1:]) != LIST_COLUMNS[1:]:
+            raise InputError(
+                f"{self.name} takes only the lists of `score`, `similar` and `related`. Choose a file or Postgres."
+            )
         self.earlier_record()
 
     def earlier_record(self) -> Record | None:
@@ -99,7 +101,7 @@ def _as_json(rows: pa.Table) -> tuple[pa.Array, pa.Array]:
     """Each user's id, and their list. A user's rows lie side by side."""
     text = json_text(rows.select(["item_id", "score", "source"]), lines=True).removesuffix("\n")
     entries = pc.split_pattern(pa.array([text], pa.large_string()), "\n").values
-    runs = pc.run_end_encode(rows["user_id"].combine_chunks().cast(pa.large_string()))
+    runs = pc.run_end_encode(rows[0].combine_chunks().cast(pa.large_string()))
     lists = pa.ListArray.from_arrays(pa.concat_arrays([pa.array([0], pa.int32()), runs.run_ends]), entries)
     left, comma, right, nothing = (pa.scalar(mark, pa.large_string()) for mark in ("[", ",", "]", ""))
     return runs.values, pc.binary_join_element_wise(left, pc.binary_join(lists, comma), right, nothing)

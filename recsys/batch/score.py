@@ -5,7 +5,7 @@ from dataclasses import replace
 from recsys.api.options import NOW, request_time
 from recsys.api.recommender import load
 from recsys.batch.cluster import LOCAL, score_on_ray
-from recsys.batch.guards import check_shard
+from recsys.batch.guards import check_kind, check_shard
 from recsys.batch.job import Job
 from recsys.batch.places import open_output
 from recsys.batch.publishing import Outcome, publish_shards
@@ -40,9 +40,10 @@ def score_users(
     output = open_output(job.output)
     output.check([job.model, *job.files.values()])
     is_lone_file = output.suffix and not ray_address
+    with output.failures():
+        check_kind(output, earlier := output.earlier_record())
     if is_lone_file and not job.force:
-        with output.failures():
-            check_shard(output, output.earlier_record(), f"{index}/{n_shards}")
+        check_shard(output, earlier, f"{index}/{n_shards}")
     recommender = load(job.model, device="cpu" if ray_address else job.device)
     check_eligible(None, Eligible.of_model(recommender.model), job.force)
     if max_age is not None and not job.force and recommender.data_age > max_age:

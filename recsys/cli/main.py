@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from recsys.cli import export, query, serve, train, update
+from recsys.cli import export, query, serve, shelves, train, update
 from recsys.errors import RecsysError, RecsysWarning, reporting_memory
 from recsys.progress import printable
 
@@ -20,7 +20,10 @@ for command in (
     train.train,
     query.recommend,
     export.score,
-    query.similar,
+    shelves.related,
+    shelves.similar,
+    shelves.rank,
+    shelves.audience,
     export.predict,
     query.evaluate,
     update.update,

@@ -2,7 +2,7 @@
 
 import csv
 from collections.abc import Callable, Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
@@ -12,11 +12,13 @@ from typer import Option
 
 import recsys
 from recsys.errors import InputError
+from recsys.progress import Progress, printable
 
 if TYPE_CHECKING:
     from recsys import Recommender
     from recsys.api.options import Options
     from recsys.ingest.tables import Table
+    from recsys.pipeline.request import UserBatch
 
 
 class Format(StrEnum):
@@ -85,6 +87,14 @@ SeenOption = Annotated[
     ),
 ]
 ForceOption = Annotated[bool, Option("--force", help="Go on even if it looks like an accident.")]
+UserOption = Annotated[str | None, Option("--user", metavar="ID", help="Leave it out for a visitor.")]
+SessionOption = Annotated[
+    str | None, Option("--session", metavar="ID", help="An anonymous id. After a login, its list is that user's.")
+]
+HistoryOption = Annotated[
+    str | None, Option("--history", metavar="A,B,C", help="More items for the history, oldest first.")
+]
+FeatureOption = Annotated[Repeated, Option("--feature", metavar="NAME=VALUE", help="A user feature. Repeatable.")]
 KOption = Annotated[int, Option("-k", help="Items per list.")]
 OnlyOption = Annotated[str | None, Option("--only-items", metavar="FILE", help="A table of the only items to show.")]
 ExcludeOption = Annotated[
@@ -143,6 +153,19 @@ def asked(arguments: Mapping[str, Any], recommender: "Recommender | None" = None
         "seen": str,
     }
     return Options(**{name: readers[name](value) if name in readers else value for name, value in given.items()})
+
+
+def person(
+    recommender: "Recommender", user: str | None, session: str | None, history: str | None, feature: Repeated = None
+) -> "UserBatch":
+    items = listed(history)
+    found = recommender.users.find(user, items or None, pairs(feature, "--feature"), session)
+    if (user, session) != (None, None) and recommender.engine.unknown_users(found)[0]:
+        who = f'session "{session}"' if user is None else f'user "{user}"'
+        basis = "the history and features that you gave" if items or feature else "what is popular now"
+        Progress().say(f"note: The model does not know {printable(who)}, so this list comes from {basis}.")
+    # A command line has only text.
+    return replace(found, ids=recommender.model.users.ids.ids(found.rows)) if found.rows[0] >= 0 else found
 
 
 def listed(text: str | None) -> list[str]:

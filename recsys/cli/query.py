@@ -1,26 +1,23 @@
 """Commands that print from a model."""
 
 import sys
-from dataclasses import replace
 from typing import Annotated
 
 from typer import Argument, Option
 
 import recsys
 from recsys.cli import options
-from recsys.cli.options import DEFAULT_MODEL, Format, pairs
-from recsys.progress import Progress, printable
+from recsys.cli.options import DEFAULT_MODEL, Format
+from recsys.progress import Progress
 
 say = Progress().say
 
 
 def recommend(
-    user: Annotated[str | None, Option(metavar="ID", help="Leave it out for a visitor.")] = None,
-    session: Annotated[
-        str | None, Option(metavar="ID", help="An anonymous id. After a login, its list is that user's.")
-    ] = None,
-    history: Annotated[str | None, Option(metavar="A,B,C", help="More items for the history, oldest first.")] = None,
-    feature: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="A user feature. Repeatable.")] = None,
+    user: options.UserOption = None,
+    session: options.SessionOption = None,
+    history: options.HistoryOption = None,
+    feature: options.FeatureOption = None,
     k: options.KOption = 10,
     only_items: options.OnlyOption = None,
     exclude_items: options.ExcludeOption = None,
@@ -47,52 +44,13 @@ def recommend(
     from recsys.pipeline.explain import explained
 
     recommender = recsys.load(model, device=device, verify=False)
-    engine, items = recommender.live.latest(), options.listed(history)
-    person = recommender.users.find(user, items or None, pairs(feature, "--feature"), session)
-    if (user, session) != (None, None) and engine.unknown_users(person)[0]:
-        who = f'session "{session}"' if user is None else f'user "{user}"'
-        basis = "the history and features that you gave" if items or feature else "what is popular now"
-        say(f"note: The model does not know {printable(who)}, so this list comes from {basis}.")
-    elif person.rows[0] >= 0:
-        person = replace(person, ids=recommender.model.users.ids.ids(person.rows))  # a command line has only text
+    engine, person = recommender.live.latest(), options.person(recommender, user, session, history, feature)
     request = options.asked(locals(), recommender).request(engine)
     answer = explained if explain else Engine.recommend
     rows = answer(engine, person, request, True)
-    if len(rows) < k:
+    if len(rows) < k and not request.offset:
         say(f"note: The rules and the user's history leave only {len(rows):,} items.")
     print_rows(rows, format)
-
-
-def similar(
-    item: Annotated[str, Option(metavar="ID")],
-    k: options.KOption = 10,
-    only_items: options.OnlyOption = None,
-    exclude_items: options.ExcludeOption = None,
-    where: options.WhereOption = None,
-    max_per: options.MaxPerOption = None,
-    boost: options.BoostOption = None,
-    value: options.ValueOption = None,
-    pin: options.PinOption = None,
-    diversity: options.DiversityOption = None,
-    explore: options.ExploreOption = None,
-    offset: options.OffsetOption = None,
-    format: options.FormatOption = Format.table,
-    model: options.ModelOption = DEFAULT_MODEL,
-    device: options.DeviceOption = "auto",
-) -> None:
-    """Show the items that are nearest to one item."""
-    import pyarrow as pa
-
-    from recsys.api.inputs import distinct_items
-    from recsys.cli.output import print_rows
-    from recsys.pipeline.similar import similar as similar_items
-
-    recommender = recsys.load(model, device=device, verify=False)
-    request, ids = options.asked(locals(), recommender).request(recommender.engine), recommender.model.items.ids
-    rows = ids.rows(pa.array([item], pa.large_string()))
-    is_listed = rows[0] >= 0 and recommender.model.items.in_catalogue[rows[0]]
-    wanted = ids.ids(rows) if is_listed else distinct_items(recommender.model, item)
-    print_rows(similar_items(recommender.engine, wanted, request, titles=True), format)
 
 
 def evaluate(
