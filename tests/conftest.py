@@ -21,7 +21,9 @@ TINY_TOML = """
 tower = {width = 16, layers = 1, history = 12, max_epochs = 6}
 ranker = {candidates = 30, dnn = [16, 8], max_epochs = 4}
 """
-BRIEF_TOML = re.sub(r"max_epochs = \d+", "max_epochs = 1", TINY_TOML)  # where what is learnt does not matter
+# Where what is learnt does not matter.
+BRIEF = {name: settings | {"max_epochs": 1} for name, settings in TINY.items()}
+BRIEF_TOML = re.sub(r"max_epochs = \d+", "max_epochs = 1", TINY_TOML)
 
 
 def train(events, items=None, users=None, config=None, **options):

@@ -8,20 +8,24 @@ from typing import Any
 import pyarrow as pa
 
 from recsys.api import inputs
+from recsys.api.audience import audience_of
 from recsys.api.predicting import predictions
 from recsys.api.recommender import Recommender
 from recsys.api.users import UserLookup
 from recsys.errors import collecting_notes, reporting_memory
 from recsys.ingest.roles import ITEM, USER
 from recsys.ingest.tables import Table
+from recsys.model.model import Model
 from recsys.pipeline.engine import Engine
 from recsys.pipeline.explain import explained
+from recsys.pipeline.rank import ranked
+from recsys.pipeline.related import related
 from recsys.pipeline.request import Request
 from recsys.pipeline.similar import similar
-from recsys.server.bodies import Filtered, Predict, Recommend, Similar
+from recsys.server.bodies import Audience, Filtered, Predict, Rank, Recommend, Related, Similar, Steered
 
 type Answer = dict[str, Any]
-type Question = Recommend | Similar | Predict
+type Question = Recommend | Similar | Related | Rank | Audience | Predict
 _OF_THE_ASKER = {"user_id", "user_ids", "item_id", "item_ids", "session_id", "history", "features", "explain"}
 
 
@@ -58,41 +62,54 @@ class Answerer:
         ]
 
     def alone(self, question: Question) -> Answer:
-        recommender = self.recommender
         with collecting_notes() as notes:
-            if isinstance(question, Recommend):
-                users = question.user_id if question.user_ids is None else question.user_ids
-                people = self.users.find(users, question.entries(), question.features, question.session_id)
-                answer = explained if question.explain else Engine.recommend
-                table = answer(self.engine, people, self._request(question), True)
-            elif isinstance(question, Similar):
-                items = (question.item_ids or []) if question.item_id is None else [question.item_id]
-                request = question.options().request(recommender.engine)  # a live item has no vector of its own yet
-                table = similar(
-                    recommender.engine, inputs.distinct_items(recommender.model, items), request, titles=True
-                )
-            else:
-                ids = {role: [getattr(pair, role) for pair in question.pairs] for role in (USER, ITEM)}
-                columns = {
-                    role: inputs.id_table(recommender.model, given, role).column(role) for role, given in ids.items()
-                }
-                table = predictions(
-                    self.engine, self.users, Table("the pairs", pa.table(columns)), question.context, question.at
-                )
+            table = self._table(question)
         return self._answer(self._rows(table), notes)
 
-    def _request(self, body: Filtered) -> Request:
+    def _table(self, question: Question) -> pa.Table:
+        engine, users, model = self.engine, self.users, self.engine.model
+        match question:
+            case Recommend():
+                ids = question.user_id if question.user_ids is None else question.user_ids
+                people = users.find(ids, question.entries(), question.features, question.session_id)
+                return (explained if question.explain else Engine.recommend)(
+                    engine, people, self._request(question), True
+                )
+            case Similar():
+                engine = self.recommender.live.catalogue()  # an item that only events name has no vector of its own yet
+                return similar(engine, _items(model, question), question.options().request(engine), titles=True)
+            case Related():
+                person = users.one(question.user_id, question.entries(), session=question.session_id)
+                return related(engine, _items(model, question), person, self._request(question), titles=True)
+            case Rank():
+                person = users.one(question.user_id, question.entries(), question.features, question.session_id)
+                items = inputs.distinct_items(model, question.item_ids)
+                return ranked(engine, person, items, self._request(question), titles=True)
+            case Audience():
+                return audience_of(
+                    self.recommender.live.catalogue(), users, question.item_id, question.k, question.seen
+                )
+            case Predict():
+                given = {role: [getattr(pair, role) for pair in question.pairs] for role in (USER, ITEM)}
+                columns = {role: inputs.id_table(model, ids, role).column(role) for role, ids in given.items()}
+                return predictions(engine, users, Table("the pairs", pa.table(columns)), question.context, question.at)
+
+    def _request(self, body: Steered) -> Request:
         return body.options().request(self.engine)
 
     def _rows(self, table: pa.Table) -> list[dict[str, Any]]:
         model = self.engine.model
-        if "image" in model.schema.display and "rank" in table.column_names:
+        if "image" in model.schema.display and table.column_names[1:3] == [ITEM, "rank"]:
             items = model.items.ids.rows(table[ITEM].combine_chunks().cast(pa.large_string()))
-            table = table.append_column("image", model.titles(items.numpy(), "image"))
+            table = table.append_column("image", model.titles(pa.array(items.numpy(), mask=items.numpy() < 0), "image"))
         return list(table.to_pylist())
 
     def _answer(self, rows: list[dict[str, Any]], notes: list[str]) -> Answer:
         return {"items": rows, "model": self.recommender.id, "notes": notes}
+
+
+def _items(model: Model, body: Similar | Related) -> pa.Array:
+    return inputs.distinct_items(model, (body.item_ids or []) if body.item_id is None else [body.item_id])
 
 
 def _is_plain(body: Recommend) -> bool:

@@ -31,6 +31,8 @@ from recsys.server.lanes import Lanes
 from recsys.server.metrics import Measured, Metrics
 
 PAGE = Path(__file__).with_name("page")
+REFUSALS = {401: "The API key is missing or wrong.", 413: "The body is too large.", 422: "The request is at fault."}
+REFUSALS |= {503: "Try again shortly."}
 Words = Annotated[str, Query(max_length=512)]
 
 
@@ -74,7 +76,10 @@ def _add_api(app: FastAPI, lanes: Lanes) -> None:
 
             return handle
 
-    router = APIRouter(route_class=BySize)
+    router = APIRouter(
+        route_class=BySize,
+        responses={status: {"model": bodies.Refusal, "description": meaning} for status, meaning in REFUSALS.items()},
+    )
 
     @router.post("/recommend", response_model=bodies.Rows)
     async def recommend(body: bodies.Recommend, request: Request) -> Response:
@@ -86,6 +91,21 @@ def _add_api(app: FastAPI, lanes: Lanes) -> None:
         """The items nearest to an item."""
         return _json(await lanes.answer(body, await request.body()))
 
+    @router.post("/related", response_model=bodies.Rows)
+    async def related(body: bodies.Related, request: Request) -> Response:
+        """What is taken together with an item or a cart."""
+        return _json(await lanes.answer(body, await request.body()))
+
+    @router.post("/rank", response_model=bodies.Rows)
+    async def rank(body: bodies.Rank, request: Request) -> Response:
+        """Every given item, once, in the order that suits a user."""
+        return _json(await lanes.answer(body, await request.body()))
+
+    @router.post("/audience", response_model=bodies.Rows)
+    async def audience(body: bodies.Audience, request: Request) -> Response:
+        """The users most likely to convert on an item. The score is each one's chance."""
+        return _json(await lanes.answer(body, await request.body()))
+
     @router.post("/predict", response_model=bodies.Rows)
     async def predict(body: bodies.Predict, request: Request) -> Response:
         """A score for each pair, in their order: a probability if the log had labels."""
@@ -93,8 +113,19 @@ def _add_api(app: FastAPI, lanes: Lanes) -> None:
 
     @router.post("/events", response_model=bodies.Stored)
     async def events(body: bodies.NewEvents) -> Response:
-        """Store events. They are on disk before the answer, and change their users' next lists."""
+        """Store events. They are on disk before the answer, and change their users' next lists.
+
+        The example is empty, so that trying it stores nothing. An event is like {"user_id": "7", "item_id": "P042"}.
+        """
         return _json(await lanes.store(body))
+
+    @router.post("/items", response_model=bodies.StoredItems)
+    async def items(body: bodies.NewItems) -> Response:
+        """Add items, or change some of their columns. They are on disk and in force before the answer.
+
+        The example is empty, so that trying it stores nothing. An item is like {"item_id": "P042", "stock": 0}.
+        """
+        return _json(await lanes.store_items(body))
 
     app.include_router(router)
 

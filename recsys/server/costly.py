@@ -2,7 +2,7 @@
 
 import gc
 import json
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 
 import pyarrow as pa
 from pydantic import ValidationError
@@ -15,9 +15,9 @@ from recsys.errors import InputError, RetryableError, reporting_memory
 from recsys.model.model import Model
 from recsys.server.answers import Answerer, Question
 from recsys.server.batcher import Batcher
-from recsys.server.bodies import Filtered, NewEvents, Predict, Recommend, first_fault
+from recsys.server.bodies import Audience, Filtered, NewEvents, NewItems, Predict, Rank, Recommend, Similar, first_fault
 from recsys.server.current import CurrentModel
-from recsys.server.events import store_events
+from recsys.server.events import store_events, store_new_items
 
 MAX_CHEAP_BYTES = 2**14  # a larger body is not even parsed by the server's own process
 MAX_CHEAP_CANDIDATES = 500
@@ -26,11 +26,16 @@ LARGE_CATALOGUE = 20_000  # reading all of it is no longer cheap
 RULE_COST, TIER_COST = 10, 3  # times that of a plain list; under a cap, a short one searches again
 MAX_WAIT_SECONDS, NICENESS = 30.0, 10
 
-type CostlyJob = tuple[type[Question | NewEvents], bytes]
+type Sent = Question | NewEvents | NewItems
+type CostlyJob = tuple[type[Sent], bytes]
 
 
 def is_costly(question: Question, model: Model) -> bool:
     breadth = model.config.ranker.candidates
+    if isinstance(question, Audience):
+        return True
+    if isinstance(question, Rank):
+        return len(question.item_ids) > MAX_CHEAP_CANDIDATES or _count(question.boost) > MAX_CHEAP_RULES
     if isinstance(question, Predict):
         n_users, items = len({pair.user_id for pair in question.pairs}), [str(pair.item_id) for pair in question.pairs]
         if max(n_users - 1, 0) * breadth + len(items) > MAX_CHEAP_CANDIDATES:
@@ -38,10 +43,14 @@ def is_costly(question: Question, model: Model) -> bool:
         return len(model.items) > LARGE_CATALOGUE and bool(
             (model.items.ids.rows(pa.array(items, pa.large_string())) < 0).any()
         )
-    asked = question.user_ids if isinstance(question, Recommend) else question.item_ids
-    n_rules = sum(
-        len(rules) for rules in (question.max_per, question.where, question.boost) if isinstance(rules, list | dict)
+    asked = (
+        question.user_ids
+        if isinstance(question, Recommend)
+        else question.item_ids
+        if isinstance(question, Similar)
+        else None
     )
+    n_rules = sum(map(_count, (question.max_per, question.where, question.boost)))
     depth, rules = question.depth, model.config.rules
     # A list that is longer than the first tier is made of whole tiers.
     candidates = depth * (TIER_COST if depth > breadth else 1) + (len(asked or [0]) - 1) * max(depth, breadth)
@@ -53,6 +62,10 @@ def is_costly(question: Question, model: Model) -> bool:
         or candidates * (RULE_COST if is_steered else 1) > MAX_CHEAP_CANDIDATES
         or n_rules > MAX_CHEAP_RULES
     )
+
+
+def _count(rules: Sized | None) -> int:
+    return 1 if isinstance(rules, str) else len(rules or ())
 
 
 def reads_the_catalogue(question: Filtered, model: Model) -> bool:
@@ -71,7 +84,7 @@ class CostlyLane:
         self.batcher: Batcher[CostlyJob, bytes] = Batcher(self._answers, largest=1, max_wait=MAX_WAIT_SECONDS)
         self._helper: Helper | None = None
 
-    async def ask(self, kind: type[Question | NewEvents], body: bytes) -> bytes:
+    async def ask(self, kind: type[Sent], body: bytes) -> bytes:
         """JSON, in and out."""
         return await self.batcher.ask((kind, body))
 
@@ -96,7 +109,7 @@ class Helper:
         gc.freeze()
 
     @reporting_memory()
-    def answer(self, generation: Generation, place: int, kind: type[Question | NewEvents], body: bytes) -> bytes:
+    def answer(self, generation: Generation, place: int, kind: type[Sent], body: bytes) -> bytes:
         """As the server itself would: from that version, with the journal up to that place."""
         try:
             question = kind.model_validate(json.loads(body))
@@ -105,6 +118,8 @@ class Helper:
         except (ValueError, RecursionError):
             raise InputError("the body: JSON decode error") from None
         recommender = self._opened(generation)
+        if isinstance(question, NewItems):
+            return to_json(store_new_items(recommender, question))
         if isinstance(question, NewEvents):
             if isinstance(stored := store_events(recommender, [question])[0], Exception):
                 raise stored

@@ -59,6 +59,10 @@ class CurrentModel:
             with suppress(RecsysError):
                 self.recommender.live.latest()
 
+    def take_items(self) -> None:
+        """Those that were posted are then in force, and the standing rules are ready for the next request."""
+        self._has_items = _has_items(self.recommender.live.with_items())
+
     def _opened(self, generation: Generation) -> Recommender:
         recommender = load_version(self.folder, generation, self.device, verify=True, mapped=False)
         with collecting_notes():

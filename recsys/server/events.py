@@ -1,17 +1,18 @@
-"""Storing what is sent to /events."""
+"""Storing what is sent to /events and /items."""
 
 import re
 from collections.abc import Hashable, Sequence
 from functools import partial
 from itertools import islice
 
+from recsys.api.posted_items import store_items
 from recsys.api.receiving import Row, checked_rows, store_rows
 from recsys.api.recommender import Recommender
 from recsys.data.erasures import Erasures
 from recsys.errors import collecting_notes
 from recsys.model.model import Model
 from recsys.server.answers import Answer, attempt
-from recsys.server.bodies import Event, NewEvents
+from recsys.server.bodies import Event, NewEvents, NewItems
 
 type Checked = tuple[list[Row], list[str]]  # a request's usable rows, and its notes
 _PLAIN_TIME = re.compile(r"0000-00-00.*|0{10}|0{13}|")  # with its digits as 0; other forms are read by their company
@@ -34,6 +35,13 @@ def store_events(recommender: Recommender, bodies: Sequence[NewEvents]) -> list[
         outcome if isinstance(outcome, Exception) else answer(body, *outcome)
         for body, outcome in zip(bodies, checked, strict=True)
     ]
+
+
+def store_new_items(recommender: Recommender, body: NewItems) -> Answer:
+    model, journal = recommender.live.current.model, recommender.origin.journal
+    assert journal
+    added = store_items(model, journal, [item.model_dump() for item in body.items]) if body.items else 0
+    return {"stored": len(body.items), "added": added}
 
 
 def _checked(model: Model, erasures: Erasures, events: Sequence[Event], are_apart: bool = False) -> Checked:

@@ -4,6 +4,7 @@ import asyncio
 import json
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from pydantic_core import to_json
 
@@ -12,10 +13,10 @@ from recsys.errors import collecting_notes
 from recsys.pipeline.request import Request
 from recsys.server.answers import Answer, Answerer, Question, attempt
 from recsys.server.batcher import Batcher
-from recsys.server.bodies import Filtered, NewEvents, Similar
-from recsys.server.costly import CostlyLane, is_costly, reads_the_catalogue
+from recsys.server.bodies import Filtered, NewEvents, NewItems, Similar
+from recsys.server.costly import CostlyLane, Sent, is_costly, reads_the_catalogue
 from recsys.server.current import CurrentModel
-from recsys.server.events import store_events
+from recsys.server.events import store_events, store_new_items
 from recsys.server.metrics import Metrics
 
 
@@ -27,7 +28,7 @@ class Lanes:
         self.questions, self.arrivals = Batcher(self._answer_all), Batcher(self._store_all)
         # Events must not wait behind other costly requests.
         self.costly, self.bulk_events = CostlyLane(current), CostlyLane(current)
-        self.preparing = Batcher(self._prepare_all)
+        self.preparing, self.restocking = Batcher(self._prepare_all), Batcher(self._restock_all)
 
     async def answer(self, question: Question, content: bytes) -> bytes:
         """`content` is the question as it was sent."""
@@ -46,13 +47,16 @@ class Lanes:
         self.metrics.events.inc(answer["stored"])
         return to_json(answer)
 
-    async def aside(self, kind: type[Question | NewEvents], content: bytes) -> bytes:
+    async def store_items(self, items: NewItems) -> bytes:
+        return to_json(await self.restocking.ask(items))
+
+    async def aside(self, kind: type[Sent], content: bytes) -> bytes:
         """In another process."""
-        if kind is not NewEvents:
+        if kind not in (NewEvents, NewItems):
             return await self.costly.ask(kind, content)
         answer = await self.bulk_events.ask(kind, content)
-        self.metrics.events.inc(json.loads(answer)["stored"])
-        await asyncio.to_thread(self.current.catch_up)
+        self.metrics.events.inc(json.loads(answer)["stored"] * (kind is NewEvents))
+        await asyncio.to_thread(self.current.catch_up if kind is NewEvents else self.current.take_items)
         return answer
 
     def _answer_all(self, questions: Sequence[Question]) -> list[Answer | Exception]:
@@ -65,13 +69,18 @@ class Lanes:
         self.current.catch_up()
         return answers
 
+    def _restock_all(self, requests: Sequence[NewItems]) -> list[Answer | Exception]:
+        answers = [attempt(partial(store_new_items, self.current.recommender), body) for body in requests]
+        self.current.take_items()
+        return answers
+
     def _prepare_all(self, questions: Sequence[Filtered]) -> list[Request | Exception]:
         """New rules read the whole catalogue, mostly without the interpreter's lock. The engine then keeps them."""
         recommender = self.current.recommender
 
         def prepare(question: Filtered) -> Request:
             with collecting_notes():
-                engine = recommender.engine if isinstance(question, Similar) else recommender.live.current
+                engine = recommender.live.catalogue() if isinstance(question, Similar) else recommender.live.current
                 return question.options().request(engine)
 
         return [attempt(prepare, question) for question in questions]

@@ -8,7 +8,18 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from recsys.server.current import CurrentModel
 
-ROUTES = ("/recommend", "/similar", "/predict", "/events", "/health", "/metrics")
+ROUTES = (
+    "/recommend",
+    "/similar",
+    "/related",
+    "/rank",
+    "/audience",
+    "/predict",
+    "/events",
+    "/items",
+    "/health",
+    "/metrics",
+)
 SECONDS = (0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
 
 
