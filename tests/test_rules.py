@@ -13,6 +13,7 @@ import recsys
 from recsys.index import exact
 from recsys.pipeline.request import Filters
 from recsys.rules.caps import Caps
+from recsys.rules.conditions import Condition
 
 pytestmark = pytest.mark.filterwarnings("ignore::recsys.RecsysWarning")
 
@@ -198,3 +199,13 @@ def test_caps_pick_what_going_down_the_list_would(seed):
         assert row[picked.numpy()].tolist() == wanted
         blocked = caps.used_up(torch.tensor([[*wanted, -1]])).veto(slice(1), torch.arange(40))[0]
         assert blocked.tolist() == (room[groups].min(axis=1) == 0).tolist()
+
+
+def test_and_joins_conditions_unless_it_is_part_of_a_value(recommender):
+    apart = recommender.recommend(1, 200, where=["brand=brand 3", "price<40", "department != garden"])
+    joined = recommender.recommend(1, 200, where="brand=brand 3 and price<40 AND department not in garden")
+    assert 0 < len(apart) < 25 and joined.equals(apart)
+    for text in ("Rock and Roll", '"this and x<2"', "'this or x=2'", "R & B", "salt and fresh pepper in a jar"):
+        assert Condition.parse(f"genre = {text}").values == (text.strip("\"'"),)
+    with pytest.raises(recsys.InputError, match="two conditions"):
+        recommender.recommend(1, where="brand=brand 3 or price<40")

@@ -3,7 +3,7 @@
 import csv
 import operator
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -22,8 +22,13 @@ from recsys.ingest.roles import ITEM
 from recsys.ingest.tables import Table, plain
 from recsys.ingest.times import LATEST, SECOND, one_time
 
-MAX_CONDITIONS, MAX_CONDITION_LENGTH = 100, 20_000
+MAX_CONDITIONS, MAX_JOINED, MAX_CONDITION_LENGTH = 100, 8, 20_000
 _OPERATOR = re.compile(r"<=|>=|!=|<>|==|=|<|>|(?<=\s)(?:not\s{1,9})?(?:in|has|contains)(?=[\s(\[])", re.IGNORECASE)
+# A word that joins, before what starts like a condition.
+_JOIN = re.compile(
+    r"\s(and|or|&&?|\|\|?)\s{1,9}(?=\w[\w .-]{0,60}(?:[<>=]|!=)|[\w.]{1,60} (?:not )?(?:in|has|contains)[ (\[])",
+    re.IGNORECASE,
+)
 _RELATIVE_TIME = re.compile(r"now(?: ?([+-]) ?(.+))?", re.IGNORECASE)
 _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _SPELLINGS = {"==": "=", "<>": "!=", "contains": "has", "not contains": "not has"}
@@ -35,11 +40,21 @@ class Condition:
     column: str
     operator: str
     values: tuple[str, ...]
+    also: "Condition | None" = None  # what follows an "and"
 
     @classmethod
     def parse(cls, text: str) -> Self:
         if len(text) > MAX_CONDITION_LENGTH:
             raise InputError(f"A condition may have {MAX_CONDITION_LENGTH:,} characters. Use a table of items instead.")
+        if join := next((join for join in _JOIN.finditer(text) if _joins_conditions(text, join.start())), None):
+            if join[1].lower() not in ("and", "&", "&&"):
+                raise InputError(
+                    f'{text[:100]!r} has two conditions with "{join[1]}". For one of several values, write '
+                    '"brand in a,b". If it is all one value, put that in double quotes.'
+                )
+            if len(_JOIN.findall(text)) >= MAX_JOINED:
+                raise InputError(f'"and" joins up to {MAX_JOINED} conditions. Give the others apart.')
+            return replace(cls.parse(text[: join.start()]), text=text, also=cls.parse(text[join.end() :]))
         found = list(_OPERATOR.finditer(text)) if text.replace("\u00a0", " ").replace("\t", " ").isprintable() else []
         # A column may be called "days in stock", so a symbol comes before a word.
         first = next((match for match in found if not match[0][0].isalpha()), found[0] if found else None)
@@ -58,6 +73,8 @@ class Condition:
 
     def passes(self, data: Dataset, now: int) -> Tensor:
         """[N]. A missing value fails."""
+        if self.also:
+            return replace(self, also=None).passes(data, now) & self.also.passes(data, now)
         if plain(self.column) == plain(ITEM) and self.operator not in _ORDERINGS:
             rows = data.items.ids.rows(pa.array(self.values, pa.large_string()))
             listed = torch.zeros(len(data.items), dtype=torch.bool).index_fill_(0, rows[rows >= 0], True)
@@ -70,7 +87,7 @@ class Condition:
 
     @property
     def mentions_now(self) -> bool:
-        return any(map(_RELATIVE_TIME.fullmatch, self.values))
+        return any(map(_RELATIVE_TIME.fullmatch, self.values)) or bool(self.also and self.also.mentions_now)
 
     @property
     def _negated(self) -> bool:
@@ -116,6 +133,13 @@ def attribute(data: Dataset, name: str) -> tuple[Column, pa.Array]:
     if column is None or column.name not in attributes:
         raise InputError(f'The items have no column "{name[:100]}". {suggest(name[:100], attributes)}')
     return column, attributes[column.name]
+
+
+def _joins_conditions(text: str, at: int) -> bool:
+    """Whether a whole condition ends there, and no quote is open."""
+    found = _OPERATOR.search(text, 0, at)
+    value = text[found.end() : at].strip() if found else ""
+    return bool(value) and value.count('"') % 2 == 0 and (value[0] != "'" or value[-1] == "'")
 
 
 def _unquoted(text: str) -> str:
