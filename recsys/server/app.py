@@ -34,6 +34,7 @@ PAGE = Path(__file__).with_name("page")
 REFUSALS = {401: "The API key is missing or wrong.", 413: "The body is too large.", 422: "The request is at fault."}
 REFUSALS |= {503: "Try again shortly."}
 Words = Annotated[str, Query(max_length=512)]
+Count = Annotated[int, Query(ge=0, le=10**9)]
 
 
 def make_app(current: CurrentModel, key: str | None) -> ASGIApp:
@@ -177,12 +178,18 @@ def _add_page(app: FastAPI, current: CurrentModel) -> None:
         return await questions.ask(partial(explore.users, prefix=prefix))
 
     @route("/explore/history")
-    async def history(user: Words) -> Answer:
-        return await questions.ask(partial(explore.history, user=user))
+    async def history(
+        user: Words, offset: Count = 0, count: Annotated[int, Query(ge=1, le=bodies.MAX_CARDS)] = 50
+    ) -> Answer:
+        return await questions.ask(partial(explore.history, user=user, offset=offset, count=count))
 
-    @route("/explore/items")
-    async def items(words: Words = "") -> Answer:
-        return await questions.ask(partial(explore.items, words=words))
+    @app.post("/explore/items", include_in_schema=False)
+    async def items(search: bodies.ItemSearch) -> Answer:
+        return await questions.ask(partial(explore.items, search=search))
+
+    @app.post("/explore/cards", include_in_schema=False)
+    async def cards(wanted: bodies.Cards) -> Answer:
+        return await questions.ask(partial(explore.cards, wanted=wanted))
 
 
 async def _as_refusal(_: Request, error: Exception) -> Response:

@@ -13,7 +13,7 @@ from recsys.rules.conditions import MAX_CONDITIONS
 from recsys.rules.steering import MAX_BOOSTS, MAX_PINS
 
 MAX_K, MAX_BATCH, MAX_ROWS, MAX_ID_LIST, MAX_HISTORY = 1000, 1000, 100_000, 50_000, 5000
-MAX_RANKED = 10_000
+MAX_RANKED, MAX_CARDS = 10_000, 200
 _ITEMS = AliasChoices("item_ids", "items")
 
 Text = Annotated[str, Field(max_length=20_000)]
@@ -210,6 +210,16 @@ class NewItems(Body):
         if isinstance(given, list):
             return {"items": given}
         return {"items": [given]} if isinstance(given, dict) and "item_id" in given else given
+
+
+class ItemSearch(Body):
+    words: str = Field("", max_length=512)
+    where: list[Text] = Field([], max_length=MAX_CONDITIONS)
+    count: StrictInt = Field(24, ge=1, le=MAX_CARDS)
+
+
+class Cards(Body):
+    item_ids: list[Id] = Field(max_length=MAX_CARDS)
 
 
 class Reason(BaseModel):
