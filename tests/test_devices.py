@@ -16,7 +16,7 @@ from torch.testing import assert_close
 
 import recsys
 from recsys import device
-from recsys.api import recommender as api
+from recsys.api import answering
 from recsys.batch.cluster import gpus_per_task
 from recsys.data.synthetic_funnel import make_funnel
 from recsys.nn.graphs import Replayed
@@ -92,7 +92,7 @@ def test_how_often_a_scoring_batch_waits_for_the_gpu(saved):
 
 
 def test_auto_leaves_the_gpu_alone_until_a_job_is_large(saved, recommender, monkeypatch):
-    monkeypatch.setattr(api, "LISTS_WORTH_A_GPU", 50)
+    monkeypatch.setattr(answering, "LISTS_WORTH_A_GPU", 50)
     with simulated_gpu() as gpu:
         model = recsys.load(saved / "model")
         model.recommend(range(49)), model.similar("P001"), model.build_index()
