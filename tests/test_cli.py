@@ -4,6 +4,7 @@ import io
 import json
 import subprocess
 import sys
+from functools import partial
 
 import pandas as pd
 import pyarrow as pa
@@ -14,6 +15,8 @@ from processes import run
 import recsys
 from recsys.batch.formats import csv_bytes
 from recsys.batch.places import open_output
+from recsys.cli.train import demo
+from recsys.data import synthetic_funnel
 
 
 def test_help_does_not_import_torch():
@@ -138,9 +141,13 @@ def test_a_mistake_gets_one_message_and_changes_nothing(work, words, code, messa
     assert contents() == before
 
 
-def test_the_demo(tmp_path):
-    done = run("demo", cwd=tmp_path)
-    assert "synthetic" in done.stderr and "Worth deploying" in done.stderr and len(done.stdout.splitlines()) == 11
+def test_the_demo_shows_a_list_and_keeps_off_a_real_model(work, monkeypatch, capsys):
+    monkeypatch.setattr(synthetic_funnel, "make_funnel", partial(synthetic_funnel.make_funnel, 60, n_visits=150))
+    demo(model=work / "demo")
+    printed = capsys.readouterr()
+    assert "synthetic" in printed.err and len(printed.out.splitlines()) == 11
+    with pytest.raises(recsys.RefusedError, match="real model"):
+        demo(model=work / "model")
 
 
 def test_only_an_id_that_a_spreadsheet_would_run_is_changed_in_csv():

@@ -15,6 +15,7 @@ from recsys.progress import Progress, printable
 
 if TYPE_CHECKING:
     from recsys import Recommender
+    from recsys.data.synthetic import Shop
 
 say = Progress().say
 EVENTS_HELP = "The event log: user_id, item_id and, if you have it, timestamp."
@@ -129,7 +130,13 @@ def inspect(
         say(f"Wrote {write_config}. Edit it, and pass it to `recsys train` with --config.")
 
 
-def demo(model: options.ModelOption = DEFAULT_MODEL, device: options.DeviceOption = "auto") -> None:
+def demo(
+    files: Annotated[
+        Path | None, Option(metavar="DIR", help="Only write the shop's CSV files to a new folder.")
+    ] = None,
+    model: options.ModelOption = DEFAULT_MODEL,
+    device: options.DeviceOption = "auto",
+) -> None:
     """Train on a small synthetic shop, and show a user's recommendations."""
     from recsys.api.summary import aligned, what_was_learnt
     from recsys.bundle.folder import ModelFolder
@@ -139,6 +146,10 @@ def demo(model: options.ModelOption = DEFAULT_MODEL, device: options.DeviceOptio
     from recsys.cli.query import recommend
     from recsys.data.synthetic_funnel import make_funnel
 
+    shop = make_funnel(accessory_share=0.6)
+    if files:
+        _write_files(shop, files)
+        return
     folder = ModelFolder(model)
     check_writable(folder)
     if folder.holds_real_model():
@@ -146,7 +157,6 @@ def demo(model: options.ModelOption = DEFAULT_MODEL, device: options.DeviceOptio
             f"{model} holds a real model, which the demo never replaces. Name another folder with --model."
         )
     say("This shop is synthetic: its users, items and events are made up, and so are its scores.")
-    shop = make_funnel()
     recommender = recsys.train(shop.events, shop.items, shop.users, device=device)
     with writing(folder) as writer:
         writer.add(version_of(recommender.model), "demo")
@@ -159,6 +169,16 @@ def demo(model: options.ModelOption = DEFAULT_MODEL, device: options.DeviceOptio
     say(f"\nUser {user}'s latest events:\n" + "\n".join("  " + latest["event_type"].str.ljust(18) + latest["title"]))
     say("Their recommendations:")
     recommend(user=user, model=model, device=device, format=Format.table)
+
+
+def _write_files(shop: "Shop", folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True)
+        for name, table in vars(shop).items():
+            table.to_csv(folder / f"{name}.csv", index=False)
+    except OSError as error:
+        raise InputError(f"Cannot make the folder {folder}: {error.strerror}. Name a new one.") from error
+    say(f"Wrote a made-up shop's events.csv, items.csv and users.csv to {folder}.")
 
 
 def _show_next_steps(recommender: "Recommender", folder: Path) -> None:

@@ -7,15 +7,20 @@ from recsys.data.synthetic import DAYS, DEPARTMENTS, STYLES, Shop
 
 COLOURS = ("black", "white", "green")
 CONSUMABLES = ("coffee", "tea", "candles", "soap")
+ACCESSORIES = {"teapot": "tea", "kettle": "coffee", "lantern": "candles", "tent": "hammock", "planter": "trowel"}
+ACCESSORIES |= {"ukulele": "capo", "helmet": "pump", "notebook": "folder", "skillet": "grater"}
 N_BANNERS = 4
 MINUTE, SECONDS_PER_DAY = 60, 86_400
 
 
-def make_funnel(n_users: int = 1500, n_products: int = 140, n_visits: int = 8000, seed: int = 0) -> Shop:
+def make_funnel(
+    n_users: int = 1500, n_products: int = 140, n_visits: int = 8000, seed: int = 0, accessory_share: float = 0.0
+) -> Shop:
     """A shop with impressions, views, carts, orders, returns and dislikes.
 
     Each product comes in three colours. A visit browses one shelf. Consumables are bought again every few weeks, and
     the rest once. Every visit is shown the banners, which a few click and nobody buys.
+    `accessory_share` of the orders for a product that has an accessory hold that too.
     """
     random = np.random.default_rng(seed)
     shelves = np.array(
@@ -80,6 +85,15 @@ def make_funnel(n_users: int = 1500, n_products: int = 140, n_visits: int = 8000
         pd.DataFrame({"user": user, "item": item, "event_type": name, "second": time})[wanted]
         for name, wanted, time in steps
     ]
+
+    kinds = pd.Index(shelves[:, 1])
+    step = (kinds.get_indexer(kinds.map(lambda kind: ACCESSORIES.get(kind, kind))) - np.arange(len(kinds)))[shelf[item]]
+    accessories = pd.DataFrame(
+        {"user": user, "item": item + step * len(COLOURS), "event_type": "purchase", "second": bought_at}
+    )
+    parts.append(
+        accessories[bought & (step != 0) & (np.random.default_rng(seed + 1).random(len(visit)) < accessory_share)]
+    )
 
     banners = pd.DataFrame(
         {"item_id": [f"banner-{at}" for at in range(N_BANNERS)], "title": "Sale banner", "department": "offers"}
