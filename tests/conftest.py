@@ -26,6 +26,10 @@ BRIEF = {name: settings | {"max_epochs": 1} for name, settings in TINY.items()}
 BRIEF_TOML = re.sub(r"max_epochs = \d+", "max_epochs = 1", TINY_TOML)
 
 
+def slow(*case):
+    return pytest.param(*case, marks=pytest.mark.slow)
+
+
 def train(events, items=None, users=None, config=None, **options):
     """On the CPU, where the same seed gives the same model."""
     options = {"device": "cpu", "verbose": False} | options

@@ -9,7 +9,7 @@ import time
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import BRIEF_TOML
+from conftest import BRIEF_TOML, slow
 from processes import can_unshare, run, start
 
 import recsys
@@ -51,7 +51,7 @@ def wait_for_writing(command, folder):
         time.sleep(0.0005)
 
 
-@pytest.mark.parametrize("name", COMMANDS)
+@pytest.mark.parametrize("name", [slow(name) if name == "train" else name for name in COMMANDS])
 def test_a_kill_loses_nothing(night, tmp_path, name):
     words, random = COMMANDS[name].split(), np.random.default_rng(len(name))
     undisturbed, started = shutil.copytree(night, tmp_path / "undisturbed"), time.perf_counter()

@@ -3,7 +3,7 @@
 import pandas as pd
 import pytest
 import torch
-from conftest import BRIEF_TOML, train
+from conftest import BRIEF, BRIEF_TOML, slow, train
 from processes import run
 from test_updates import events, histories
 
@@ -68,7 +68,7 @@ def test_a_removed_item_stays_out_until_it_is_restored(work, shop):
 
 
 def test_a_decision_that_is_made_during_a_training_holds(work, shop):
-    trained = train(shop.events, shop.items, shop.users, model=work / "model")
+    trained = train(shop.events, shop.items, shop.users, BRIEF, model=work / "model")
     changed(work / "model", lambda model: (model.configure({"rules": RULES}), model.update(remove_items="P149")))
     trained.save(work / "model")
     assert listed(work / "model") == set(shop.items.query("price > 10").item_id) - {"P149"}
@@ -86,7 +86,7 @@ def users_of(model):
     return set(model.model.users.ids.all_text().to_pylist())
 
 
-@pytest.mark.parametrize("timed", [True, False])
+@pytest.mark.parametrize("timed", [True, slow(False)])
 def test_an_erased_person_does_not_return(shop, tmp_path, timed):
     """In the exports, only a later login shows that the anonymous events of "tablet" were theirs too."""
     folder, named = tmp_path / "model", {"user_id": {7: "secret-person"}}

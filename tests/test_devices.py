@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from conftest import TINY, train
+from conftest import TINY, slow, train
 from simulated_gpu import simulated_gpu
 from test_lists import assert_same_lists
 from torch.testing import assert_close
@@ -47,7 +47,7 @@ def clicks(shop):
     return replace(shop, events=log), {"ranker": ranker}, {"columns": {"context": "page"}}
 
 
-@pytest.mark.parametrize("log", [funnel, clicks])
+@pytest.mark.parametrize("log", [funnel, slow(clicks)])
 def test_a_model_from_a_gpu_answers_the_same_on_a_cpu(gpu, shop, tmp_path, log):
     shop, settings, options = log(shop)
     events, later = shop.events[:-300], shop.events[-300:]

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 import torch
-from conftest import TINY, train
+from conftest import BRIEF, train
 from processes import run
 from test_data import read, tiny
 
@@ -17,8 +17,6 @@ import recsys
 from recsys.ingest.numbers import to_numbers
 from recsys.ingest.times import format_time, to_times
 from recsys.signals.popularity import Popularity
-
-QUICK = {"tower": {**TINY["tower"], "max_epochs": 2}}
 
 
 def text(table, **options):
@@ -103,7 +101,7 @@ def clean(shop):
 
 @pytest.fixture(scope="module")
 def wanted(clean):
-    return train(*clean, config=QUICK).recommend(["1", "2", "nobody"], titles=True)
+    return train(*clean, config=BRIEF).recommend(["1", "2", "nobody"], titles=True)
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -116,7 +114,7 @@ def test_every_form_gives_the_same_recommendations(clean, wanted, tmp_path, form
             path.mkdir()
         for name, part in content.items() if isinstance(content, dict) else [("", content)]:
             (path / name).write_bytes(part)
-    rows = train(*paths, config=QUICK | {"data": {"headers": names if "no header" in form else {}}}).recommend(
+    rows = train(*paths, config=BRIEF | {"data": {"headers": names if "no header" in form else {}}}).recommend(
         ["1", "2", "nobody"], titles=True
     )
     rows = rows.assign(item_id=rows.item_id.astype(int), title=rows.title.str.replace("\n", " "))
@@ -207,7 +205,7 @@ def test_odd_feature_values_are_counted_and_contacts_are_not_stored(shop, tmp_pa
     items = shop.items.astype({"price": str}).assign(seller=["sales@maker.example", "x"] + ["y"] * 148)
     items.loc[:4, "price"] = ["NULL", "-", "inf", "1e300", ""]
     users = shop.users.assign(Email="someone@mail.example", mobile_no=7_700_900_123, note="+44 7700 900123")
-    model = train(shop.events.head(1500), pd.concat([items, items.head(2)]), users, QUICK)
+    model = train(shop.events.head(1500), pd.concat([items, items.head(2)]), users, BRIEF)
     findings = model.model.data.findings
     assert findings.odd_values["price"] == "4 missing or unreadable, 1 extreme"
     assert findings.dropped_rows == {"copies of another item's row": 2} and set(findings.unused_columns) == {
@@ -228,7 +226,7 @@ def test_order_lines_yield_features_with_their_latest_values(shop):
     )
     last = lines.index[lines.item_id == "P000"][-2:]
     lines.loc[last, "price"], lines.loc[last[1], "status"] = [0.25, np.nan], "Cancelled"
-    model = train(lines.sample(frac=1, random_state=0), config=QUICK)
+    model = train(lines.sample(frac=1, random_state=0), config=BRIEF)
     schema = model.model.schema
     assert schema.item_features.names == ["brand", "department", "price", "title"]
     assert schema.users.features.names == ["age", "interest"] and set(model.model.data.findings.unused_columns) == {
@@ -254,7 +252,7 @@ def test_a_bot_with_a_million_events_makes_no_trend(shop):
             "timestamp": shop.events.timestamp.sample(10**6, replace=True, random_state=0),
         }
     )
-    model = train(pd.concat([shop.events, bot]), shop.items, config=QUICK)
+    model = train(pd.concat([shop.events, bot]), shop.items, config=BRIEF)
     assert not model.model.schema.repeats and "P149" not in set(model.recommend("nobody").item_id)
     assert len(model.recommend(9999)) == 10
 

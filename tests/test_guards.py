@@ -2,7 +2,7 @@
 
 import pandas as pd
 import pytest
-from conftest import train
+from conftest import BRIEF, train
 from processes import run, start
 
 import recsys
@@ -44,7 +44,7 @@ def test_a_window_that_rolls_on_and_events_that_the_journal_keeps_are_no_loss(wo
     Journal(work / "model").append(live)
     run("update", cwd=work)
     with pytest.warns(recsys.RecsysWarning, match="299 events that this training did not use"):
-        train(shop.events.tail(3500), model=work / "model").save(work / "model")
+        train(shop.events.tail(3500), config=BRIEF, model=work / "model").save(work / "model")
 
 
 @pytest.fixture

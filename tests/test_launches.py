@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from conftest import train
+from conftest import slow, train
 from test_leaks import day
 
 from recsys.evaluation.verdict import side_lines
@@ -52,7 +52,9 @@ def shares_of_new_items(model, events, items):
     return model.recommend(events.user_id.unique()).item_id.isin(new).mean(), latest.item_id.isin(new).mean()
 
 
-@pytest.mark.parametrize(("launches_in_training", "with_features"), [(False, True), (True, True), (False, False)])
+@pytest.mark.parametrize(
+    ("launches_in_training", "with_features"), [(False, True), slow(True, True), slow(False, False)]
+)
 def test_after_twenty_nights_new_items_have_their_share_of_the_lists(launches_in_training, with_features):
     events, items = growing_shop(launches_in_training)
     model = after_the_nights(events, items, with_features)

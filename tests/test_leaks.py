@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 import torch
-from conftest import TINY, train
+from conftest import TINY, slow, train
 from test_data import read
 from torch.testing import assert_close
 
@@ -170,7 +170,7 @@ def test_without_timestamps_held_out_events_change_no_example(shop, habitual_eve
     assert all(map(torch.equal, wanted, found))
 
 
-@pytest.mark.parametrize("table", ["none", "undated", "dated"])
+@pytest.mark.parametrize("table", ["none", slow("undated"), slow("dated")])
 def test_on_short_lived_items_the_verdict_holds_for_the_next_window(table):
     events, items = short_lived(63, per_day=4, events_per_day=600, n_users=2500)
     early, born = events.timestamp <= day(60), items[items.published < day(60)]

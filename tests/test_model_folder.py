@@ -7,7 +7,7 @@ import sys
 
 import pandas as pd
 import pytest
-from conftest import train
+from conftest import BRIEF, train
 
 import recsys
 from recsys.bundle.folder import POINTER, ModelFolder
@@ -19,7 +19,7 @@ def folder(saved, tmp_path):
 
 
 def test_a_reloaded_model_ranks_the_same(shop, recommender):
-    fresh = train(shop.events, shop.items, shop.users)
+    fresh = train(shop.events, shop.items, shop.users, BRIEF)
     pd.testing.assert_frame_equal(fresh.recommend(range(30)), recommender.recommend(range(30)))
 
 

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from conftest import slow
 from processes import can_unshare, run, start
 from test_lists import assert_same_lists
 
@@ -179,7 +180,7 @@ sys.exit(scoring.wait())
 @pytest.mark.skipif(
     not (find_spec("ray") and shutil.which("ip") and can_unshare(*ISOLATED)), reason="needs Ray, ip and namespaces"
 )
-@pytest.mark.parametrize("nodes", ["two nodes, and a worker killed", "a local Ray"])
+@pytest.mark.parametrize("nodes", ["two nodes, and a worker killed", slow("a local Ray")])
 def test_on_ray_every_user_gets_one_list(work, recommender, nodes):
     """In a namespace with only loopback, since Ray looks for cloud services as it starts."""
     (work / "two_nodes.py").write_text(TWO_NODES)

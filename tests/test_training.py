@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from conftest import TINY, train
+from conftest import BRIEF, TINY, train
 
 import recsys
 from recsys.evaluation.verdict import conclusion, standing
@@ -21,7 +21,8 @@ def test_file_form_and_row_order_do_not_change_the_model(shop, tmp_path):
         table.sample(frac=1, random_state=0).iloc[:, ::-1].to_csv(path, index=False)
     # A model's id is the checksum of everything in it.
     first, second, reseeded = (
-        model.save(tmp_path / "model") for model in (train(*tables), train(*paths), train(*tables, seed=1))
+        model.save(tmp_path / "model")
+        for model in (train(*tables, BRIEF), train(*paths, BRIEF), train(*tables, BRIEF, seed=1))
     )
     assert first == second != reseeded
 

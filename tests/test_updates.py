@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from conftest import BRIEF_TOML, train
+from conftest import BRIEF, BRIEF_TOML, train
 from processes import run
 
 import recsys
@@ -210,7 +210,7 @@ def test_the_journal_drops_what_every_kept_version_holds(work, shop):
     journal.append([*exported[:-1], visit, exported[-1] | {"session_id": "s"}], {"s": "s"})
     size = journal.path.stat().st_size
     with pytest.warns(recsys.RecsysWarning, match="holds 1 events that"):
-        train(shop.events, model=folder).save(folder)
+        train(shop.events, config=BRIEF, model=folder).save(folder)
     assert journal.read(0)["session_id"].to_pylist() == ["s", "s"] and journal.path.stat().st_size < size / 4
     for day in range(1, 5):
         assert journal.count(0) == 2  # a rollback to the first trainings would need them
