@@ -145,7 +145,8 @@ def _assemble(facts: _Facts, files: Parts) -> Model:
     def ranker(name: str) -> Ranker | None:
         if (shape := facts.rankers.get(name)) is None:
             return None
-        if not 0 < shape.n_ids <= len(vectors) + 1 or not 0 <= shape.user_signals + shape.pair_signals < 10_000:
+        widths = (shape.user_signals, shape.pair_signals, shape.vector_width)
+        if not 0 < shape.n_ids <= len(vectors) + 1 or not all(0 <= width < 10_000 for width in widths):
             raise ValueError("its ranker is larger than its files")
         return trained(name, Ranker(schema.item_features, schema.query_features, shape, config.ranker))
 
