@@ -89,6 +89,7 @@ def test_orders_and_parents_have_roles_under_any_name(funnel):
     assert {"order_id", "parent_id"} <= set(read(funnel.events, funnel.items).schema.roles)
 
 
+@pytest.mark.slow
 def test_without_an_item_table_an_items_own_customers_tell_whether_it_is_bought_again(split, last_steps):
     model = train(split[0], config={"tower": {**TINY["tower"], "max_epochs": 1}})
     bought = last_steps.query("event_type == 'purchase'")
@@ -102,7 +103,8 @@ def test_without_an_item_table_an_items_own_customers_tell_whether_it_is_bought_
 
 
 def test_banners_take_few_slots_but_are_not_banned(model, lists):
-    assert lists.item_id.str.startswith("banner").mean() < 0.02
+    assert lists.item_id.str.startswith("banner").mean() < 0.05  # with one variant per product, lists reach deeper
+    assert model.recommend(range(500), max_per={"parent_id": 3}).item_id.str.startswith("banner").mean() < 0.02
     assert model.recommend(1, k=500).item_id.str.startswith("banner").sum() == 4
 
 
@@ -161,6 +163,7 @@ def test_evaluate_judges_the_goal_and_shows_reminders_apart(model, split):
     assert all(words in printed for words in ("the goal is purchase", "reminders", "first-time items", CART_RULE))
 
 
+@pytest.mark.slow
 def test_without_timestamps_buying_a_carted_item_is_no_old_event(funnel, split):
     durables = funnel.items.query("department != 'pantry'").item_id
     earlier, later = (part[part.item_id.isin(durables)].drop(columns="timestamp") for part in split)

@@ -118,8 +118,8 @@ def _outcome(moment: Checkpoint, k: int, seen: Seen | None) -> _Outcome:
     lists = {OURS: candidates[:, :k]}
     if pipeline.scorer:
         lists = {OURS: holdout_lists(pipeline, holdout, k, rerank=True, seen=seen), RETRIEVAL: candidates[:, :k]}
-    if (request := moment.request) and (request.offset or request.steering.is_chosen):
-        lists = _steered(pipeline, holdout, request) | {name: items for name, items in lists.items() if name != OURS}
+    if (request := moment.request) and (request.offset or request.steering.is_chosen or request.steering.caps):
+        lists = _steered(pipeline, holdout, request)
     return _Outcome(
         value=request.steering.value if request else None,
         lists=lists,
@@ -134,10 +134,13 @@ def _outcome(moment: Checkpoint, k: int, seen: Seen | None) -> _Outcome:
 
 def _steered(pipeline: Pipeline, holdout: Holdout, request: Request) -> dict[str, Tensor]:
     """Our lists as they would be served, and as they would be without the rules that were chosen."""
-    ways = {OURS: (request.steering, request.offset), UNSTEERED: (request.steering.unchosen, 0)}
+    steering, offset = request.steering, request.offset
+    ways = {OURS: (True, steering, offset)}
+    ways |= {UNSTEERED: (True, steering.unchosen, 0)} if offset or steering.is_chosen else {}
+    ways |= {RETRIEVAL: (False, steering, offset)} if pipeline.scorer else {}
     return {
-        name: pipeline.lists(holdout.queries, request.eligible, offset + request.k, True, steering).item[:, offset:]
-        for name, (steering, offset) in ways.items()
+        name: pipeline.lists(holdout.queries, request.eligible, skipped + request.k, rerank, rules).item[:, skipped:]
+        for name, (rerank, rules, skipped) in ways.items()
     }
 
 
