@@ -90,6 +90,19 @@ def test_tables_and_views_with_the_types_of_postgres(postgres):
 
 
 @pytest.mark.parametrize("database", ["postgres", "redis"])
+def test_items_lists_go_to_a_database_and_no_other_kind_replaces_them(request, database, work, cache):
+    place = f"{request.getfixturevalue(database)}#complements"
+    assert "1,500 rows" in run("related", "--output", place, cwd=work, environment=cache).stderr
+    for command in ("score", "similar"):
+        run(command, "--output", place, cwd=work, environment=cache, code=recsys.RefusedError.exit_code)
+    address = place.partition("#")[0]
+    if database == "postgres":
+        assert len(sql(address, "select * from complements where related_to = 'P001'")) == 10
+    else:
+        assert len(json.loads(client(address).hget("complements:lists", "P001"))) == 10
+
+
+@pytest.mark.parametrize("database", ["postgres", "redis"])
 def test_lists_are_swapped_in_whole_and_lose_the_users_who_are_gone(request, database, work, cache, recommender):
     address = request.getfixturevalue(database)
     done = run("score", "--output", f"{address}#nightly", cwd=work, environment=cache)

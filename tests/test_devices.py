@@ -64,6 +64,10 @@ def test_a_model_from_a_gpu_answers_the_same_on_a_cpu(gpu, shop, tmp_path, log):
     for ask in (
         lambda model: model.predict(later.assign(item_id=[item, "new"] * 150)),
         lambda model: model.similar(item),
+        lambda model: model.recommend([7, 8], 40, boost="price>20:2", pin={item: 2}, diversity=0.3, explore=0.2),
+        lambda model: model.related([item], user=7),
+        lambda model: model.rank(7, later.item_id),
+        lambda model: model.audience(item),
     ):
         assert_close(*(ask(model).score.tolist() for model in models), atol=1e-4, rtol=0)
 

@@ -164,6 +164,7 @@ def test_delimited_files(tmp_path):
 def test_http_bodies(work):
     dice, accepted = random.Random(0), 0
     rules = {"k": 3, "where": ["price<30"], "max_per": {"brand": 2}, "only_items": ["P001", 2], "exclude_items": ["x"]}
+    steering = {"boost": ["price>3:2"], "pin": {"P002": 1, "x": 2}, "value": "price", "diversity": 0.5, "offset": 1}
     bodies = {
         "/recommend": {
             "user_id": 1,
@@ -174,6 +175,10 @@ def test_http_bodies(work):
             **rules,
         },
         "/similar": {"item_id": "P001", **rules},
+        "/related": {"item_ids": ["P001", "x"], "user_id": 1, "explore": 0.2, **rules, **steering},
+        "/rank": {"item_ids": ["P001", "P002", "x"], "history": ["P003"], **steering},
+        "/audience": {"item_id": "P001", "k": 3, "seen": "hide"},
+        "/items": [{"item_id": "P001", "price": 3, "brand": "x"}, {"item_id": "x", "title": "x"}],
         "/predict": {"pairs": [{"user_id": 1, "item_id": "P001"}, {"user_id": "x", "item_id": 2}], "at": 10**9},
         "/events": [{"user_id": 1, "item_id": "P001", "timestamp": 10**9, "weight": 1, "label": 1, "event_id": 1}] * 2,
     }

@@ -7,7 +7,7 @@ import sys
 
 import pandas as pd
 import pytest
-from conftest import BRIEF, train
+from conftest import train
 
 import recsys
 from recsys.bundle.folder import POINTER, ModelFolder
@@ -19,7 +19,7 @@ def folder(saved, tmp_path):
 
 
 def test_a_reloaded_model_ranks_the_same(shop, recommender):
-    fresh = train(shop.events, shop.items, shop.users, BRIEF)
+    fresh = train(shop.events, shop.items, shop.users)
     pd.testing.assert_frame_equal(fresh.recommend(range(30)), recommender.recommend(range(30)))
 
 
@@ -61,7 +61,7 @@ def test_other_peoples_files_are_left_alone(recommender, folder, shop, tmp_path)
     kept = [generation.id for generation in ModelFolder(folder).generations()]
     assert len(kept) == len(list(folder.glob("generations/*"))) == 5 and kept[-1] == trained
     assert (folder / "files" / "notes.txt").read_text() == "mine"
-    assert len(list(folder.glob("files/*.safetensors"))) == 4  # shared by all five
+    assert len(list(folder.glob("files/*.safetensors"))) == 6  # shared by all five
 
 
 @pytest.mark.parametrize("failure", ["os._exit(9)", "raise OSError(28, 'No space left on device')"])

@@ -3,18 +3,22 @@
 import re
 import shutil
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 import pytest
+from conftest import slow
 from processes import run
 
 import recsys
 from recsys.bundle.folder import ModelFolder
 from recsys.bundle.writer import roll_back
+from recsys.pipeline.assembly import Assembly
 
 FIXTURES = Path(__file__).with_name("fixtures")
 USERS = [*range(1, 31), 7777, 9999]
+MANUALS = re.findall(r"```python\n(.*?)```", (FIXTURES / "released_manual.md").read_text(), re.DOTALL)
 QUESTIONS = {
     "ranked": lambda model: model.recommend(USERS),
     "retrieved": lambda model: model.recommend(USERS, rerank=False),
@@ -38,6 +42,12 @@ def assert_answers_as_released(folder, version):
     for kind, ask in QUESTIONS.items():
         wanted = pd.read_parquet(folder / f"{version}-{kind}.parquet")
         found = ask(model)
+        if "rank" in found:
+            # Where a cap leaves a list short, further items now follow the first ones, so that pages join up.
+            with patch.object(Assembly, "_filled", lambda self, shelf, seeds, lists, pins: lists):
+                lengths = ask(model).groupby(key := found.columns[0], dropna=False).size()
+            assert len(found) == len(wanted) and (kind != "ranked" or (lengths == 10).mean() > 0.4)
+            found, wanted = (rows[rows[key].isin(lengths.index[lengths == 10])] for rows in (found, wanted))
         if "rating" in model.model.schema.columns and "user_id" in found:
             # In the journal, user 1 takes an item that they had rated badly. That now lifts the rejection.
             found, wanted = (rows[rows.user_id != 1] for rows in (found, wanted))
@@ -50,6 +60,13 @@ def assert_full_and_lawful(model):
     listed = items.iloc[rows.item_id.str[1:].astype(int)].assign(user_id=rows.user_id.to_numpy())
     assert len(rows) == 10 * len(USERS) and np.isfinite(rows.score).all() and "P03" not in set(rows.item_id)
     assert (listed.price > 8).all() and listed.groupby(["user_id", "brand"]).size().max() <= 4
+
+
+def test_a_released_folder_fills_the_new_shelves(released):
+    model = recsys.load(released / "model")
+    assert len(model.related("P10", user=2)) == 10 and len(model.rank(2, ["P10", "P20"])) == 2
+    with pytest.warns(recsys.RecsysWarning, match="no true chances"):
+        assert len(model.audience("P10", 5)) == 5
 
 
 def test_a_released_folder_gives_its_answers_and_is_not_written_to(released):
@@ -119,11 +136,7 @@ def test_training_starts_from_a_released_folder(released):
 
 
 @pytest.mark.filterwarnings("ignore::recsys.RecsysWarning")
-@pytest.mark.parametrize(
-    "example",
-    re.findall(r"```python\n(.*?)```", (FIXTURES / "released_manual.md").read_text(), re.DOTALL),
-    ids=["readme", "commands"],
-)
+@pytest.mark.parametrize("example", [slow(MANUALS[0]), MANUALS[1]], ids=["readme", "commands"])
 def test_the_released_manuals_python_runs_unchanged(shop, example, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     events, later = shop.events.iloc[:2500], shop.events.iloc[2500:2800]

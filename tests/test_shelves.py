@@ -92,6 +92,7 @@ def test_an_item_with_no_orders_borrows_those_of_items_like_it(folder, planted):
     model.update(items=devices.assign(item_id="new" + devices.item_id, parent_id=None))
     rows = model.related(list("new" + devices.item_id), 10, each=True)
     assert (rows.item_id == rows.related_to.str.replace("newdevice", "accessory")).sum() > 0.7 * N_DEVICES
+    assert set(model.audience("newdevice3-a", 10).source) == {"new_to_them"}
     with pytest.warns(recsys.RecsysWarning, match="ghost"):
         assert model.related("ghost", 1)[["item_id", "source"]].to_numpy().tolist() == [[BAG, "trending"]]
 
@@ -105,6 +106,8 @@ def test_an_order_id_says_what_was_together_whenever_it_was_and_for_guests_too()
     orders = Orders.of(trained.data.store, trained.clock, timed=True).lines
     found = pd.Series(trained.items.ids.text(orders.item)).groupby(orders.user.numpy()).sum()
     assert sorted(found) == ["ab", "ab", "cd", "ef"]
+    trained = train(events.assign(order_id=range(1, 9))).model  # such ids number the lines
+    assert sorted(Orders.of(trained.data.store, trained.clock, timed=True).lines.lengths) == [1, 1, 1, 2, 3]
 
 
 def test_a_list_has_the_variant_that_suits_its_user_and_similar_skips_siblings(model):

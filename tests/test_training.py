@@ -47,11 +47,19 @@ ODD_LOGS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:The scores order")
 @pytest.mark.parametrize("shape", ODD_LOGS)
 def test_odd_logs_give_full_lists(shop, shape):
     events = ODD_LOGS[shape](shop.events)
-    rows = train(events).recommend("stranger")
-    assert len(rows) == min(10, events.item_id.nunique()) and np.isfinite(rows.score).all()
+    model, items = train(events), events.item_id.unique()
+    for rows, length in (
+        (model.recommend("stranger", explore=0.3, diversity=0.3), min(10, len(items))),
+        (model.related(items[0], user="stranger"), min(10, len(items) - 1)),
+        (model.related([]), min(10, len(items))),
+        (model.rank(events.user_id.iloc[0], items), len(items)),
+        (model.audience(items[0], 1, seen="show"), 1),
+    ):
+        assert len(rows) == length and np.isfinite(rows.score).all()
 
 
 def test_a_spent_time_limit_still_gives_a_model(shop):

@@ -14,6 +14,7 @@ from recsys.tensors.hashing import mixed
 from recsys.tensors.keys import pair_key, split_key
 from recsys.tensors.ragged import lookup
 
+LINE_IDS = 0.995  # with more ids per event, they number the lines and not the orders
 UNTIMED_LINES = 8  # with neither an order_id nor times, so many of a user's events in a row make an order
 
 
@@ -34,6 +35,8 @@ class Orders:
         starts = log.time - log.time.roll(1) >= VISIT_GAP if timed else place % UNTIMED_LINES == 0
         visit = torch.constant_pad_nd(starts | log.starts_history, (0, len(guests.log)), True).cumsum(0)
         user, order_id = torch.constant_pad_nd(log.user, (0, len(guests.log)), -1), rows.details.order_id.long()
+        if len(order_id.unique()) > LINE_IDS * len(order_id):
+            order_id = torch.zeros_like(order_id)
         names, order = torch.where(order_id != 0, mixed(user, order_id), visit).unique(return_inverse=True)
         row, item = split_key(pair_key(order, rows.item).unique())
         ages = torch.cat([clock.ages(log), clock.ages(guests.log) * clock.timed])

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from recsys.config import Seen
-from recsys.errors import InputError
+from recsys.errors import InputError, note
 from recsys.pipeline.engine import Engine
 from recsys.pipeline.histories import places_among
 from recsys.pipeline.request import UserBatch
@@ -25,6 +25,8 @@ def audience(engine: Engine, id: pa.Array, people: UserBatch, live: UserBatch, k
     model, pipeline = engine.model, engine.pipeline
     if (item := int(model.items.ids.rows(id.cast(pa.large_string())))) < 0:
         raise InputError(f'The model does not know the item "{id[0]}". Add it first, with `recsys update --items`.')
+    if not engine.shelves.audience.is_trained:
+        note("The scores order the users, but are no true chances. For those, train again on a longer log.")
     # Row -1 is for those whom only the journal knows.
     chance = torch.constant_pad_nd(_chances(engine, engine.profiles, item), (0, 1))[people.rows]
     has_met = torch.isin(people.rows, model.log.user[model.log.item == item])

@@ -47,11 +47,6 @@ def related(
 def _lists(engine: Engine, rows: Tensor, person: UserBatch, request: Request, seeds: Tensor) -> Lists:
     """`rows` is [carts, lines], filled with -1."""
     device, k, user = engine.device, request.longest, engine.queries(person, request).to(engine.device)
-    known = (
-        engine.complements
-        if request.at is None
-        else replace(engine.complements, clock=engine.pipeline.at(request.at).clock)
-    )
     assembly = Assembly(request.eligible, request.steering, FIRST_TIER)
     seeds = seeds + request.seeds(person.text)
 
@@ -59,7 +54,7 @@ def _lists(engine: Engine, rows: Tensor, person: UserBatch, request: Request, se
     def work(part: Tensor) -> Lists:
         users = user if len(part) == 1 else user.take(torch.zeros_like(part, device=device))
         carts = Carts(EventLog.of_rows(rows[part].to(device)), users)
-        shelf = RelatedShelf(known, engine.shelves.related, engine.pipeline.retriever, carts)
+        shelf = RelatedShelf(engine.complements, engine.shelves.related, engine.pipeline.retriever, carts)
         return assembly.lists(shelf, seeds[part].to(device), k)
 
     parts = torch.arange(len(rows)).split(max(at_once(CANDIDATES_AT_ONCE, device) // max(k, FIRST_TIER), 1))
@@ -103,8 +98,7 @@ class RelatedShelf:
         return found.without(self._forbidden(eligible), len(self.vectors))
 
     def _scored(self, batch: CartBatch, items: Tensor, source: int) -> Lists:
-        signals = batch.signals(items)
-        return Lists.of(items, self.network(signals.tensor) + batch.discount(items, signals), source)
+        return Lists.of(items, batch.scores(items, self.network), source)
 
     def _forbidden(self, eligible: EligibleItems) -> EventLog | None:
         in_cart = Bounds(self.known.products.with_siblings(self.carts.items))

@@ -1,6 +1,6 @@
 """The candidates that may go with a cart, and what is known of each."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -27,7 +27,7 @@ from recsys.tensors.slots import Slots
 CART_LINES, HISTORY_EVENTS = 48, 1000  # the last ones
 N_TOGETHER, N_OWN, N_BEST_SELLERS = 110, 50, 40  # proposals
 STAND_INS, STAND_IN_NEIGHBOURS, STAND_IN_WEIGHT = 12, 32, 0.2  # like items, whose orders speak for a cart that has few
-TIE_SCALE = 100  # a share's logarithm is about linear below one part in this many
+TIE_SCALE, OWN_SCALE = 100, 10  # a share's logarithm is about linear below one part in this many
 MOST_DISCOUNT, RARE_SHARE = 0.8, 0.002  # an item that is in fewer orders is no best seller
 OWN_HALF_LIVES = (0.5, 4.0, 32.0)  # in horizons
 
@@ -38,8 +38,9 @@ LIKENESS = ("like_cart", "like_any_line", "like_history")
 OWN = (*at_each("own_share", OWN_HALF_LIVES), "own_count", "own_variant")
 CART = ("lines", "evidence", "history")
 SIGNALS = (*TIES, *BORROWED, *OWN, *ITEM, *LIKENESS, *CART)
+RECENT_ORDERS = ORDERS[2]
 STARTING_WEIGHTS = {"share": 0.5, "recent_share": 0.3, "cosine": 0.5, "stand_in_share": 0.3, ORDERS[1]: 0.3}
-STARTING_WEIGHTS |= {"variant_share": 0.5, "like_history": 0.5, OWN[1]: 1.0}
+STARTING_WEIGHTS |= {"variant_share": 0.5, "like_cart": 1.0, "like_history": 0.5, OWN[1]: 1.0}
 
 
 def related_network() -> SignalNetwork:
@@ -74,7 +75,7 @@ class Complements:
 
     @cached_property
     def best_sellers(self) -> Tensor:
-        recent = self.table.orders[None, :, 2]
+        recent = NamedColumns(ORDERS, self.table.orders)[RECENT_ORDERS][None]
         return best_first(recent, torch.arange(recent.shape[1], device=recent.device)[None], N_BEST_SELLERS)
 
     @cached_property
@@ -107,17 +108,13 @@ class CartBatch:
         self.product = known.with_orders(self.lines.item)
         self.evidence = lookup(known.table.orders, self.product)[:, 0]  # [E]
         self.vector = _mean_direction(self.lines, vectors, torch.ones_like(self.evidence))
-        found = known.index.search(
-            self.vector, STAND_INS, known.ordered, EventLog(self.lines.offsets, self.product, *self.lines.columns[1:])
-        )
+        own = replace(self.lines, item=self.product)
+        found = known.index.search(self.vector, STAND_INS, known.ordered, own)
         self.stand_ins = EventLog.of_rows(found)
+        liked = carts.users.liked.recent(HISTORY_EVENTS)
+        self.taste = _mean_direction(liked, vectors, half_life_weights(known.clock.ages(liked), OWN_HALF_LIVES)[:, 1])
         self.history = carts.users.liked.goal_events().recent(HISTORY_EVENTS)
         self.recency = half_life_weights(known.clock.ages(self.history), OWN_HALF_LIVES)
-        self.taste = _mean_direction(
-            liked := carts.users.liked.recent(HISTORY_EVENTS),
-            vectors,
-            half_life_weights(known.clock.ages(liked), OWN_HALF_LIVES[1:2])[:, 0],
-        )
 
     def proposals(self) -> Tensor:
         """[B, any number] products, filled with -1."""
@@ -148,7 +145,7 @@ class CartBatch:
         borrowed = self._ties(slots, self.stand_ins.user, self.stand_ins.item, STAND_IN_NEIGHBOURS)[:, :, :3]
         counted = torch.constant_pad_nd(self.recency, (0, 1), 1)
         own = slots.spread(history.user, lookup(known.products.row, history.item), counted)
-        own[:, :, :-1] *= 10 / (sum_by(history.user, orders, n_carts)[:, None] + 0.5)
+        own[:, :, :-1] *= OWN_SCALE / (sum_by(history.user, orders, n_carts)[:, None] + 0.5)
         shares = [ties[:, :, :3] * (TIE_SCALE / size), ties[:, :, 3:], borrowed * (TIE_SCALE / STAND_INS), own]
         by_product = slots.for_copies(products, torch.cat(shares, dim=2).log1p_())
         own_variant = Slots(items, n_items).spread(history.user, history.item, counted[:, -1:]).clamp_(max=1)
@@ -161,11 +158,17 @@ class CartBatch:
             (CART, torch.stack(of_cart, dim=1).log1p()[:, None].expand(-1, items.shape[1], -1)),
         )
 
-    def discount(self, items: Tensor, signals: NamedColumns) -> Tensor:
+    def scores(self, items: Tensor, network: SignalNetwork) -> Tensor:
+        """[B, C]. An empty cart gets the best sellers."""
+        signals = self.signals(items)
+        scores = network(signals.tensor) + self._discount(items, signals)
+        return torch.where(self.lines.lengths[:, None] > 0, scores, signals[RECENT_ORDERS] + signals["variant_share"])
+
+    def _discount(self, items: Tensor, signals: NamedColumns) -> Tensor:
         """[B, C]: the log of the part of an item's chance that the cart accounts for. Bananas go with everything."""
         usual = lookup(self.known.table.usual_share, lookup(self.known.products.row, items.clamp(min=0)))
         share = torch.maximum(signals["share"].expm1() / TIE_SCALE, usual)
-        return (-MOST_DISCOUNT * usual / (share + RARE_SHARE) * (self.lines.lengths[:, None] > 0)).log1p()
+        return (-MOST_DISCOUNT * usual / (share + RARE_SHARE)).log1p()
 
     def _ties(self, slots: Slots, cart: Tensor, product: Tensor, width: int) -> Tensor:
         """[B, C, TIES], summed over these products of each cart."""
@@ -177,9 +180,10 @@ class CartBatch:
         ours, theirs = (
             lookup(table.orders, rows)[:, 0] + SHRINKAGE for rows in (source, lookup(neighbours.view(-1), found))
         )
-        more = [shares[:, 0] * (ours / theirs).sqrt(), shares[:, 0] * ours, torch.ones_like(ours)]
-        more += [TIE_SCALE * more[0].square(), TIE_SCALE * shares[:, 0].square()]
-        return slots.totals(cells, torch.column_stack([shares, *more]))
+        share, cosine = shares[:, 0], shares[:, 0] * (ours / theirs).sqrt()
+        # A sum of squares tells one strong tie from many weak ones.
+        strong = [TIE_SCALE * cosine.square(), TIE_SCALE * share.square()]
+        return slots.totals(cells, torch.column_stack([shares, cosine, share * ours, torch.ones_like(ours), *strong]))
 
     def _likeness(self, rows: Tensor) -> Tensor:
         vectors, lines = self.known.index.vectors, self.lines

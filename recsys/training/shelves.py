@@ -88,9 +88,8 @@ def _fit[Examples: (_CartExamples, _PairExamples)](
     network: SignalNetwork, examples: Examples, loss: Callable[[SignalNetwork, Examples], Tensor], deadline: Deadline
 ) -> None:
     signals, size = examples.signals, examples.per_step
-    network.to(signals.device).requires_grad_().standardise_by(
-        signals[:: len(signals) // (16 * size) + 1].flatten(0, -2)
-    )
+    sample = signals[:: len(signals) // (16 * size) + 1]
+    network.to(signals.device).requires_grad_().standardise_by(sample.flatten(0, -2))
     n_steps = max(EPOCHS * len(signals) // size, LEAST_STEPS)
     optimiser = torch.optim.AdamW(network.parameters(), examples.learning_rate, weight_decay=WEIGHT_DECAY, fused=True)
     for step in range(n_steps):
