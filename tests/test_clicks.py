@@ -127,6 +127,7 @@ def test_a_rhythm_of_the_day_is_found_with_no_setting(recommender):
     assert not recommender.model.schema.context.features
 
 
+@pytest.mark.slow
 def test_an_items_age_is_taken_at_the_request():
     """Five items come out a day. They are clicked six times in ten for two days, and then one in ten."""
     random = np.random.default_rng(0)

@@ -244,6 +244,7 @@ def test_order_lines_yield_features_with_their_latest_values(shop):
         assert cheap() == wanted
 
 
+@pytest.mark.slow
 def test_a_bot_with_a_million_events_makes_no_trend(shop):
     bot = pd.DataFrame(
         {

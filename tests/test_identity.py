@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import train
+from conftest import slow, train
 from processes import run
 from serving import serving
 from test_data import read
@@ -93,7 +93,7 @@ def post(client, rows):
     assert client.post("/events", json=events).json()["stored"] == len(rows)
 
 
-@pytest.mark.parametrize("n_updated", [0, 1, 3, 8])
+@pytest.mark.parametrize("n_updated", [0, slow(1), 3, slow(8)])
 def test_live_logins_keep_the_session_in_every_interface(work, n_updated):
     """The first rows have reached the model through an update, and the rest lie in the journal."""
     model = recsys.load(work / "model").model

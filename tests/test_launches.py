@@ -53,7 +53,7 @@ def shares_of_new_items(model, events, items):
 
 
 @pytest.mark.parametrize(
-    ("launches_in_training", "with_features"), [(False, True), slow(True, True), slow(False, False)]
+    ("launches_in_training", "with_features"), [slow(False, True), slow(True, True), (False, False)]
 )
 def test_after_twenty_nights_new_items_have_their_share_of_the_lists(launches_in_training, with_features):
     events, items = growing_shop(launches_in_training)

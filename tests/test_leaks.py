@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 import torch
-from conftest import TINY, slow, train
+from conftest import TINY, train
 from test_data import read
 from torch.testing import assert_close
 
@@ -149,6 +149,7 @@ def test_nothing_after_a_cut_off_changes_an_example_before_it(shape, fixed_cut_o
         assert_close(before_the_last_cut_off(shaped(shape, *future)), wanted, atol=2e-3, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_without_timestamps_held_out_events_change_no_example(shop, habitual_events, fixed_tokens):
     def run(events):
         torch.manual_seed(0)
@@ -170,7 +171,8 @@ def test_without_timestamps_held_out_events_change_no_example(shop, habitual_eve
     assert all(map(torch.equal, wanted, found))
 
 
-@pytest.mark.parametrize("table", ["none", slow("undated"), slow("dated")])
+@pytest.mark.parametrize("table", ["none", "undated", "dated"])
+@pytest.mark.slow
 def test_on_short_lived_items_the_verdict_holds_for_the_next_window(table):
     events, items = short_lived(63, per_day=4, events_per_day=600, n_users=2500)
     early, born = events.timestamp <= day(60), items[items.published < day(60)]

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from conftest import TINY, train
+from conftest import TINY, slow, train
 from torch.testing import assert_close
 
 import recsys
@@ -68,7 +68,7 @@ def test_each_setting_is_served_as_its_reference(recommender, served, name):
     assert_close(scores, ranker.reference(requests, items), atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("name", SETTINGS)
+@pytest.mark.parametrize("name", [slow(name) if at % 2 else name for at, name in enumerate(SETTINGS)])
 def test_each_setting_trains_and_is_saved(shop, tmp_path, name, monkeypatch):
     monkeypatch.setattr("recsys.ranking.coactions.CARTESIAN_ROWS", 4096)
     settings = {
@@ -192,6 +192,7 @@ def test_the_two_binary_losses():
     assert loss.item() == pytest.approx(-math.log(sigmoid(1) * sigmoid(-2)))
 
 
+@pytest.mark.slow
 def test_the_towers_learn_by_the_classic_loss_too(shop, recommender):
     model = train(shop.events, shop.items, shop.users, {"tower": {**TINY["tower"], "loss": "binary"}})
     assert model.model.record.tower_curve != recommender.model.record.tower_curve

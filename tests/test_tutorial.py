@@ -5,6 +5,8 @@ import shlex
 import subprocess
 from pathlib import Path
 
+import pytest
+from conftest import TINY_TOML, slow
 from processes import run
 
 STEPS = re.findall(
@@ -12,14 +14,16 @@ STEPS = re.findall(
 )
 
 
-def test_the_tutorial(tmp_path):
+@pytest.mark.parametrize("settings", [pytest.param(TINY_TOML, id="small networks"), slow("")])
+def test_the_tutorial(tmp_path, settings):
+    (tmp_path / "settings.toml").write_text(settings)
     printed = {}
     for command, shown in STEPS:
         program, *words = shlex.split(command)
         if program != "recsys":
             assert subprocess.check_output([program, *words], cwd=tmp_path, text=True) == shown
             continue
-        done = run(*words, cwd=tmp_path)
+        done = run(*words, *["--config", "settings.toml"] * (words[0] == "train"), cwd=tmp_path)
         printed[command] = done.stdout + done.stderr
         if "  rank  " in shown:  # its figures, and close places, depend on the processor
             assert done.stdout.split()[:5] == shown.split()[:5] and done.stdout.count("\n") == shown.count("\n")

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from conftest import BRIEF, BRIEF_TOML, train
+from conftest import BRIEF, BRIEF_TOML, slow, train
 from processes import run
 
 import recsys
@@ -165,7 +165,7 @@ def test_a_model_that_clearly_loses_does_not_replace_another(work, recommender, 
     )
 
 
-@pytest.mark.parametrize("timed", [True, False])
+@pytest.mark.parametrize("timed", [True, slow(False)])
 def test_a_warm_start_keeps_what_was_learnt_and_grows_its_vocabulary(shop, timed):
     log = shop.events if timed else shop.events.drop(columns="timestamp")
     early, late = log.head(len(log) * 9 // 10), log.tail(len(log) // 10)
