@@ -28,6 +28,10 @@ def costly_requests(model, users, items):
     capped = columns.get("list") or columns["category"]
     widest = {"user_ids": users[:100], "k": bodies.MAX_K}
     thousand = list(zip(users, items[: bodies.MAX_BATCH], strict=False))
+
+    def steering(at):
+        return {"boost": f"{capped} != v{at}:2", "diversity": 0.5, "explore": 0.5}
+
     return {
         "100 users, k 1,000": ("/recommend", lambda at: widest),
         "with a cap": ("/recommend", lambda at: widest | {"max_per": {capped: 200 + at}}),
@@ -43,6 +47,13 @@ def costly_requests(model, users, items):
             "/recommend",
             lambda at: {"k": 500, "where": [f"{capped} != v{at}-{n}" for n in range(4)]},
         ),
+        "every steering rule": ("/recommend", lambda at: widest | steering(at)),
+        "steering in a small request": ("/recommend", lambda at: {"user_id": users[0], "k": 50} | steering(at)),
+        "related, a cart of 500": ("/related", lambda at: {"item_ids": items[:500], "k": 150}),
+        "rank, 10,000 items": ("/rank", lambda at: {"item_ids": items[: bodies.MAX_RANKED]}),
+        "an audience": ("/audience", lambda at: {"item_id": items[at], "k": bodies.MAX_ROWS}),
+        "one item's change": ("/items", lambda at: {"item_id": items[at], capped: f"v{at}"}),
+        "1,000 items' changes": ("/items", lambda at: [{"item_id": item, capped: f"v{at}"} for item in items[:1000]]),
         "similar, 100,000 rows": ("/similar", lambda at: {"item_ids": items[:100], "k": bodies.MAX_K}),
         "predict, an unknown item": ("/predict", lambda at: {"pairs": [{"user_id": users[0], "item_id": f"new{at}"}]}),
         "predict, 1,000 pairs": (
