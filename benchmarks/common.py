@@ -6,6 +6,7 @@ A task is a folder with interactions.parquet and truth.parquet, and perhaps item
 import json
 import multiprocessing
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -65,12 +66,14 @@ def tables(task):
 
 
 def peer_python():
-    """The peers need numpy 1, so they get an environment of their own, made on first use."""
+    """The peers need numpy 1, and so Python 3.12. They get an environment of their own, made on first use."""
     python = Path(os.environ.get("PEER_PYTHON", WORK / "peers" / "bin" / "python"))
     if not python.exists():
         import torch
 
-        subprocess.run([sys.executable, "-m", "venv", python.parents[1]], check=True)
+        if not (older := shutil.which("python3.12")):
+            sys.exit("The peers need python3.12 on the PATH, or their own Python in PEER_PYTHON.")
+        subprocess.run([older, "-m", "venv", python.parents[1]], check=True)
         pip = [python, "-m", "pip", "install", "--quiet"]
         subprocess.run([*pip, f"torch=={torch.__version__.split('+')[0]}"], check=True)
         subprocess.run([*pip, "rectools[torch,catboost]==0.19.*", "pyarrow<20"], check=True)
