@@ -9,6 +9,7 @@ from selenium.common import StaleElementReferenceException
 from selenium.webdriver.support.select import Select
 from serving import until
 
+SECONDS = 120  # the first explanation starts a process, which imports torch at a low priority
 PROGRAMS = {
     "chromium": (["chromium", "chromium-browser", "google-chrome"], "chromedriver"),
     "firefox": (["firefox-esr", "firefox"], "geckodriver"),
@@ -48,7 +49,7 @@ class Page:
                 nodes = self.browser.find_elements("css selector", selector)
                 return next((node for node in nodes if node.is_displayed() and text in (None, node.text)), None)
 
-        return until(found, 30)
+        return until(found, SECONDS)
 
     def click(self, selector, text=None):
         self.find(selector, text).click()
@@ -61,7 +62,7 @@ class Page:
         Select(self.find(selector)).select_by_value(value)
 
     def expect_text(self, selector, words):
-        until(lambda: words in " ".join(self.all(selector)), 30)
+        until(lambda: words in " ".join(self.all(selector)), SECONDS)
 
     def expect_items(self, place, ids):
-        until(lambda: self.all(f"#{place} [data-item]", "dataset.item") == list(map(str, ids)), 30)
+        until(lambda: self.all(f"#{place} [data-item]", "dataset.item") == list(map(str, ids)), SECONDS)

@@ -62,7 +62,7 @@ def add_rule(page, kind, column, operator=None, value=None):
 
 def test_rules_from_real_columns_are_kept_in_the_address(page, model):
     page.expect_items("shelf", (plain := model.recommend(12)).item_id)
-    page.expect_text("#shelf", f"They took {MARKUP}"), page.expect_text("#shelf .detail", "brand brand ")
+    page.expect_text("#shelf", f"They took {MARKUP}"), page.expect_text("#shelf .facts", "brand: brand ")
     assert not page.all("main b") and set(page.all("main img", "getAttribute('src')")) == {PICTURE}
     page.click("#rules summary")
     add_rule(page, "where", "price", "<", "40")

@@ -42,6 +42,7 @@ def moves(engine: Engine, people: UserBatch, request: Request, lists: Lists) -> 
 
 
 def _move(kind: str, name: str, without: int, rank: int, depth: int) -> dict[str, object]:
-    start = f"from {without}" if without else f"from below {depth}"
-    text = f"{'Down' if 0 < without < rank else 'Up'} {start} by {_WITHOUT[kind].format(name)}"
+    cause = _WITHOUT[kind].format(name)
+    text = f"{'Down' if without < rank else 'Up'} from {without} by {cause}"
+    text = text if without else f"Not in the first {depth} without {cause}"
     return {"kind": kind, "name": name, "rank_without": without or None, "text": text}

@@ -25,9 +25,9 @@ function picture(item, mark) {
 
 export function card(item, details = [], actions = []) {
   const name = button(item.title ?? item.item_id, () => go({ shelf: "product", item: item.item_id }), "name");
-  const columns = Object.entries(item.columns ?? {}).map(([column, value]) => `${column} ${value}`);
-  const lines = [[...(item.title ? [item.item_id] : []), ...columns].join(" · "), ...details].filter(Boolean);
-  const text = element("div", "text", name, ...lines.map((line) => element("div", "detail", line)));
+  const columns = Object.entries(item.columns ?? {}).map(([column, value]) => `${column}: ${value}`);
+  const facts = element("div", "facts", [...(item.title ? [item.item_id] : []), ...columns].join(" · "));
+  const text = element("div", "text", name, facts, ...details.filter(Boolean).map((line) => element("div", "detail", line)));
   const row = element("li", "", picture(item, item.rank), text, element("div", "actions", ...actions));
   row.dataset.item = item.item_id;
   return row;
@@ -55,5 +55,5 @@ export function why(item) {
   const origin = [source in SOURCES ? SOURCES[source] : source, marks.includes("new_item") ? "new item" : null];
   const moves = (item.moves ?? []).map(({ text }) => text);
   const reasons = (item.reasons ?? []).map(({ text }) => `${text}.`).join(" ");
-  return [reasons, [...origin, ...moves].filter(Boolean).join(" · ")];
+  return [reasons, element("span", "moves", [origin.filter(Boolean).join(", "), ...moves].filter(Boolean).join(" · "))];
 }
