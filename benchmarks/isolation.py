@@ -45,7 +45,7 @@ def costly_requests(model, users, items):
         ),
         "new conditions in a small request": (
             "/recommend",
-            lambda at: {"k": 500, "where": [f"{capped} != v{at}-{n}" for n in range(4)]},
+            lambda at: {"k": 160, "where": [f"{capped} != v{at}-{n}" for n in range(4)]},
         ),
         "every steering rule": ("/recommend", lambda at: widest | steering(at)),
         "steering in a small request": ("/recommend", lambda at: {"user_id": users[0], "k": 50} | steering(at)),
