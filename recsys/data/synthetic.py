@@ -25,9 +25,12 @@ class Shop:
     users: pd.DataFrame
 
 
-def make_shop(n_users: int = 2000, n_items: int = 600, n_events: int = 40_000, seed: int = 0) -> Shop:
-    """Users favour a few shelves and one style, demand has a long tail, and some purchases bring a companion."""
-    random = np.random.default_rng(seed)
+def make_shop(n_users: int = 2000, n_items: int = 600, n_events: int = 40_000, seed: int = 0, cohort: int = 0) -> Shop:
+    """Users favour a few shelves and one style, demand has a long tail, and some purchases bring a companion.
+
+    Cohorts 1, 2 and so on are different users of one shop, so that a large log can be made in parts.
+    """
+    random = of_catalogue = np.random.default_rng(seed)
     n_shelves = max(n_items // SHELF_SIZE, 1)
     shelf, style = np.arange(n_items) % n_shelves, random.integers(len(STYLES), size=n_items)
     kinds = np.array([(department, product) for department, products in DEPARTMENTS.items() for product in products])
@@ -43,11 +46,13 @@ def make_shop(n_users: int = 2000, n_items: int = 600, n_events: int = 40_000, s
         }
     )
 
+    random = np.random.default_rng([seed, cohort]) if cohort else random
+    first_user = 1 + max(cohort - 1, 0) * n_users
     favourites = (n_shelves * random.random((n_users, 3)) ** 2).astype(int)
     taste = random.integers(len(STYLES), size=n_users)
     users = pd.DataFrame(
         {
-            "user_id": np.arange(1, n_users + 1),
+            "user_id": first_user + np.arange(n_users),
             "age": random.integers(18, 75, n_users),
             "interest": kinds[favourites[:, 0] % len(kinds), 0],
         }
@@ -63,10 +68,10 @@ def make_shop(n_users: int = 2000, n_items: int = 600, n_events: int = 40_000, s
     follows = np.flatnonzero(random.random(n_events // 2) < 0.4) * 2 + 1
     user[follows] = user[follows - 1]
     second[follows] = second[follows - 1] + random.integers(60, 4 * 86_400, len(follows))
-    item[follows] = random.permutation(n_items)[item[follows - 1]]
+    item[follows] = of_catalogue.permutation(n_items)[item[follows - 1]]
     events = pd.DataFrame(
         {
-            "user_id": user + 1,
+            "user_id": first_user + user,
             "item_id": item_ids.array.take(item),
             "timestamp": np.datetime64("2025-01-01", "s") + second.astype("timedelta64[s]"),
         }
