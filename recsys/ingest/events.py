@@ -22,11 +22,12 @@ from recsys.ingest.roles import ITEM, TIME, USER
 from recsys.ingest.sessions import LoginRows, SessionNamer, session_ids, session_names
 from recsys.ingest.tables import Table
 from recsys.ingest.times import NEVER, to_times
+from recsys.tensors import spill
 from recsys.tensors.hashing import mixed
 from recsys.tensors.keys import occurrences
 from recsys.tensors.ragged import true_at
 
-WORTH_THREADS = 100_000  # rows
+WORTH_THREADS, MOST_FOR_THREADS = 100_000, 20_000_000  # rows; with more, all columns at once take too much memory
 LEAST_DOUBLED = 40  # rows; fewer could come in pairs by chance
 
 
@@ -102,7 +103,7 @@ def read_events(
     if not len(table):
         raise InputError(f"{table.name} has no rows. Export the events again.")
     steps: tuple[Callable[[Table, Mapping[str, str]], Any], ...] = (_users, _sessions, _items, _times)
-    if len(table) < WORTH_THREADS:
+    if not WORTH_THREADS <= len(table) <= MOST_FOR_THREADS:
         user, session, item, (time, date_order) = (step(table, columns) for step in steps)
     else:
         with ThreadPoolExecutor(len(steps)) as pool:
@@ -115,7 +116,7 @@ def read_events(
     labels = _labels(table, columns, ~is_shown, is_export)
     was_clicked = is_shown & (labels > 0)  # an impression whose label says so
     grade, code = grade.masked_fill(was_clicked, 1), code.masked_fill(was_clicked, PLAIN_CODE)
-    types, ids = torch.zeros(len(table), dtype=torch.int16), torch.zeros(len(table), dtype=torch.long)
+    types, ids = spill.zeros(len(table), dtype=torch.int16), spill.zeros(len(table))
     if "event_type" in columns:
         types = fingerprints(event_types(table, columns)).short()
 
@@ -184,7 +185,7 @@ def _sessions(table: Table, columns: Mapping[str, str]) -> pa.DictionaryArray | 
 
 def _orders(table: Table, columns: Mapping[str, str]) -> Tensor:
     if "order_id" not in columns:
-        return torch.zeros(len(table), dtype=torch.int32)
+        return spill.zeros(len(table), dtype=torch.int32)
     order = _ids(table, columns["order_id"], "order_id")
     return fingerprints(recoded(order, canonical(order.dictionary))).int()
 
@@ -194,7 +195,7 @@ def _identities(
 ) -> tuple[pa.DictionaryArray, Tensor, LoginRows | None]:
     """Each row's user or else its session; for the latter, the session's hash; and the logins."""
     if session is None:
-        return user, torch.zeros_like(order), None
+        return user, spill.zeros(len(order)), None
     hashes = fingerprints(session)
     named = recoded(session, name(session.dictionary, None if user is None else user.dictionary))
     if user is None:

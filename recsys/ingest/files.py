@@ -20,11 +20,13 @@ from recsys.ingest.lakes import ICEBERG_SUFFIX, OF_A_TABLE, read_iceberg, read_l
 from recsys.ingest.locations import is_remote
 from recsys.ingest.parts import joined, named
 from recsys.ingest.sheets import read_sheets
-from recsys.ingest.tables import Table
+from recsys.ingest.tables import Table, on_disk
+from recsys.tensors import spill
 
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd", ".lz4": "lz4"}
 PARQUET, JSON, SHEETS = (".parquet", ".pq"), (".jsonl", ".ndjson", ".json"), (".xlsx", ".xlsm", ".xls", ".ods")
 DELIMITED = (".csv", ".tsv", ".dat", ".txt", ".tab", ".data", ".inter", ".item", ".user")
+ROWS_PER_BATCH, SMALL_PART = 2**20, 10
 _NOT_DATA = re.compile(r"(^|/)([._]|~\$|(?i:readme|licen[sc]e))")
 
 
@@ -57,14 +59,15 @@ def _read_parts(names: Sequence[str], content_of: Callable[[str], bytes], blank:
     """`names` are those of the files that are not empty."""
     if not (names := [name for name in names if not _NOT_DATA.search(name)]):
         raise InputError(f"{blank.name} holds no table. Check the path.")
-    parts = []
+    parts, n_rows = [], 0
     for name in sorted(names, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)):
         part = _read_file(content_of(name), name, replace(blank, name=f"{blank.name}/{name}"), purpose)
         for key, value in re.findall(r"([^/=]+)=([^/]*)/", name):  # as Spark and Hive name their partitions
             if not part.find(key):
                 cell = pa.scalar(None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value), pa.string())
                 part = part.with_column(key, pa.repeat(cell, len(part)))
-        parts.append(part)
+        is_spilled = len(part) > spill.ROWS_IN_MEMORY
+        parts.append(part if is_spilled else _spilled_if_long(part, n_rows := n_rows + len(part)))
     return replace(joined(parts, blank.name), form=f"{len(parts):,} parts; " * (len(parts) > 1) + parts[0].form)
 
 
@@ -78,11 +81,7 @@ def _read_file(content: bytes, path: str, blank: Table, purpose: str) -> Table:
     if suffix == ".zip":
         return _read_archive(content, blank, purpose)
     if suffix in PARQUET:
-        from pyarrow import parquet
-
-        # Spark's dates overflow nanoseconds.
-        columns = parquet.ParquetFile(pa.BufferReader(content), coerce_int96_timestamp_unit="us").read()
-        return named(replace(blank, columns=columns, form="Parquet"))
+        return named(replace(blank, columns=_read_parquet(content), form="Parquet"))
     if suffix in SHEETS:
         return read_sheets(content, blank, purpose)
     if suffix not in (*JSON, *DELIMITED):
@@ -91,7 +90,23 @@ def _read_file(content: bytes, path: str, blank: Table, purpose: str) -> Table:
     if suffix in JSON:
         return named(replace(read_json(content, blank), form=f"JSON in {encoding}"))
     table = read_delimited(content, blank, purpose)
-    return named(replace(table, form=f"{encoding} text, {table.form}"))
+    return _spilled_if_long(named(replace(table, form=f"{encoding} text, {table.form}")), len(table))
+
+
+def _spilled_if_long(table: Table, n_rows: int) -> Table:
+    """`n_rows` are those of the whole of which it is a part. A small part is not worth a file."""
+    is_long = n_rows > spill.ROWS_IN_MEMORY and len(table) > spill.ROWS_IN_MEMORY // SMALL_PART
+    return replace(table, columns=on_disk(table.columns.to_reader())) if is_long else table
+
+
+def _read_parquet(content: bytes) -> pa.Table:
+    from pyarrow import parquet
+
+    # Spark's dates overflow nanoseconds.
+    file = parquet.ParquetFile(pa.BufferReader(content), coerce_int96_timestamp_unit="us")
+    if file.metadata.num_rows <= spill.ROWS_IN_MEMORY:
+        return file.read()
+    return on_disk(pa.RecordBatchReader.from_batches(file.schema_arrow, file.iter_batches(ROWS_PER_BATCH)))
 
 
 def _suffix_for(content: bytes) -> str:

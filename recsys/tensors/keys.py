@@ -1,7 +1,12 @@
 """Pairs of row numbers as one integer, and counting equal keys."""
 
+from collections.abc import Iterator
+
+import numpy as np
 import torch
 from torch import Tensor
+
+RANGE_SAMPLE = 100_000
 
 
 def pair_key(user: Tensor, item: Tensor) -> Tensor:
@@ -11,6 +16,11 @@ def pair_key(user: Tensor, item: Tensor) -> Tensor:
 
 def split_key(key: Tensor) -> tuple[Tensor, Tensor]:
     return key >> 32, key & 0xFFFFFFFF
+
+
+def in_order(values: Tensor) -> Tensor:
+    """`values.sort().values` for one axis. numpy's vectorised sort is several times faster than torch's on a CPU."""
+    return values.sort().values if values.is_cuda else torch.from_numpy(np.sort(values.numpy()))
 
 
 def occurrences(keys: Tensor) -> Tensor:
@@ -29,3 +39,13 @@ def distinct(values: Tensor) -> tuple[Tensor, Tensor]:
         return values.unique(return_inverse=True)  # type: ignore[no-any-return]
     ordered = values.flatten().sort().values
     return ordered, torch.searchsorted(ordered, values.contiguous())
+
+
+def ranges(key: Tensor, wanted: Tensor, size: int) -> Iterator[tuple[Tensor, int]]:
+    """The wanted rows by rising ranges of `key`, about `size` at a time; and the key at which each range ends."""
+    step = len(key) // RANGE_SAMPLE + 1
+    sample, stride = in_order(key[::step][wanted[::step]]), max(size // step, 1)
+    for end in sample[stride::stride].unique().tolist():
+        yield ((is_below := key < end) & wanted).nonzero().squeeze(1), end
+        wanted = wanted & ~is_below
+    yield wanted.nonzero().squeeze(1), torch.iinfo(torch.long).max

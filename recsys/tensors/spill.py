@@ -1,0 +1,66 @@
+"""Arrays that may outgrow memory. They lie in nameless temporary files, which end with the process."""
+
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import IO
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from recsys.errors import RetryableError
+from recsys.tensors.containers import Tensors
+
+ROWS_IN_MEMORY = 4_000_000  # a longer table or log is handled in pieces of about this many rows
+
+
+@contextmanager
+def scratch_file() -> Iterator[IO[bytes]]:
+    """What is mapped from it outlives the block."""
+    try:
+        with tempfile.TemporaryFile() as file:
+            yield file
+    except OSError as error:
+        raise RetryableError(
+            f"Cannot write to {tempfile.gettempdir()}: {error}.\nFree some space, or name another folder in TMPDIR."
+        ) from error
+
+
+def zeros(*shape: int, dtype: torch.dtype = torch.long) -> Tensor:
+    """On the CPU. Unlike torch's, they take no memory until they are written to."""
+    return torch.from_numpy(np.zeros(shape, torch.empty(0, dtype=dtype, device="cpu").numpy().dtype))
+
+
+def spilled[Group: Tensors](pieces: Iterable[Group]) -> Group:
+    """The pieces, of which there is at least one, joined along each tensor's first axis."""
+    with ExitStack() as stack:
+        columns: list[_Column] = []
+        for piece in pieces:
+            columns = columns or [_Column(stack.enter_context(scratch_file()), tensor) for tensor in piece.leaves()]
+            for column, tensor in zip(columns, piece.leaves(), strict=True):
+                column.append(tensor)
+        mapped = (column.mapped() for column in columns)
+        return piece.map(lambda _: next(mapped))
+
+
+class _Column:
+    def __init__(self, file: IO[bytes], like: Tensor) -> None:
+        self.file, self.dtype, self.row_shape = file, like.dtype, like.shape[1:]
+        self.n_rows, self.has_values = 0, False
+
+    def append(self, tensor: Tensor) -> None:
+        self.n_rows += len(tensor)
+        if tensor.any():
+            self.file.write(tensor.contiguous().numpy().data)
+            self.has_values = True
+        else:  # most logs leave several columns empty
+            self.file.seek(tensor.nbytes, os.SEEK_CUR)
+
+    def mapped(self) -> Tensor:
+        blank = zeros(self.n_rows, *self.row_shape, dtype=self.dtype)
+        if not self.has_values:
+            return blank
+        self.file.truncate()
+        return torch.from_numpy(np.asarray(np.memmap(self.file, blank.numpy().dtype, "c", shape=tuple(blank.shape))))
