@@ -45,6 +45,7 @@ class DataConfig:
     missing_ids: dict[Text, tuple[Text, ...]] = field(default_factory=dict)  # by role; () says that every id is real
     repeats: StrictBool | None = None
     text_model: Text | None = None
+    sample_events: Annotated[int, within(1000, 10**12)] = 5_000_000  # of a longer log, that are held in memory
 
     def __post_init__(self) -> None:
         tables = ("events", "items", "users", "pairs")

@@ -41,7 +41,7 @@ class Recommender(Answering):
 
     @property
     def _counting_device(self) -> torch.device:
-        return pick_device(self._device_name, len(self.model.log) + len(self.model.items) >= ROWS_WORTH_A_GPU)
+        return pick_device(self._device_name, len(self.model.data.events) + len(self.model.items) >= ROWS_WORTH_A_GPU)
 
     def build_index(self, items: TableSource | None = None, *, force: bool = False) -> CatalogueChange:
         """Embed the catalogue and index it again. `items` replaces the catalogue, with no training.

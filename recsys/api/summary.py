@@ -8,6 +8,7 @@ from recsys.data.growth import clock_of
 from recsys.data.prepare import Sources
 from recsys.index.build import RECALL_AT
 from recsys.index.item_index import IndexFacts
+from recsys.ingest.kinds import GOAL, has_bit
 from recsys.ingest.times import format_duration, format_time
 from recsys.model.model import Model
 from recsys.progress import printable
@@ -35,8 +36,10 @@ def what_was_read(data: Dataset) -> Iterator[Line]:
         order = f" (dates are {schema.settings.date_order})" if schema.settings.date_order else ""
         span = f"from {format_time(int(log.time.min()))} to {format_time(clock.now)}{order}"
     yield "events", f"{len(log):,}, {span}"
-    if misdated := int(clock.is_misdated(data.store.times).sum()):
+    if misdated := int(clock.is_misdated(data.events.timeline.times).sum()):
         yield "misdated", misdated_in_words(misdated)
+    if len(data.events) > (most := schema.settings.sample_events):
+        yield "sample", f"the ranker and the verdict use the histories of {most / len(data.events):.0%} of the users"
     if turnover := schema.turnover:
         yield "turnover", f"half of what is popular changes in {format_duration(turnover.time)}"
     if passed := len(data.store.unclicked.log):
@@ -48,8 +51,11 @@ def what_was_read(data: Dataset) -> Iterator[Line]:
     for line in schema.grading.describe():
         yield "kinds", line
     if schema.grading.event_types:
-        yield "goal", f"{schema.grading.goal_in_words or schema.grading.goal} ({len(log.goal_events()):,} events)"
-    if schema.grading.describe() and (disliked := int((log.grade == 0).sum())):
+        yield (
+            "goal",
+            f"{schema.grading.goal_in_words or schema.grading.goal} ({int(has_bit(log.code, GOAL).count_nonzero()):,} events)",
+        )
+    if schema.grading.describe() and (disliked := len(log) - int(log.grade.count_nonzero())):
         yield "not likes", f"{disliked:,} events"
     if findings.dropped_rows:
         yield "dropped", counted_rows(findings.dropped_rows)
@@ -65,7 +71,7 @@ def what_was_read(data: Dataset) -> Iterator[Line]:
     if schema.context.features:
         yield "context", _features(schema.context.features)
     if schema.has_catalogue:
-        outside = int((~catalogue[log.item]).sum())
+        outside = len(log) - int(catalogue[log.item].count_nonzero())
         rest = f"; the other {outside:,} count as history only" * bool(outside)
         yield "join", f"{1 - outside / max(len(log), 1):.1%} of the events are on items in the catalogue{rest}"
     if findings.described_users is not None:

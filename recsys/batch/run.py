@@ -182,7 +182,7 @@ class Run:
             live = pc.is_in(people.text, journal.users(model.journal_place, self.until))
             is_live = torch.from_numpy(live.to_numpy(zero_copy_only=False))
         unknown = (people.rows < 0) & ~is_live
-        fallback = unknown | ((model.log.lengths[people.rows] == 0) & ~is_live)
+        fallback = unknown | ((model.data.events.lengths[people.rows] == 0) & ~is_live)
         bitmap = base64.b64encode(zlib.compress(np.packbits(shown).tobytes())).decode()
         return ShardRecord(
             parts=tuple(path.name for path in paths),

@@ -45,7 +45,8 @@ def check_model(model: Model, thorough: bool) -> None:
 
     schema, items, networks = model.schema, model.items, model.networks
     n_users, n_items = len(model.users.ids), len(items)
-    for group in (model.data.store, model.data.logins, model.users.features, items.features, networks.id_rows):
+    base, changed, changed_users = model.data.events.base, model.data.events.changed, model.data.events.users
+    for group in (base, changed, model.data.logins, model.users.features, items.features, networks.id_rows):
         require(_is_well_typed(group), "arrays")
     require(ITEM in schema.columns and HORIZONS[0] <= model.clock.horizon < HORIZONS[1], "columns and clock")
     require(
@@ -59,7 +60,11 @@ def check_model(model: Model, thorough: bool) -> None:
         ids.text(ids.order[: len(ids.long) + 1])  # the stand-ins come first
     features(model.users.features, schema.users.features, n_users, "user features")
     features(items.features, schema.item_features, n_items, "item features")
-    for stored, n_rows in zip(model.data.store.all, (n_users, n_users, 1), strict=True):
+    require((changed_users.dtype, changed_users.dim()) == (torch.int64, 1) and base.n_users <= n_users, "events")
+    require((changed_users.diff() > 0).all(), "events")
+    within(changed_users, 0, n_users, "events")
+    sizes = (base.n_users, base.n_users, 1, len(changed_users), len(changed_users), 1)
+    for stored, n_rows in zip(base.all + changed.all, sizes, strict=True):
         log = stored.log
         require(
             log.n_users == n_rows

@@ -25,6 +25,7 @@ from recsys.data.ids import IdMap
 from recsys.data.layout import Values
 from recsys.data.log import Clock
 from recsys.data.schema import Schema
+from recsys.data.segments import SegmentedStore
 from recsys.data.store import EventStore
 from recsys.device import CPU
 from recsys.errors import InputError
@@ -96,7 +97,9 @@ def version_of(model: Model) -> Version:
     for name, table in tables.items():
         arrays |= {f"{name}.keys": table.ids.keys, f"{name}.order": table.ids.order, f"{name}.long": table.ids.long}
         arrays |= _flatten(f"{name}.features", table.features)
-    arrays |= _flatten("events", data.store)
+    arrays |= _flatten("events", data.events.base)
+    if len(data.events.users) or len(data.events.changed):
+        arrays |= _flatten("changed_events", data.events.changed) | {"changed_events.users": data.events.users}
     for part, counted in statistics.items():
         arrays |= _flatten(part, counted)
     arrays |= _flatten("id_rows", model.networks.id_rows) | {"users.trained_lengths": model.trained_lengths}
@@ -164,7 +167,7 @@ def _assemble(facts: _Facts, files: Parts) -> Model:
         facts.findings,
         users,
         items,
-        _gather(EventStore, files, "events"),
+        _segments(files, len(users.ids)),
         _gather(Logins, files, "logins"),
         facts.exports,
     )
@@ -198,6 +201,14 @@ def _assemble(facts: _Facts, files: Parts) -> Model:
         item_place=facts.item_place,
         removed=facts.removed,
     )
+
+
+def _segments(files: Parts, n_users: int) -> SegmentedStore:
+    base = _gather(EventStore, files, "events")
+    if "changed_events.users.npy" not in files.paths:
+        return SegmentedStore.of(base).padded(n_users)
+    users = torch.from_numpy(files.array("changed_events.users"))
+    return SegmentedStore(base, users, _gather(EventStore, files, "changed_events"), n_users)
 
 
 def _part(kind: type[ItemTables]) -> str:

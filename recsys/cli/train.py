@@ -191,4 +191,4 @@ def _show_next_steps(recommender: "Recommender", folder: Path) -> None:
 
 def _example_user(recommender: "Recommender") -> str:
     model = recommender.model
-    return str(model.users.ids.text(model.log.lengths.clamp(max=10).argmax()[None])[0])
+    return str(model.users.ids.text(model.data.events.lengths.clamp(max=10).argmax()[None])[0])

@@ -13,6 +13,8 @@ from recsys.data.log import EventLog
 from recsys.data.order_lines import LineHistory
 from recsys.data.products import Products
 from recsys.data.schema import Schema
+from recsys.data.segments import SegmentedStore
+from recsys.data.shards import user_sample
 from recsys.data.splits import Cutoff
 from recsys.data.store import EventStore
 from recsys.ingest.roles import USER
@@ -33,14 +35,27 @@ class Dataset:
     findings: Findings
     users: Users
     items: Items
-    store: EventStore
+    events: SegmentedStore
     logins: Logins
     exports: tuple[str, ...] = ()  # without timestamps, the digest of each file whose events are here
     line_history: LineHistory | None = None
 
     @property
+    def store(self) -> EventStore:
+        """All events in one piece. After an update that takes a copy, so a request asks `events` for its users."""
+        return self.events.whole
+
+    @property
     def log(self) -> EventLog:
         return self.store.interactions.log
+
+    def with_store(self, store: EventStore) -> Self:
+        return replace(self, events=SegmentedStore.of(store))
+
+    def sample(self, turn: int = 0) -> Self:
+        """Itself, or of a long log the histories of as many random users as fit in memory."""
+        store = user_sample(self.store, self.schema.settings.sample_events, turn)
+        return self if store is self.store else self.with_store(store)
 
     @cached_property
     def products(self) -> Products:
@@ -56,4 +71,4 @@ class Dataset:
             items, users = self.line_history.as_of(cutoff, items, users, self.schema)
         existed = existing_items(items, store, self.schema.launch_column, int(cutoff.times.min()))
         items = replace(items, in_catalogue=items.in_catalogue & existed)
-        return replace(self, store=store, items=items, users=users, line_history=None)
+        return replace(self.with_store(store), items=items, users=users, line_history=None)

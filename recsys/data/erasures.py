@@ -108,7 +108,7 @@ class Erasures(Rows):
         stays = (until == NEVER) | (interactions.log.lengths + unclicked.log.lengths > 0)
         if stays.index_fill_(0, logins.user, True).all() and len(store) == len(data.store) and not is_theirs.any():
             return None
-        return _only_users(replace(data, store=store, logins=logins), true_at(stays)), true_at(stays)
+        return _only_users(replace(data.with_store(store), logins=logins), true_at(stays)), true_at(stays)
 
 
 def is_erased(until: Tensor, times: Tensor, timed: bool) -> Tensor:
@@ -127,4 +127,4 @@ def _only_users(data: Dataset, rows: Tensor) -> Dataset:
     users = Users(data.users.ids.kept(rows), data.users.features.take(rows), data.users.session[rows])
     new_row = torch.full((len(data.users.ids),), -1).index_copy_(0, rows, torch.arange(len(rows)))[data.logins.user]
     logins = replace(data.logins, user=new_row).take(true_at(new_row >= 0))
-    return replace(data, users=users, store=data.store.of_users(rows), logins=logins)
+    return replace(data.with_store(data.store.of_users(rows)), users=users, logins=logins)

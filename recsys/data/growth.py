@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pyarrow as pa
 import torch
+from torch import Tensor
 
 from recsys.data.context import encode_context
 from recsys.data.dataset import Dataset
-from recsys.data.dating import latest_time
 from recsys.data.entities import Items, Users
 from recsys.data.features import Features
 from recsys.data.identity import handed_over, identify
@@ -27,6 +27,7 @@ from recsys.ingest.placeholders import refuse_placeholders
 from recsys.ingest.roles import ITEM, TIME, USER, later_event_columns
 from recsys.ingest.tables import Table
 from recsys.ingest.times import NEVER
+from recsys.tensors.ragged import true_at
 
 LEAST_EXPORT = 100  # rows; fewer were put together by hand
 
@@ -100,30 +101,49 @@ def with_events(data: Dataset, events: Events, seed: int) -> Dataset:
     note_unrecognised(grading, schema.grading, schema.settings)
     data = replace(data, schema=replace(schema, grading=grading))
     users, user, logins = identify(events, data.users, schema.users.features, data.logins)
-    store = handed_over(data.store.padded(len(users.ids)), users.session, logins, schema.timed, seed)
-    data = replace(data, store=store, logins=data.logins.plus(logins).stored(schema.timed))
     items = data.items.grown(data.items.ids.extended(events.item), schema.item_features, not schema.has_catalogue)
     entries = EventRows.of(events, user, items.ids.rows(events.item), event_context(schema, events))
-    history = data.line_history or LineHistory(data.items, data.users)
-    grown = _with_order_lines(replace(data, users=users, items=items), events, entries, history)
-    store = data.store.plus(entries, events.clicked, len(users.ids), schema.timed, seed)
-    return replace(grown, store=store, exports=exports)
+    history, stored = data.line_history or LineHistory(data.items, data.users), data.events.padded(len(users.ids))
+    data = replace(data, users=users, items=items, logins=data.logins.plus(logins).stored(schema.timed))
+
+    # Only these users' histories change, so they are worked on as a store of their own.
+    sessions = true_at(torch.isin(users.session, logins.session)) if len(logins.user) else logins.user
+    touched = torch.cat([user[user >= 0], logins.user, sessions]).unique()
+    own = replace(entries, user=torch.searchsorted(touched, user).masked_fill_(user < 0, -1))
+    logins = replace(logins, user=torch.searchsorted(touched, logins.user))
+    histories = handed_over(stored.of_users(touched), users.session[touched], logins, schema.timed, seed)
+    if not schema.timed:
+        entries = replace(entries, time=histories.following(own, len(touched)).time)
+    data = _with_order_lines(replace(data, events=stored), events, entries, history)
+    histories = histories.plus(own.where(user >= 0), events.clicked[user >= 0], len(touched), schema.timed, seed)
+    stored = stored.with_histories(touched, histories)
+    stored = stored.with_anonymous(entries.where((user < 0) & events.clicked), schema.timed, seed)
+    return replace(data, events=stored, exports=exports)
 
 
 def _with_order_lines(data: Dataset, events: Events, rows: EventRows, history: LineHistory) -> Dataset:
-    schema, log, items, users = data.schema, data.log, data.items, data.users
-    for role, ids, known in ((ITEM, items.ids, log.item), (USER, users.ids, log.user)):
+    schema, items, users = data.schema, data.items, data.users
+    for role in (ITEM, USER):
         wanted = [name for name, owner in schema.order_lines.items() if owner == role]
         if names := [found for name in wanted if (found := events.table.find(name))]:
-            lines = OrderLines.of(
-                events, names, role, rows if schema.timed else data.store.following(rows, len(users.ids))
-            )
+            lines = OrderLines.of(events, names, role, rows)
             if schema.timed:  # a late event must not bring back an old price
-                latest = torch.full((len(ids),), NEVER).scatter_reduce_(0, known, log.time, "amax")
-                lines = lines.only(rows.time >= latest[lines.key])
+                lines = lines.only(rows.time >= _latest_times(data, role, lines.key))
             items, users = lines.applied(items, users, schema)
             history = replace(history, lines=(*history.lines, lines))
     return replace(data, items=items, users=users, line_history=history if history.lines else None)
+
+
+def _latest_times(data: Dataset, role: str, rows: Tensor) -> Tensor:
+    """Of the last interaction of each of these items or users."""
+    if role == USER:
+        users, place = rows.unique(return_inverse=True)
+        log = data.events.of_users(users).interactions.log
+        return log.latest(log.time, 1, NEVER)[place, 0]
+    latest = torch.full((len(data.items),), NEVER)
+    for log in (data.events.base.interactions.log, data.events.changed.interactions.log):
+        latest.scatter_reduce_(0, log.item, log.time, "amax")
+    return latest[rows]
 
 
 def with_items(data: Dataset, keyed: KeyedTable, listed: bool = True) -> Dataset:
@@ -151,13 +171,13 @@ def with_users(data: Dataset, keyed: KeyedTable) -> Dataset:
     layout = data.schema.users
     users = data.users.grown(data.users.ids.extended(keyed.ids), layout.features)
     users = users.described(keyed.ids, layout.read(keyed.table), layout.features)
-    return replace(data, users=users, store=data.store.padded(len(users.ids)))
+    return replace(data, users=users, events=data.events.padded(len(users.ids)))
 
 
 def clock_after(clock: Clock, data: Dataset) -> Clock:
     """Moved on to the data's latest event. It never goes back."""
     return (
-        replace(clock, now=max(clock.now, latest_time(data.store.times, data.schema.turnover)))
+        replace(clock, now=max(clock.now, data.events.timeline.end(data.schema.turnover)))
         if data.schema.timed
         else clock
     )

@@ -11,7 +11,7 @@ from torch import Tensor
 from recsys.ingest.kinds import FINAL, GOAL, PLAIN_CODE, has_bit
 from recsys.ingest.times import DAY, SECOND, wall_clock
 from recsys.tensors.containers import Tensors
-from recsys.tensors.keys import pair_key, split_key
+from recsys.tensors.keys import in_order, pair_key, split_key
 from recsys.tensors.ragged import lookup, offsets_of, spans, sum_by, true_at
 
 JUST_NOW = (2 * DAY, 60 * SECOND)  # before and after the wall clock
@@ -132,7 +132,7 @@ class EventLog(Tensors):
 
     def liked_pairs(self) -> Tensor:
         """The keys of the distinct (user, item) pairs with a liked event, sorted."""
-        keys: Tensor = pair_key(self.user, self.item)[self.grade > 0].unique()
+        keys: Tensor = in_order(pair_key(self.user, self.item)[self.grade > 0]).unique_consecutive()
         return keys
 
     def by_pair(self) -> tuple[Tensor, Tensor, Tensor]:

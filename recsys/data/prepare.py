@@ -21,6 +21,8 @@ from recsys.data.layout import Layout, Remarks, Values
 from recsys.data.log import EventLog
 from recsys.data.order_lines import LineHistory, OrderLines
 from recsys.data.schema import Schema
+from recsys.data.segments import SegmentedStore
+from recsys.data.shards import user_sample
 from recsys.data.standing import standing_events
 from recsys.data.store import EventRows, EventStore
 from recsys.data.tables import described_items, described_users, parent_column
@@ -116,7 +118,8 @@ def prepare(sources: Sources, seed: int, earlier: Dataset | None = None, erasure
         first, span = first_times(item, events.time, len(items)), (int(events.time.min()), latest_time(events.time))
         launch_column = find_launch_column(item_layout, items, first, span)
 
-    log = standing_events(store.interactions.log)
+    sample = user_sample(store, config.sample_events)
+    log = standing_events(sample.interactions.log)
     repeat_share = log.goal_events().final_events().repeat_share()
     is_weaker = (log.grade > 0) & ~(has_bit(log.code, GOAL) & has_bit(log.code, FINAL))
     note_unrecognised(grading, Grading(), config)
@@ -134,7 +137,7 @@ def prepare(sources: Sources, seed: int, earlier: Dataset | None = None, erasure
         order_lines=owners,
         has_catalogue=has_table[ITEM],
         launch_column=launch_column,
-        turnover=_turnover(log) if events.time is not None else None,
+        turnover=_turnover(log, len(store) / len(sample)) if events.time is not None else None,
         parent_column=items_of.schema.parent_column if items_of else parent_column(item_table, settings),
     )
     unused = {name: "it has no role in the events" for name in spare if name not in owners}
@@ -151,7 +154,7 @@ def prepare(sources: Sources, seed: int, earlier: Dataset | None = None, erasure
         users=users,
         logins=logins.stored(schema.timed),
         items=items,
-        store=store.padded(len(users.ids)),
+        events=SegmentedStore.of(store.padded(len(users.ids))),
         exports=() if schema.timed else (events.digest(),),
         line_history=LineHistory.from_nothing(schema, tuple(lines.values())) if lines else None,
     )
@@ -167,9 +170,11 @@ def _owners(events: Events, columns: dict[str, str], spare: list[str], user: Ten
     }
 
 
-def _turnover(log: EventLog) -> Turnover | None:
-    goals = log.goal_events()
-    return measure_turnover(goals.keep(goals.time <= latest_time(goals.time)))
+def _turnover(sample: EventLog, scale: float) -> Turnover | None:
+    """The log is `scale` times as long as the sample."""
+    goals = sample.goal_events()
+    turnover = measure_turnover(goals.keep(goals.time <= latest_time(goals.time)))
+    return turnover and replace(turnover, events=round(turnover.events * scale))
 
 
 def _check_events(events: Events, columns: dict[str, str], grading: Grading, sources: Sources) -> None:

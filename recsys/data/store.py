@@ -1,19 +1,23 @@
 """The event store. It keeps what tells events apart, so that overlapping exports do not count twice."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import torch
 from torch import Tensor
 
+from recsys.data.dating import Timeline
 from recsys.data.features import Features
 from recsys.data.log import Clock, EventLog
 from recsys.data.splits import Cutoff
 from recsys.data.standing import still_stands
 from recsys.ingest.events import Events
+from recsys.tensors import spill
 from recsys.tensors.containers import Rows, Tensors
 from recsys.tensors.hashing import mixed, scramble
-from recsys.tensors.keys import occurrences, pair_key
+from recsys.tensors.keys import occurrences, pair_key, ranges
 from recsys.tensors.ragged import lookup, offsets_of, spans, sum_by, true_at
 
 
@@ -64,6 +68,36 @@ class StoredEvents(Tensors):
         log = EventLog(offsets, *(lookup(column, order) for column in (rows.item, rows.time, rows.grade, rows.code)))
         return cls(log, rows.details.take(order))
 
+    @classmethod
+    def on_disk(cls, shards: Iterable[Self]) -> Self:
+        """The users of one shard after those of another."""
+        whole = spill.spilled(shard._with_offsets(shard.log.lengths) for shard in shards)
+        return whole._with_offsets(offsets_of(whole.log.offsets))
+
+    def _with_offsets(self, offsets: Tensor) -> Self:
+        return replace(self, log=replace(self.log, offsets=offsets))
+
+    def as_one_user(self) -> Self:
+        return self._with_offsets(self.log.offsets[[0, -1]])
+
+    def by_time(self) -> Self:
+        """For one user's events."""
+        order = self.log.time.argsort(stable=True)
+        return self.map(lambda column: column if column is self.log.offsets else lookup(column, order))
+
+    def with_users_of(self, other: Self) -> Self:
+        return type(self)(self.log.with_users_of(other.log), EventDetails.join([self.details, other.details]))
+
+    def between(self, first: int, last: int) -> Self:
+        """These events as one user's, with no copy."""
+        events = self._with_offsets(self.log.offsets[:0]).map(lambda column: column[first:last])
+        return events._with_offsets(self.log.offsets.new_tensor([0, len(events.log)]))
+
+    def user_range(self, first: int, last: int) -> Self:
+        """With no copy of their events."""
+        offsets = self.log.offsets[first : last + 1]
+        return self.between(int(offsets[0]), int(offsets[-1]))._with_offsets(offsets - offsets[0])
+
     @property
     def rows(self) -> EventRows:
         return EventRows(self.log.user, *self.log.columns, self.details)
@@ -87,8 +121,8 @@ class StoredEvents(Tensors):
 
     def padded(self, n_users: int) -> Self:
         """With more users, who have no events."""
-        offsets = torch.constant_pad_nd(self.log.offsets, (0, n_users - self.log.n_users), len(self.log))
-        return replace(self, log=replace(self.log, offsets=offsets))
+        n_new = n_users - self.log.n_users
+        return self._with_offsets(torch.constant_pad_nd(self.log.offsets, (0, n_new), len(self.log))) if n_new else self
 
     def holds(self, rows: EventRows, timed: bool) -> Tensor:
         named = rows.details.id != 0
@@ -150,7 +184,17 @@ class EventStore(Tensors):
 
     @classmethod
     def of(cls, rows: EventRows, clicked: Tensor, n_users: int, seed: int) -> Self:
-        return cls(*(StoredEvents.of(*part, seed) for part in _divide(rows, clicked, n_users)))
+        """A long log is sorted in shards, and stays on disk."""
+        if len(rows) <= spill.ROWS_IN_MEMORY:
+            return cls(*(StoredEvents.of(*part, seed) for part in _divide(rows, clicked, n_users)))
+        interactions, unclicked, nobodys = _parts(rows, clicked)
+        by_time = (rows.take(part) for part, _ in ranges(rows.time, nobodys, spill.ROWS_IN_MEMORY))
+        anonymous = (StoredEvents.of(replace(part, user=torch.zeros_like(part.user)), 1, seed) for part in by_time)
+        return cls(
+            StoredEvents.on_disk(_sorted_shards(rows, interactions, n_users, seed)),
+            StoredEvents.on_disk(_sorted_shards(rows, unclicked, n_users, seed)),
+            StoredEvents.on_disk(anonymous).as_one_user(),
+        )
 
     def plus(self, rows: EventRows, clicked: Tensor, n_users: int, timed: bool, seed: int) -> Self:
         """With those of one export's events that they do not hold yet."""
@@ -186,8 +230,12 @@ class EventStore(Tensors):
         return self.interactions.log.with_users_of(replace(anonymous, offsets=offsets))
 
     @property
-    def times(self) -> Tensor:
-        return torch.cat([stored.log.time for stored in self.all])
+    def n_users(self) -> int:
+        return self.interactions.log.n_users
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        return Timeline.of(*(stored.log.time for stored in self.all))
 
     def shown(self, seed: int) -> StoredEvents:
         """All that users were shown, with 1 or 0 for its grade."""
@@ -221,10 +269,18 @@ class EventStore(Tensors):
         return type(self)(self.interactions.padded(n_users), self.unclicked.padded(n_users), self.anonymous)
 
     def without_anonymous(self) -> Self:
-        return replace(self, anonymous=self.anonymous.histories(torch.tensor([-1])))
+        return replace(self, anonymous=self.anonymous.between(0, 0))
 
     def of_users(self, users: Tensor) -> Self:
         return type(self)(self.interactions.histories(users), self.unclicked.histories(users), self.anonymous)
+
+
+def _sorted_shards(rows: EventRows, wanted: Tensor, n_users: int, seed: int) -> Iterator[StoredEvents]:
+    first = 0
+    for places, end in ranges(rows.user, wanted, spill.ROWS_IN_MEMORY):
+        shard, end = rows.take(places), min(end, n_users)
+        yield StoredEvents.of(replace(shard, user=shard.user - first), end - first, seed)
+        first = end
 
 
 def _parts(rows: EventRows, clicked: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from recsys.data.dataset import Dataset
-from recsys.data.dating import latest_time
 from recsys.data.growth import event_context, with_items
 from recsys.data.ids import IdMap
 from recsys.data.log import EventLog
@@ -32,12 +31,12 @@ def caught_up(model: Model, events: Events) -> Model:
     schema, item = model.schema, model.items.ids.rows(events.item)
     people = IdMap.of(events.user, "string")
     users = model.users.ids.rows(people.all_text())
-    store = model.data.store.of_users(users).without_anonymous()
+    store = model.data.events.of_users(users)
     rows, usable = EventRows.of(events, people.rows(events.user), item, event_context(schema, events)), item >= 0
     store = store.plus(rows.where(usable), events.clicked[usable], len(users), schema.timed, model.config.seed)
     clock = model.clock
     if schema.timed:
-        latest = latest_time(torch.cat([model.data.store.times, rows.time]), schema.turnover)
+        latest = model.data.events.timeline.plus(rows.time).end(schema.turnover)
         clock = replace(clock, now=max(clock.now, latest))
     model = replace(model, snapshot=model.snapshot.caught_up(users, store, clock, CPU))
     return _with_folded_in(model, store.interactions.standing().log) if clock.is_fast else model

@@ -66,7 +66,7 @@ class Model:
     @cached_property
     def latest_event(self) -> int:
         """The clock's time; or that of an event which has only just come, after too long a pause to move the clock."""
-        times = self.data.store.times
+        times = self.data.events.timeline.times
         later = times[times > self.clock.now]
         return max([self.clock.now, *later[~self.clock.is_misdated(later)].sort().values[-1:].tolist()])
 

@@ -60,10 +60,13 @@ class Snapshot:
         clock: Clock,
         device: torch.device,
         but_for: tuple[type[ItemTables], ...] = (),
+        is_update: bool = False,
     ) -> Self:
         """With the later events of these users in the tables that can take them. `data` stays as it was counted."""
         data = self.data
-        arrivals = Arrivals(data.store, self.clock, users, events, clock, data.schema, len(data.items), device)
+        arrivals = Arrivals(
+            data.events, self.clock, users, events, clock, data.schema, len(data.items), device, is_update
+        )
         tables = (entry if isinstance(entry, but_for) else entry.caught_up(arrivals) for entry in self.statistics)
         return replace(self, clock=clock, statistics=Statistics(tables))
 

@@ -139,7 +139,7 @@ class Engine:
         exclusions, features = request.exclusions if request else None, schema.query(features, context)
         banned = exclusions.items.histories(exclusions.users.rows(people.text)) if exclusions else None
         if people.live is None and people.history is None and people.login is None:
-            return Queries.of(model.data.store, people.rows, features, schema, model.config.seed, banned)
+            return Queries.of(*model.data.events.locate(people.rows), features, schema, model.config.seed, banned)
         store = events_of(model, people)
         return Queries.of(store, torch.arange(len(people)), features, schema, model.config.seed, banned)
 

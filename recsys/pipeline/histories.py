@@ -26,7 +26,7 @@ def events_of(model: Model, people: UserBatch) -> EventStore:
         sessions = sessions.filter(places_among(names, sessions).numpy() < 0)
         names = pa.concat_arrays([names, sessions])
         rows = torch.cat([rows, model.users.ids.rows(sessions), torch.tensor([-1])])
-    store, logins = model.data.store.of_users(rows), Logins.none()
+    store, logins = model.data.events.of_users(rows), Logins.none()
 
     def row_of(ids: pa.Array) -> Tensor:
         return places_among(names, ids) % len(rows)

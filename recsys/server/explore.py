@@ -36,7 +36,7 @@ _RATINGS = {Action.GOOD_RATING: "good rating", Action.BAD_RATING: "bad rating"}
 def summary(recommender: Recommender) -> dict[str, Any]:
     model, verdict, origin = recommender.model, recommender.verdict, recommender.origin
     assert origin.path and origin.generation
-    busy, changed = model.log.lengths.clamp(max=20).argmax()[None], origin.generation.created
+    busy, changed = model.data.events.lengths.clamp(max=20).argmax()[None], origin.generation.created
     kept = [origin.generation, *ModelFolder(origin.path).generations()]
     trainings = (entry for entry in kept if entry.is_training and entry.created <= changed)
     return {

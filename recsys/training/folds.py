@@ -100,7 +100,9 @@ class System:
     def known_at(self, window: Window) -> Dataset:
         """With the items that exist by then. Their features, and the users', wait for an update."""
         counted, known = self.sampler.known, replace(self.sampler.whole, line_history=None).as_of(window.cutoff)
-        return replace(counted, store=known.store, items=replace(counted.items, in_catalogue=known.items.in_catalogue))
+        return replace(
+            counted, events=known.events, items=replace(counted.items, in_catalogue=known.items.in_catalogue)
+        )
 
 
 @dataclass(frozen=True)

@@ -39,4 +39,6 @@ def _chosen(sampler: HoldoutSampler, one_in: int, salt: int) -> Tensor:
 def _launched(sampler: HoldoutSampler, ages: Tensor) -> HoldoutSampler:
     known, clock = sampler.known, sampler.window.clock
     items = replace(known.items, listed=known.items.listed.masked_fill(ages.isfinite(), clock.now))
-    return replace(sampler, known=replace(known, store=known.store.since_launch(ages, clock), items=items), ages=ages)
+    return replace(
+        sampler, known=replace(known.with_store(known.store.since_launch(ages, clock)), items=items), ages=ages
+    )
