@@ -17,7 +17,8 @@ from recsys.nn.layers import Dropout
 from recsys.retrieval.softmax import NegativeSampler, log_partition, plain_log_partition
 from recsys.signals.covisitation import Covisitation
 from recsys.signals.own_items import UserItems
-from recsys.signals.popularity import TRENDING, Popularity
+from recsys.signals.nearby_pairs import Stream
+from recsys.signals.popularity import TRENDING, ItemTotals, Popularity
 from recsys.tensors.selection import best_first
 from recsys.tensors.slots import Slots, SlotTable, SortedSlots
 
@@ -116,7 +117,7 @@ def test_an_approximate_index_reaches_its_recall_on_fresh_users():
 
 
 def test_covisitation_knows_direction_and_stays_within_a_user():
-    table = Covisitation.of(log_of((0, 0, 1), (0, 1, 2), (1, 2, 3), (1, 3, 4)), 4)
+    table = Covisitation.of(Stream.of(log_of((0, 0, 1), (0, 1, 2), (1, 2, 3), (1, 3, 4)), None), 4)
     assert table.neighbours[:, :2].tolist() == [[1, -1], [0, -1], [3, -1], [2, -1]]
     assert table.strengths[0, 0, 0] > 0 and table.strengths[1, 0, 0] == 0
 
@@ -131,5 +132,7 @@ def test_trends_follow_recent_users_and_not_one_bot():
     old, recent = [(user, 0, 0) for user in range(9)], [(user, 1, 99) for user in range(3)]
     log = log_of(*old, *recent, *((9, 2, time) for time in range(100)))
     schema = SimpleNamespace(repeats=True)
-    signals = Popularity.of_pairs(UserItems.of(log, Clock(True, now=100, horizon=10)), 4, schema).columns(schema)
+    signals = Popularity.of_totals(
+        ItemTotals.of(UserItems.of(log, Clock(True, now=100, horizon=10)), 4, schema.repeats), schema
+    ).columns(schema)
     assert signals[TRENDING].argsort(descending=True).tolist() == [1, 2, 0, 3]

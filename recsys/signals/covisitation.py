@@ -11,10 +11,12 @@ from recsys.data.schema import Schema
 from recsys.signals.arrivals import Arrivals
 from recsys.signals.batch import Batch, CandidateItems
 from recsys.signals.group import SignalGroup, SignalNames
+from recsys.signals.nearby_pairs import Stream
 from recsys.signals.registry import register
 from recsys.signals.statistics import Observations
+from recsys.tensors import spill
 from recsys.tensors.decay import at_each, half_life_weights
-from recsys.tensors.keys import pair_key, split_key
+from recsys.tensors.keys import pair_key, ranges, split_key
 from recsys.tensors.named import NamedColumns
 from recsys.tensors.ragged import lookup, sum_by
 from recsys.tensors.selection import best_in_groups
@@ -54,38 +56,47 @@ class Covisitation(SignalGroup):
 
     @classmethod
     def count(cls, observed: Observations) -> Self:
-        log, is_target = cls.events(observed.log, observed.data.schema)
-        return cls.of(log, observed.n_items, is_target)
+        logs = (cls.events(shard.interactions.log, observed.data.schema) for shard in observed.shards())
+        return cls.of(Stream.join([Stream.of(*log) for log in logs]).to(observed.device), observed.n_items)
 
     @classmethod
-    def of(cls, log: EventLog, n_items: int, is_target: Tensor | None = None) -> Self:
-        counts = torch.bincount(log.item, minlength=n_items).float()
+    def of(cls, stream: Stream, n_items: int) -> Self:
+        counts, reach = torch.bincount(stream.item, minlength=n_items).float(), _reach(len(stream.item))
         width = min(max(NEIGHBOUR_BUDGET // n_items, NEIGHBOURS[0]), NEIGHBOURS[1])
-        neighbours, strengths = _strongest(*_pairs(log, _reach(len(log)), is_target), counts, width)
-        return cls(neighbours, strengths, counts)
+        neighbours = stream.item.new_full((n_items, width), -1)
+        table = cls(neighbours, counts.new_zeros(n_items, width, 2, dtype=torch.float16), counts)
+        for events, _ in ranges(stream.item, torch.ones_like(stream.is_target), spill.ROWS_IN_MEMORY // reach):
+            table._fill(*stream.pairs(events, reach))
+        return table
 
     def caught_up(self, arrivals: Arrivals) -> Self:
         """On a fast catalogue, most of the demand is for items that the count knew little of."""
-        if not arrivals.clock.is_fast:
+        if not (arrivals.clock.is_fast or arrivals.is_update):
             return self
         log, is_target = self.events(arrivals.after, arrivals.schema)
-        is_new, width = log.time > arrivals.since.now, self.neighbours.shape[1]
-        keys, weights = _pairs(log, _reach(int(self.counts.sum())), is_target, is_new)
-        items = split_key(keys)[0].unique_consecutive()
-        old_keys, old_weights = self._pairs_of(items)
+        is_new, events = arrivals.is_new(log), torch.arange(len(log), device=log.item.device)
+        keys, weights = Stream.of(log, is_target).pairs(events, _reach(int(self.counts.sum())), is_new)
+        old_keys, old_weights = self._pairs_of(split_key(keys)[0].unique_consecutive())
         keys, pair = torch.cat([keys, old_keys]).unique(return_inverse=True)
         counts = self.counts + torch.bincount(log.item[is_new], minlength=len(self.counts))
-        neighbours, strengths = _strongest(
-            keys, sum_by(pair, torch.cat([weights, old_weights]), len(keys)), counts, width
+        table = type(self)(self.neighbours.clone(), self.strengths.clone(), counts)
+        table._fill(keys, sum_by(pair, torch.cat([weights, old_weights]), len(keys)))
+        return table
+
+    def _fill(self, keys: Tensor, weights: Tensor) -> None:
+        """Each item's strongest pairs, of which it has at least as many as before, take the place of those."""
+        (source, target), weights, width = (
+            split_key(keys),
+            weights / _norms(keys, self.counts),
+            self.neighbours.shape[1],
         )
-        return type(self)(
-            self.neighbours.index_copy(0, items, lookup(neighbours, items)),
-            self.strengths.index_copy(0, items, lookup(strengths, items)),
-            counts,
-        )
+        kept, rank = best_in_groups(source, weights[:, FOLLOWS] + weights[:, NEAR], width)
+        cells = lookup(source, kept) * width + rank
+        self.neighbours.view(-1).index_copy_(0, cells, lookup(target, kept).int())
+        self.strengths.view(-1, 2).index_copy_(0, cells, lookup(weights, kept).half())
 
     def _pairs_of(self, items: Tensor) -> tuple[Tensor, Tensor]:
-        """Those that were kept for these items, as `_pairs` gave them."""
+        """Those that were kept for these items, as `Stream.pairs` gave them."""
         row, rank = (lookup(self.neighbours, items) >= 0).nonzero().unbind(1)
         source = lookup(items, row)
         keys = pair_key(source, self.neighbours[source, rank].long())
@@ -166,40 +177,3 @@ def _reach(n_events: int) -> int:
 def _norms(keys: Tensor, counts: Tensor) -> Tensor:
     source, target = (lookup(counts, items) + RARE_ITEM_SHRINKAGE for items in split_key(keys))
     return (source * target).sqrt()[:, None]
-
-
-def _strongest(keys: Tensor, weights: Tensor, counts: Tensor, width: int) -> tuple[Tensor, Tensor]:
-    """`Covisitation.neighbours` and `Covisitation.strengths`."""
-    (source, target), weights, n_items = split_key(keys), weights / _norms(keys, counts), len(counts)
-    kept, rank = best_in_groups(source, weights.sum(dim=1), width)
-    cells = lookup(source, kept) * width + rank
-    neighbours = torch.full((n_items * width,), -1, dtype=torch.int32, device=source.device)
-    strengths = weights.new_zeros(n_items * width, 2, dtype=torch.float16)
-    neighbours[cells], strengths[cells] = lookup(target, kept).int(), lookup(weights, kept).half()
-    return neighbours.view(n_items, width), strengths.view(n_items, width, 2)
-
-
-def _pairs(log: EventLog, reach: int, is_target: Tensor | None, is_new: Tensor | None = None) -> tuple[Tensor, Tensor]:
-    """The key of each ordered pair of different items within `reach` events of each other, and its two weights.
-
-    With `is_new`, only the pairs whose later event it marks.
-    """
-
-    def summed(reverse: bool, targets: Tensor | None) -> tuple[Tensor, Tensor]:
-        keys, weights = [], []
-        for distance in range(1, reach + 1):
-            first, second = log.item[:-distance], log.item[distance:]
-            near = (log.steps_back[:-distance] >= distance) & (first != second)
-            if is_new is not None:
-                near &= is_new[distance:]
-            if targets is not None:
-                near &= targets[:-distance] if reverse else targets[distance:]
-            keys.append(pair_key(first, second)[near])
-            weights.append(log.grade.new_tensor([1 / distance, distance**-0.3 / 2]).expand(len(keys[-1]), 2))
-        distinct, pair = torch.cat(keys).unique(return_inverse=True)
-        return distinct, sum_by(pair, torch.cat(weights), len(distinct))
-
-    forward, sums = summed(False, is_target)
-    backward, backward_sums = (forward, sums) if is_target is None else summed(True, is_target)
-    both, pair = torch.cat([forward, pair_key(*split_key(backward)[::-1])]).unique(return_inverse=True)
-    return both, sum_by(pair, torch.cat([sums, backward_sums * sums.new_tensor([0, 1])]), len(both))

@@ -37,11 +37,11 @@ class Dormancy(SignalGroup):
 
     @classmethod
     def count(cls, observed: Observations) -> Self:
-        log, clock, data = observed.store.everybody.to(observed.device), observed.clock, observed.data
-        is_recent = clock.ages(log) < 1
-        recent, earlier = (
-            torch.bincount(log.item[part], minlength=observed.n_items) for part in (is_recent, ~is_recent)
-        )
+        clock, data = observed.clock, observed.data
+        counts = torch.zeros(2 * observed.n_items, dtype=torch.long)
+        for log in (shard.everybody for shard in observed.shards()):
+            counts += torch.bincount(2 * log.item + (clock.ages(log) < 1), minlength=len(counts))
+        earlier, recent = counts.view(-1, 2).to(observed.device).unbind(1)
         listed, is_idle = (
             listing_times(data.items, data.schema.launch_column).to(observed.device),
             recent + earlier == 0,

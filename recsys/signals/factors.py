@@ -49,9 +49,10 @@ def liked_pairs(observed: Observations) -> Tensor:
 def factorised(observed: Observations) -> tuple[Tensor, Tensor]:
     """The items' factors, and how many users liked each."""
     user, item = split_key(observed.once(liked_pairs))
-    per_user, per_item = torch.bincount(user), torch.bincount(item, minlength=observed.n_items)
+    _, user, per_user = user.unique_consecutive(return_inverse=True, return_counts=True)  # a sample has few of them
+    per_item = torch.bincount(item, minlength=observed.n_items)
     values = (lookup(per_user, user) + USER_SHRINKAGE).rsqrt() * (lookup(per_item, item) + ITEM_SHRINKAGE).rsqrt()
-    return low_rank(user, item, values, (observed.log.n_users, observed.n_items), RANK, observed.seed), per_item
+    return low_rank(user, item, values, (len(per_user), observed.n_items), RANK, observed.seed), per_item
 
 
 def low_rank(user: Tensor, item: Tensor, values: Tensor, shape: tuple[int, int], rank: int, seed: int) -> Tensor:

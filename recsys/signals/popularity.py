@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import ClassVar, Self
 
 import torch
@@ -34,7 +35,32 @@ TRENDING_COUNT = COUNTS[0]
 FACTS = ("first_age", "last_age", "user_activity")
 RETURNING = at_each("returning", RETURNING_HALF_LIVES)
 FACTS_OF_REPEATS = ("return_share", "visits", *RETURNING, "adoption_share", "interval")
+REPEAT_TOTALS = ("returned", "log_visits", *RETURNING, "customers", "adopting", "span", "returns")
 MAINSTREAM = (*at_each("trending_taste", TASTE_HALF_LIVES), *at_each("lifetime_taste", TASTE_HALF_LIVES))
+
+
+@dataclass(frozen=True)
+class ItemTotals:
+    """What `Popularity` is made from. Those of different users add up."""
+
+    counts: Tensor  # [N, C], named by COUNTS
+    of_repeats: Tensor  # [N, R], named by REPEAT_TOTALS; or [N, 0]
+    first_age: Tensor  # [N]
+    last_age: Tensor  # [N], infinite without events
+
+    @classmethod
+    def of(cls, pairs: UserItems, n_items: int, repeats: bool) -> Self:
+        counts = user_counts(pairs, n_items)
+        return cls(
+            counts,
+            sum_by(pairs.item, _repeat_terms(pairs), n_items) if repeats else counts[:, :0],
+            counts.new_zeros(n_items).scatter_reduce_(0, pairs.item, pairs.first_age, "amax"),
+            counts.new_full((n_items,), torch.inf).scatter_reduce_(0, pairs.item, pairs.last_age, "amin"),
+        )
+
+    def plus(self, other: Self) -> Self:
+        ages = self.first_age.maximum(other.first_age), self.last_age.minimum(other.last_age)
+        return type(self)(self.counts + other.counts, self.of_repeats + other.of_repeats, *ages)
 
 
 @register
@@ -64,14 +90,17 @@ class Popularity(SignalGroup):
 
     @classmethod
     def count(cls, observed: Observations) -> Self:
-        pairs = UserItems.of(observed.store.everybody.to(observed.device), observed.clock)
-        return cls.of_pairs(pairs, observed.n_items, observed.data.schema)
+        schema = observed.data.schema
+        pairs = (UserItems.of(shard.everybody.to(observed.device), observed.clock) for shard in observed.shards())
+        totals = reduce(ItemTotals.plus, (ItemTotals.of(part, observed.n_items, schema.repeats) for part in pairs))
+        return cls.of_totals(totals, schema)
 
     @classmethod
-    def of_pairs(cls, pairs: UserItems, n_items: int, schema: Schema) -> Self:
-        counts = user_counts(pairs, n_items)
-        ages = counts.new_zeros(n_items).scatter_reduce_(0, pairs.item, pairs.first_age, "amax")
-        return cls._of(counts, ages, _item_facts(pairs, NamedColumns(COUNTS, counts), schema.repeats), schema)
+    def of_totals(cls, totals: ItemTotals, schema: Schema) -> Self:
+        facts = {"last_age": _age_signal(totals.last_age.nan_to_num(posinf=0))}
+        return cls._of(
+            totals.counts, totals.first_age, facts | (_repeat_facts(totals) if schema.repeats else {}), schema
+        )
 
     @classmethod
     def _of(cls, counts: Tensor, ages: Tensor, facts: dict[str, Tensor], schema: Schema) -> Self:
@@ -99,7 +128,8 @@ class Popularity(SignalGroup):
 
     def padded(self, n_items: int, schema: Schema) -> Self:
         nobody, n_old = EventLog.of_items(self.trending[:0], self.trending[:0], 1), len(self.trending)
-        blank = self.of_pairs(UserItems.of(nobody, Clock(False, 0, 1)), n_items - n_old, schema)
+        totals = ItemTotals.of(UserItems.of(nobody, Clock(False, 0, 1)), n_items - n_old, schema.repeats)
+        blank = self.of_totals(totals, schema)
         blank = replace(blank, trending=blank.trending + n_old)
         return type(self)(*map(torch.cat, zip(self.leaves(), blank.leaves(), strict=True)))
 
@@ -158,25 +188,27 @@ def _age_signal(ages: Tensor) -> Tensor:
     return ages.clamp(max=OLD_AGE).log1p()
 
 
-def _item_facts(pairs: UserItems, counts: NamedColumns, repeats: bool) -> dict[str, Tensor]:
-    n_users = counts["n_users"]
+def _repeat_terms(pairs: UserItems) -> Tensor:
+    """[pairs, R], named by REPEAT_TOTALS."""
+    returned = pairs.visits > 1
+    terms = {
+        "returned": returned,
+        "log_visits": pairs.visits.log(),
+        **NamedColumns(RETURNING, half_life_weights(pairs.last_age, RETURNING_HALF_LIVES) * returned[:, None]),
+        "customers": half_life_weights(pairs.first_age, (CUSTOMER_HALF_LIFE,))[:, 0] * (pairs.visits - 0.5).sqrt(),
+        "adopting": half_life_weights(pairs.first_age, (TRENDING_HALF_LIFE,))[:, 0],
+        "span": pairs.first_age - pairs.last_age,
+        "returns": pairs.visits - 1,
+    }
+    return NamedColumns.of(terms).select(REPEAT_TOTALS)
 
-    def total(values: Tensor) -> Tensor:
-        return sum_by(pairs.item, values, len(n_users))
 
-    last_age = torch.zeros_like(n_users).scatter_reduce_(0, pairs.item, pairs.last_age, "amin", include_self=False)
-    facts = {"last_age": _age_signal(last_age)}
-    if repeats:
-        returned = pairs.visits > 1
-        returning = total(half_life_weights(pairs.last_age, RETURNING_HALF_LIVES) * returned[:, None])
-        loyalty = (pairs.visits - 0.5).sqrt()[:, None]
-        customers = total(half_life_weights(pairs.first_age, (CUSTOMER_HALF_LIFE,)) * loyalty)
-        adopting = total(half_life_weights(pairs.first_age, (TRENDING_HALF_LIFE,))).squeeze(1)
-        facts |= {
-            "return_share": total(returned.float()) / (n_users + 3),
-            "visits": total(pairs.visits.log()) / (n_users + 3),
-            **NamedColumns(RETURNING, ((returning + 0.1) / (customers + 2)).log()),
-            "adoption_share": (adopting + 0.2) / (counts[TRENDING_COUNT] + 0.4),
-            "interval": (total(pairs.first_age - pairs.last_age) / (total(pairs.visits - 1) + 1)).log1p(),
-        }
-    return facts
+def _repeat_facts(totals: ItemTotals) -> dict[str, Tensor]:
+    counts, sums = NamedColumns(COUNTS, totals.counts), NamedColumns(REPEAT_TOTALS, totals.of_repeats)
+    return {
+        "return_share": sums["returned"] / (counts["n_users"] + 3),
+        "visits": sums["log_visits"] / (counts["n_users"] + 3),
+        **NamedColumns(RETURNING, ((sums.select(RETURNING) + 0.1) / (sums["customers"][:, None] + 2)).log()),
+        "adoption_share": (sums["adopting"] + 0.2) / (counts[TRENDING_COUNT] + 0.4),
+        "interval": (sums["span"] / (sums["returns"] + 1)).log1p(),
+    }

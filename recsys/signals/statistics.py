@@ -10,6 +10,7 @@ import torch
 from recsys.data.dataset import Dataset
 from recsys.data.log import Clock, EventLog
 from recsys.data.schema import Schema
+from recsys.data.shards import shards
 from recsys.data.store import EventStore
 from recsys.signals.arrivals import Arrivals
 from recsys.signals.shared_work import SharedWork
@@ -32,7 +33,17 @@ class Observations(SharedWork):
 
     @cached_property
     def store(self) -> EventStore:
-        return self.data.store.well_dated(self.clock).to_learn_from()
+        """Of a long log, the events of a sample of the users. `shards` has them all."""
+        return self._usable(self.data.sample().store)
+
+    def shards(self) -> Iterator[EventStore]:
+        """Every event once, in parts that fit in memory. A history lies in one part, under any row number."""
+        if len(self.data.events) <= self.data.schema.settings.sample_events:
+            return iter([self.store])
+        return map(self._usable, shards(self.data.store))
+
+    def _usable(self, store: EventStore) -> EventStore:
+        return store.well_dated(self.clock).to_learn_from()
 
     @cached_property
     def log(self) -> EventLog:
@@ -52,7 +63,7 @@ class ItemTables(Tensors):
 
     @classmethod
     def count(cls, observed: Observations) -> Self:
-        """Called for each of training's cut-offs, at its end, and by each update that brings events."""
+        """Called for each of training's cut-offs, at its end, and by an update that recounts."""
         return cls()
 
     @classmethod

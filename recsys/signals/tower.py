@@ -36,7 +36,10 @@ class TowerSignals(SignalGroup):
 
     @classmethod
     def count(cls, observed: Observations) -> Self:
-        return cls(torch.bincount(observed.log.item, minlength=observed.n_items) > 0)
+        has_events = torch.zeros(observed.n_items, dtype=torch.bool)
+        for shard in observed.shards():
+            has_events.index_fill_(0, shard.interactions.log.item, True)
+        return cls(has_events.to(observed.device))
 
     def blend_signals(self, batch: Batch, candidates: CandidateItems) -> NamedColumns:
         score = gather_dot(batch.user_vectors, batch.item_vectors, candidates.rows)

@@ -5,6 +5,7 @@ say who else will want it.
 """
 
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import ClassVar, Self
 
 import torch
@@ -20,6 +21,7 @@ from recsys.signals.group import SignalGroup, SignalNames
 from recsys.signals.registry import register
 from recsys.signals.statistics import Observations
 from recsys.tensors.decay import at_each, half_life_weights
+from recsys.tensors.keys import in_order
 from recsys.tensors.named import NamedColumns
 from recsys.tensors.ragged import lookup, spans, sum_by, true_at
 
@@ -56,10 +58,11 @@ class Trends(SignalGroup):
 
     @classmethod
     def count(cls, observed: Observations) -> Self:
-        log = observed.store.everybody.to(observed.device)
         # Twice as many as are needed, since a user's repeats will count once.
-        if len(liked := log.time[log.grade > 0]) > (enough := 2 * _n_latest(observed.data.schema)):
-            log = log.histories(log.user[log.time >= liked.topk(enough).values[-1]].unique())
+        enough = 2 * _n_latest(observed.data.schema)
+        logs = (shard.everybody for shard in observed.shards())
+        log = reduce(lambda kept, more: _behind_latest(kept.with_users_of(more), enough), logs)
+        log = _behind_latest(log, enough).to(observed.device)
         return cls._of(log, observed.n_items, observed.data.schema)
 
     def caught_up(self, arrivals: Arrivals) -> Self:
@@ -100,6 +103,13 @@ class Trends(SignalGroup):
         of_item = NamedColumns(OF_ITEM, lookup(self.signals, candidates.rows))
         of_pair = [lift / (n_events + 2), lift / (n_events + 2).sqrt(), of_item["user_activity"] * n_events.log1p()]
         return NamedColumns.join((OF_ITEM, of_item.tensor), (OF_PAIR, torch.stack(of_pair, dim=2)))
+
+
+def _behind_latest(log: EventLog, count: int) -> EventLog:
+    """The histories of the users who are behind that many of the latest likes."""
+    if len(liked := log.time[log.grade > 0]) <= count:
+        return log
+    return log.histories(log.user[log.time >= in_order(liked)[-count]].unique())
 
 
 def _n_latest(schema: Schema) -> int:

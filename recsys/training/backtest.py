@@ -42,6 +42,7 @@ LEAST_VALIDATION_USERS = 100  # the noise in fewer would stop the towers long be
 CATCH_UP_SHARE = 1.0  # of the towers' first training, over all windows
 FINAL_SHARE = 0.35
 FIRST_FIT_SHARE = 0.5  # of the time
+SAMPLE_SHARE = 0.65  # of the time, where the towers have more than the sample to learn
 UNSEEN_WINDOWS, LAUNCH_WINDOWS = 2, 2  # that are replayed again with staged launches
 SHELF_WINDOWS = 3  # the latest; older ones teach another season's habits
 SMALL_CATALOGUE = 3000  # it has few items to learn from, so every window hides some
@@ -56,8 +57,14 @@ class Backtest:
         device: torch.device,
         seconds: float = math.inf,
         previous: Model | None = None,
+        whole: Dataset | None = None,
     ) -> None:
-        """With `previous`, the windows hold only events that its towers have not learnt."""
+        """With `previous`, the windows hold only events that its towers have not learnt.
+
+        `data` may be a sample of `whole`, which the towers then go through at the end.
+        """
+        self.whole = whole or data
+        self.is_sampled = len(self.whole.events) > data.schema.settings.sample_events
         self.data, self.config, self.device, self.is_warm = data, config, device, previous is not None
         searchable = min(MAX_SEARCHED_PAIRS, seconds * SEARCHED_PAIRS_PER_SECOND_OF_LIMIT) / len(data.items)
         self.limit = int(max(min(MAX_QUERIES, searchable, seconds * QUERIES_PER_SECOND_OF_LIMIT), LEAST_QUERIES))
@@ -71,7 +78,7 @@ class Backtest:
         if previous:
             self.plan = replace(previous.networks.plan, catches_up=True, new_item_lift=0.0)
             grown = previous.with_tables(data)
-            self.clock = clock_after(previous.clock, data)
+            self.clock = clock_after(previous.clock, self.whole)
             since, lengths = previous.record.learnt_until, grown.trained_lengths
             if data.schema.order_lines:  # an update overwrites their values, so no cut-off may lie before the last one
                 since, lengths = previous.clock.now, previous.data.store.padded(len(lengths)).interactions.log.lengths
@@ -83,7 +90,7 @@ class Backtest:
             # A cart takes days to become a purchase, however busy the shop is.
             whole_days = data.schema.has_funnel and not data.schema.grading.goal.is_final
             clock, windows = plan_windows(data.log, data.schema.timed, whole_days, data.schema.turnover)
-            self.clock, windows = clock_after(clock, data), self._with_answers(windows)
+            self.clock, windows = clock_after(clock, self.whole), self._with_answers(windows)
             self.windows = windows if len(windows) >= 2 else []  # one to learn from and one to judge by
             self.blend, self.ranker_row = Blend(self.plan.lists.blend), self._ranker_rows()
         if self.windows and self.windows[0].n_horizons > 1:  # then no window is left out, however many users it has
@@ -124,6 +131,11 @@ class Backtest:
 
     def run(self, deadline: Deadline, progress: Progress) -> None:
         """Leaves the towers trained on the whole log."""
+        self._replay(deadline.share(SAMPLE_SHARE) if self.is_sampled else deadline, progress)
+        if self.is_sampled:
+            self.towers.go_through(self.whole, self.clock, deadline, progress)
+
+    def _replay(self, deadline: Deadline, progress: Progress) -> None:
         if not self.is_warm:
             if not self.windows:
                 self.towers.fit(self.data, self.clock, None, deadline, progress)

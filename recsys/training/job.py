@@ -50,8 +50,10 @@ def train_model(
     keep_freed_memory()
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []), torch.enable_grad():
         torch.manual_seed(config.seed)
-        whole, data = data, replace(data, store=data.store.well_dated(clock_of(data)))
-        backtest = Backtest(data, config, device, deadline.seconds_left, previous)
+        whole, data = data.with_store(data.store), data.sample()
+        data = data.with_store(data.store.well_dated(clock_of(whole)))
+        backtest = Backtest(data, config, device, deadline.seconds_left, previous, whole)
+        snapshot = _counted(whole, backtest, progress)  # first, as no time limit can shorten it
         backtest.run(deadline.share(TOWERS_SHARE_WITH_CLICKS if data.schema.labelled else TOWERS_SHARE), progress)
         clicks = ClickOutcome(torch.zeros(len(data.items), dtype=torch.long))
         if data.schema.labelled and data.store.unclicked.log:
@@ -74,13 +76,6 @@ def train_model(
     backtest.forget_folds()
     learnt = backtest.towers.learnt
     vectors, towers = backtest.towers.item_vectors(data.items.features, learnt).cpu(), backtest.towers.towers.cpu()
-    snapshot = Snapshot.of(
-        replace(whole, line_history=None),
-        backtest.clock,
-        [*backtest.plan.tables(*TASKS), Copurchases],
-        config.seed,
-        device,
-    ).to(CPU)
     networks = Networks(
         plan=backtest.plan,
         user_tower=towers.user,
@@ -91,7 +86,15 @@ def train_model(
         click_ranker=clicks.ranker,
         shelves=shelves,
     )
-    return Model(config, snapshot, networks, towers.item.state_dict(), record, data.log.lengths)
+    return Model(config, snapshot, networks, towers.item.state_dict(), record, backtest.towers.trained_lengths)
+
+
+def _counted(whole: Dataset, backtest: Backtest, progress: Progress) -> Snapshot:
+    """What the model will be served with."""
+    if backtest.is_sampled:
+        progress.say("Counting the whole log")
+    kinds, data = [*backtest.plan.tables(*TASKS), Copurchases], replace(whole, line_history=None)
+    return Snapshot.of(data, backtest.clock, kinds, backtest.config.seed, backtest.device).to(CPU)
 
 
 def _second_stage(
@@ -148,6 +151,7 @@ def _verdict(backtest: Backtest, ranker: Ranker | None, clicks: ClickOutcome) ->
             window += f", with live events and lists that hold for {format_duration(clock.horizon)}"
     else:
         window = f"each user's last {clock.horizon} events" if clock.horizon > 1 else "each user's last event"
+    window += ", among a sample of the users" * backtest.is_sampled
     verdict = compare(backtest.validation.checkpoints(networks), VERDICT_K, window, {})
     verdict = with_side_results(verdict, backtest.validation.side_checkpoints(networks))
     return replace(verdict, clicks=clicks.results, goal=snapshot.data.schema.grading.goal_in_words)

@@ -108,6 +108,22 @@ class TowerTrainer:
             self.optimiser.network.item.ids.weight.mul_(0.5 ** (epochs / EPOCHS_TO_RELEARN_IDS))
         _train(self._stepper(sequences), sequences.batches(n_steps), deadline)
 
+    def go_through(self, whole: Dataset, clock: Clock, deadline: Deadline, progress: Progress) -> None:
+        """One epoch of a long log, sample by sample. The first, which has been learnt already, comes last."""
+        n_turns, learnt = -(-len(whole.events) // whole.schema.settings.sample_events), self.learnt
+        with progress.task("Training the towers on the whole log", n_turns) as advance:
+            for turn in reversed(range(n_turns)):
+                if deadline.passed:
+                    break
+                store = whole.sample(turn).store.well_dated(clock)
+                if store.interactions.standing().log:
+                    self.trained_lengths = store.interactions.log.lengths  # so that none of it counts as fresh
+                    sequences = self._read(whole.with_store(store), clock)
+                    _train(self._stepper(sequences), sequences.batches(sequences.n_batches), deadline)
+                    learnt = learnt | self.learnt
+                advance(1)
+        self.learnt, self.trained_lengths = learnt, whole.log.lengths
+
     def item_vectors(self, features: Features, learnt: Tensor) -> Tensor:
         return self.towers.item.embed(features.to(self.device), learnt.to(self.device))
 
