@@ -51,10 +51,8 @@ def what_was_read(data: Dataset) -> Iterator[Line]:
     for line in schema.grading.describe():
         yield "kinds", line
     if schema.grading.event_types:
-        yield (
-            "goal",
-            f"{schema.grading.goal_in_words or schema.grading.goal} ({int(has_bit(log.code, GOAL).count_nonzero()):,} events)",
-        )
+        n_goals = int(has_bit(log.code, GOAL).count_nonzero())
+        yield "goal", f"{schema.grading.goal_in_words or schema.grading.goal} ({n_goals:,} events)"
     if schema.grading.describe() and (disliked := len(log) - int(log.grade.count_nonzero())):
         yield "not likes", f"{disliked:,} events"
     if findings.dropped_rows:

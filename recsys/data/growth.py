@@ -111,12 +111,14 @@ def with_events(data: Dataset, events: Events, seed: int) -> Dataset:
     touched = torch.cat([user[user >= 0], logins.user, sessions]).unique()
     own = replace(entries, user=torch.searchsorted(touched, user).masked_fill_(user < 0, -1))
     logins = replace(logins, user=torch.searchsorted(touched, logins.user))
-    histories = handed_over(stored.of_users(touched), users.session[touched], logins, schema.timed, seed)
+    before = stored.of_users(touched)
+    handed = handed_over(before, users.session[touched], logins, schema.timed, seed)
     if not schema.timed:
-        entries = replace(entries, time=histories.following(own, len(touched)).time)
+        entries = replace(entries, time=handed.following(own, len(touched)).time)
     data = _with_order_lines(replace(data, events=stored), events, entries, history)
-    histories = histories.plus(own.where(user >= 0), events.clicked[user >= 0], len(touched), schema.timed, seed)
-    stored = stored.with_histories(touched, histories)
+    after = handed.plus(own.where(user >= 0), events.clicked[user >= 0], len(touched), schema.timed, seed)
+    changed = true_at((before.sizes != handed.sizes) | (handed.sizes != after.sizes))
+    stored = stored.with_histories(touched[changed], after.of_users(changed))
     stored = stored.with_anonymous(entries.where((user < 0) & events.clicked), schema.timed, seed)
     return replace(data, events=stored, exports=exports)
 

@@ -90,6 +90,13 @@ class SegmentedStore:
         old, new = (store.anonymous.keep(store.anonymous.log.time >= time) for store in (self.base, self.changed))
         return replace(self.of_users(true_at(active)), anonymous=old.with_users_of(new).as_one_user())
 
+    def changes_since(self, earlier: Self) -> tuple[Tensor, EventStore]:
+        """The users with other events than they had; and their histories, with the new anonymous events."""
+        places = true_at(earlier.padded(self.n_users).of_users(self.users).sizes != self.changed.sizes)
+        anonymous = self.changed.anonymous
+        anonymous = anonymous.keep(~earlier.changed.anonymous.holds(anonymous.rows, timed=True))
+        return self.users[places], replace(self.changed.of_users(places), anonymous=anonymous)
+
     def padded(self, n_users: int) -> Self:
         return self if n_users == self.n_users else replace(self, n_users=n_users)
 

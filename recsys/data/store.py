@@ -233,6 +233,11 @@ class EventStore(Tensors):
     def n_users(self) -> int:
         return self.interactions.log.n_users
 
+    @property
+    def sizes(self) -> Tensor:
+        """[users]: how many events each has."""
+        return self.interactions.log.lengths + self.unclicked.log.lengths
+
     @cached_property
     def timeline(self) -> Timeline:
         return Timeline.of(*(stored.log.time for stored in self.all))

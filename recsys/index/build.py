@@ -39,13 +39,21 @@ def build_index(vectors: Tensor, in_catalogue: Tensor, users: Tensor, config: In
     return _tuned(ItemIndex(vectors, facts, config, inverted.serialised()), users, scope)
 
 
-def refill_index(index: ItemIndex, vectors: Tensor, in_catalogue: Tensor) -> ItemIndex | None:
-    """New vectors in an approximate index's clusters, or None where the catalogue has outgrown them."""
+def refill_index(
+    index: ItemIndex, vectors: Tensor, in_catalogue: Tensor, changed: Tensor | None = None
+) -> ItemIndex | None:
+    """New vectors in an approximate index's clusters, or None where the catalogue has outgrown them.
+
+    With `changed`, it has all but those items already.
+    """
     scope, facts = Scope(in_catalogue, vectors), index.facts
     if facts.kind == "exact" or abs(len(scope.items) / facts.n_tuned - 1) > MAX_DRIFT:
         return None
     inverted = open_index(index.serialised)
-    inverted.fill(scope.vectors.numpy(), scope.items.numpy())
+    if changed is None:
+        inverted.fill(scope.vectors.numpy(), scope.items.numpy())
+    elif len(changed := changed[in_catalogue[changed]]):
+        inverted.refresh(vectors[changed].numpy(), changed.numpy())
     return ItemIndex(vectors, replace(facts, n_items=len(scope.items)), index.config, inverted.serialised())
 
 

@@ -54,6 +54,11 @@ class FaissIndex:
         self.index.reset()
         self.index.add_with_ids(vectors, items)
 
+    def refresh(self, vectors: Vectors, items: ItemRows) -> None:
+        """These items get these vectors, whether it held them or not."""
+        self.index.remove_ids(items)
+        self.index.add_with_ids(vectors, items)
+
     def move_to_gpu(self, number: int) -> None:
         """Where this build of FAISS has no GPUs, it stays."""
         if self.faiss.get_num_gpus():

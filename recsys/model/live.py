@@ -18,7 +18,7 @@ from recsys.ingest.events import Events
 from recsys.ingest.ids import fitting
 from recsys.ingest.keyed import KeyedTable
 from recsys.model.fold_in import folded_in
-from recsys.model.indexing import item_tower
+from recsys.model.indexing import with_embedded
 from recsys.model.model import Model
 from recsys.signals.statistics import Statistics
 from recsys.signals.tower import TowerSignals
@@ -87,12 +87,5 @@ def with_changed_items(model: Model, tables: Sequence[KeyedTable]) -> Model:
 
 
 def _with_embedded(model: Model, data: Dataset, rows: Tensor) -> Model:
-    """`rows` include all that are new. The tower gets only their ids, as its whole table is large."""
-    model, vectors = model.with_tables(data), model.index.vectors
-    if not len(rows):
-        return model
-    learnt = model.networks.id_rows.in_tower[rows]
-    ids = model.item_tower["ids.weight"][torch.constant_pad_nd((rows + 1) * learnt, (1, 0))]
-    tower = item_tower(replace(model, item_tower=model.item_tower | {"ids.weight": ids}))
-    vectors = torch.cat([vectors, vectors.new_empty(len(data.items) - len(vectors), vectors.shape[1])])
-    return _with_vectors(model, vectors.index_copy_(0, rows, tower.embed(data.items.features.take(rows), learnt)))
+    model = model.with_tables(data)
+    return _with_vectors(model, with_embedded(model, rows)) if len(rows) else model

@@ -95,7 +95,7 @@ class Model:
 
     def recounted(self, data: Dataset, clock: Clock, device: torch.device) -> Self:
         """For data with the same users and items, and other events."""
-        return replace(self, snapshot=self.snapshot.recounted(data, clock, device))
+        return replace(self, snapshot=self.snapshot.recounted(data.with_store(data.store), clock, device))
 
     def with_index(self, index: ItemIndex) -> Self:
         return replace(self, networks=replace(self.networks, index=index))

@@ -22,6 +22,11 @@ def scramble(key: Tensor, seed: int) -> Tensor:
     return (state >> 32) & 0x7FFFFFFF
 
 
+def random_few(rows: Tensor, count: int, seed: int) -> Tensor:
+    """Up to `count` of these distinct rows. Which ones does not depend on their order."""
+    return rows[(scramble(rows, seed) << 32 | rows).topk(min(count, len(rows)), largest=False).indices]
+
+
 def seeded_rows(n_rows: int, width: int, seed: int) -> Tensor:
     """Normal noise on the CPU, in which a row does not depend on how many follow it."""
     block = 16  # torch draws this many numbers at a time, and draws a short last block differently

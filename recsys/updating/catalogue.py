@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
+from recsys.data.entities import Items
 from recsys.errors import RefusedError
 from recsys.index.build import refill_index
 from recsys.ingest.tables import is_list
@@ -42,13 +43,22 @@ def compare_catalogues(earlier: Model, later: Model, force: bool) -> CatalogueCh
         )
     differs = torch.zeros_like(was)
     for name, values in after.attributes.items():
-        differs |= _differs(before.attributes.get(name, pa.nulls(n_old, values.type)), values[:n_old])
-    for old, new in zip(before.features.leaves(), after.features.leaves(), strict=True):
-        differs |= (old != new[:n_old]).any(dim=1)
+        if values is not before.attributes.get(name):
+            differs |= _differs(before.attributes.get(name, pa.nulls(n_old, values.type)), values[:n_old])
+    differs |= other_features(before, after)
     kept = was & stays
     return CatalogueChange(
         int(later.on_offer.sum() - kept.sum()), int((kept & differs).sum()), int((was & ~stays).sum())
     )
+
+
+def other_features(before: Items, after: Items) -> Tensor:
+    """Marks those of the items `before` whose features have changed."""
+    differs = torch.zeros_like(before.in_catalogue)
+    for old, new in zip(before.features.leaves(), after.features.leaves(), strict=True):
+        if new is not old:
+            differs[(old != new[: len(old)]).nonzero()[:, 0]] = True
+    return differs
 
 
 def _differs(old: pa.Array, new: pa.Array) -> Tensor:

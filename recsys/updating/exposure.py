@@ -12,7 +12,7 @@ from torch import Tensor
 from recsys.model.model import Model
 from recsys.pipeline.engine import Engine
 from recsys.pipeline.request import UserBatch
-from recsys.tensors.hashing import scramble
+from recsys.tensors.hashing import random_few
 from recsys.tensors.ragged import true_at
 
 USERS, LIST_LENGTH = 500, 10
@@ -35,15 +35,18 @@ def with_fair_exposure(model: Model, device: torch.device) -> Model:
 
 def _latest_demand(model: Model) -> tuple[Tensor, float]:
     """Its users, and the new items' share of it, or 0 if there is too little to tell."""
-    log = model.log.keep((model.clock.ages(model.log) < LATEST_HORIZONS) & ~model.clock.is_misdated(model.log.time))
+    events, clock = model.data.events, model.clock
+    # Until the next recount, the events since the last one stand for it.
+    log = events.changed.interactions.log if len(events.users) else events.base.interactions.log
+    log = log.keep((clock.ages(log) < LATEST_HORIZONS) & ~clock.is_misdated(log.time))
     counts = log.goal_events().users_per_item(len(model.items)) * model.on_offer
     new = counts[~model.networks.id_rows.in_tower]
     share = float((new / counts.sum()).clamp(max=MOST_PER_ITEM).sum()) if new.sum() >= LEAST_EVENTS else 0.0
-    return true_at(log.lengths > 0), share
+    return events.users[log.lengths > 0] if len(events.users) else true_at(log.lengths > 0), share
 
 
 def _lift_for(model: Model, users: Tensor, demand: float, device: torch.device) -> float:
-    engine, users = Engine(model, device), users[scramble(users, model.config.seed).argsort(stable=True)[:USERS]]
+    engine, users = Engine(model, device), random_few(users, USERS, model.config.seed)
     pipeline = replace(engine.pipeline, new_item_lift=0.0)
     queries = engine.queries(UserBatch(model.users.ids.text(users), users)).to(device)
     eligible = pipeline.retriever.eligible(model.on_offer.to(device))

@@ -15,7 +15,8 @@ from recsys.ingest.events import Events
 from recsys.ingest.keyed import KeyedTable
 from recsys.model.model import Model
 from recsys.tensors.ragged import lookup
-from recsys.updating.catalogue import CatalogueChange, compare_catalogues, reindex
+from recsys.updating.catalogue import CatalogueChange, compare_catalogues, other_features, reindex
+from recsys.updating.deferring import caught_up, is_recount_due, reindex_changes
 from recsys.updating.exposure import with_fair_exposure
 
 
@@ -64,7 +65,7 @@ def update(
     """`removed` are all the items that are to stay off the lists."""
     data = replace(grown(model.data, additions, model.config.seed), line_history=None)
     before, model = model, replace(model.with_tables(data), removed=removed)
-    items, n_events = compare_catalogues(before, model, force), len(data.store) - len(before.data.store)
+    items, n_events = compare_catalogues(before, model, force), len(data.events) - len(before.data.events)
     dropped: dict[str, int] = {}
     for source in (*additions.events, additions.items, additions.users):
         for reason, count in source.dropped.items() if source is not None else ():
@@ -82,12 +83,17 @@ def update(
         items=items,
     )
 
+    is_recounted = is_recount_due(data)
     if n_events:
-        model = model.recounted(model.data, clock, device)
-    same_items = torch.equal(before.items.in_catalogue, data.items.in_catalogue) and all(
-        map(torch.equal, before.items.features.leaves(), data.items.features.leaves())
+        model = (
+            model.recounted(model.data, clock, device) if is_recounted else caught_up(model, before.data.events, clock)
+        )
+    log = model.log if is_recounted else data.events.changed.interactions.log
+    has_unlearnt = n_events and not lookup(model.networks.id_rows.in_tower, log.item).all()  # their vectors move
+    same_items = (
+        torch.equal(before.items.in_catalogue, data.items.in_catalogue)
+        and not other_features(before.items, data.items).any()
     )
-    has_unlearnt = n_events and not lookup(model.networks.id_rows.in_tower, data.log.item).all()  # their vectors move
     if has_unlearnt or not same_items:
-        model = reindex(model, device, retune=False)
+        model = reindex(model, device, retune=False) if is_recounted else reindex_changes(before, model)
     return with_fair_exposure(model, device) if has_unlearnt else model, change
