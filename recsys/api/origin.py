@@ -12,6 +12,7 @@ from torch import Tensor
 from recsys.bundle.decisions import Decisions
 from recsys.bundle.erased import read_erasures
 from recsys.bundle.folder import Generation, ModelFolder
+from recsys.bundle.format import Loaded
 from recsys.bundle.journal import Journal
 from recsys.data.erasures import Erasures
 from recsys.model.model import Model
@@ -29,6 +30,7 @@ class Origin:
     forgotten: tuple[tuple[pa.Array, Tensor], ...] = ()  # users who are still in the folder, and their sessions
     restored_users: pa.Array | None = None  # whose erasure the folder still records
     catalogue_time: int = 0  # when training read an item table, which overrules the items that were posted before
+    loaded: Loaded | None = None  # from its folder
 
     @cached_property
     def journal(self) -> Journal | None:

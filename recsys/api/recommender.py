@@ -13,7 +13,7 @@ from recsys.api.live import events_to_add
 from recsys.api.origin import Origin, decisions_of
 from recsys.api.posted_items import posted_items
 from recsys.bundle.folder import Generation, ModelFolder
-from recsys.bundle.format import load_model
+from recsys.bundle.format import open_model
 from recsys.config import Config, ConfigSource, read_config
 from recsys.data import growth
 from recsys.device import pick_device
@@ -56,6 +56,8 @@ class Recommender(Answering):
                 data = growth.with_catalogue(data, KeyedTable.read(items, ITEM, data.schema.settings))
         model = replace(self.model.with_tables(data), item_place=item_place)
         change = compare_catalogues(self.model, model, force)
+        if len(model.data.events.changed):  # an update has put this off
+            model = model.recounted(model.data, model.clock, self._counting_device)
         self._become(reindex(model, self._counting_device, retune=True), "build-index", force)
         return change
 
@@ -155,5 +157,6 @@ def load(folder: str | os.PathLike[str] = "model", *, device: str = "auto", veri
 def load_version(
     folder: ModelFolder, generation: Generation, device: str, verify: bool, mapped: bool = True
 ) -> Recommender:
-    model = load_model(folder, generation, verify, mapped)
-    return Recommender(model, device, Origin(folder.path.resolve(), generation, None, decisions_of(model)))
+    loaded = open_model(folder, generation, verify, mapped)
+    origin = Origin(folder.path.resolve(), generation, None, decisions_of(loaded.model), loaded=loaded)
+    return Recommender(loaded.model, device, origin)

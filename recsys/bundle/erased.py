@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from recsys.bundle.folder import ModelFolder, StoredFile, reading
-from recsys.bundle.format import array_content
+from recsys.bundle.parts import array_content
 from recsys.bundle.writer import Writer
 from recsys.data.erasures import Erasures
 from recsys.errors import InputError

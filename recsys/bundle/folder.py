@@ -11,9 +11,11 @@ import json
 import os
 import re
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +26,7 @@ from recsys.parsing import parse
 FORMAT = 2
 POINTER, JOURNAL, LOCK = "recsys-model.json", "journal.sqlite", ".recsys-lock"
 QUICK_CHECK_BYTES = 2**22  # a quick load still verifies files up to this size
+CHECKING_THREADS = 4
 WAIT_FOR_WRITER_SECONDS = 60
 STORED_NAME = re.compile(r"[0-9a-f]{64}\.(npy|safetensors|arrow|faiss)")
 MANIFEST_NAME = re.compile(r"[0-9a-f]{16}\.json")
@@ -100,7 +103,13 @@ class ModelFolder:
     def open(self, generation: Generation, verify: bool) -> tuple[Any, dict[str, Path]]:
         """The manifest, and the path of each of its files."""
         manifest, files = self.manifest(generation)
-        return manifest, {part: self.checked_path(file, verify) for part, file in files.items()}
+        with ThreadPoolExecutor(CHECKING_THREADS) as pool:
+            paths = (pool.map if verify else map)(partial(self.checked_path, verify=verify), files.values())
+            return manifest, dict(zip(files, paths, strict=True))
+
+    def size(self) -> int:
+        """Of the current generation, in bytes."""
+        return sum(file.size for file in self.manifest(self.current())[1].values())
 
     def checked_path(self, file: StoredFile, verify: bool) -> Path:
         with reading(path := self.path / "files" / file.name):

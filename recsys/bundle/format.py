@@ -1,8 +1,8 @@
 """A model as files. Nothing is pickled, and arrays are mapped rather than read."""
 
-import io
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any, get_type_hints
 
 import numpy as np
@@ -14,7 +14,7 @@ from torch import Tensor
 from recsys.bundle.checks import check_model
 from recsys.bundle.folder import Generation, ModelFolder, reading
 from recsys.bundle.migration import migrated
-from recsys.bundle.parts import Parts
+from recsys.bundle.parts import NO_PARTS, Parts
 from recsys.bundle.writer import Content, Version
 from recsys.config import Config
 from recsys.data.dataset import Dataset, Findings
@@ -67,7 +67,18 @@ class _Facts:
     shelves: tuple[str, ...] = ()  # the names of their networks' signals
 
 
-def version_of(model: Model) -> Version:
+@dataclass(frozen=True)
+class Loaded:
+    """A model as it was opened, with the files that a changed one can share."""
+
+    model: Model
+    generation: Generation
+    parts: Parts
+    is_verified: bool
+
+
+def version_of(model: Model, stored: Parts = NO_PARTS) -> Version:
+    """What has not changed since it was loaded from `stored` is neither read nor written."""
     data, index = model.data, model.index
     rankers = {name: ranker for name in ("ranker", "click_ranker") if (ranker := getattr(model.networks, name))}
     tables: dict[str, Users | Items] = {"users": model.users, "items": model.items}
@@ -108,22 +119,36 @@ def version_of(model: Model) -> Version:
     networks |= vars(model.networks.shelves) if model.networks.shelves else {}
     weights = {name: network.state_dict() for name, network in networks.items()} | {"item_tower": model.item_tower}
 
-    files = {f"{name}.npy": array_content(array) for name, array in arrays.items()}
+    files: dict[str, Content | Path] = {}
+    for name, array in arrays.items():
+        files |= stored.files_for(name, array.numpy() if isinstance(array, Tensor) else array)
     for name, tensors in weights.items():
-        files[f"{name}.safetensors"] = [save({key: tensor.contiguous() for key, tensor in tensors.items()})]
+        part = f"{name}.safetensors"
+        is_same = tensors is stored.loaded.get(name)
+        files[part] = (
+            stored.paths[part] if is_same else [save({key: value.contiguous() for key, value in tensors.items()})]
+        )
     files["items.arrow"], files["index.faiss"] = _table_content(model.items.attributes), [index.serialised.data]
     return asdict(facts), files
 
 
-def load_model(folder: ModelFolder, generation: Generation, verify: bool, mapped: bool = True) -> Model:
+def open_model(folder: ModelFolder, generation: Generation, verify: bool, mapped: bool = True) -> Loaded:
     """Unless `mapped`, it is read whole, so that nothing that happens to its files can reach it."""
     manifest, paths = folder.open(generation, verify)
     # Checksums show that the files are whole, but not that recsys wrote them.
     with reading(folder.manifest_path(generation)):
-        facts, parts = migrated(manifest["format"], manifest["facts"], Parts(paths, mapped))
+        facts, parts = migrated(
+            manifest["format"],
+            manifest["facts"],
+            Parts({part: path.absolute() for part, path in paths.items()}, mapped),
+        )
         model = _assemble(parse(_Facts, facts), parts)
         check_model(model, verify)
-    return model
+    return Loaded(model, generation, parts, verify)
+
+
+def load_model(folder: ModelFolder, generation: Generation, verify: bool) -> Model:
+    return open_model(folder, generation, verify).model
 
 
 def latest_model(folder: ModelFolder) -> Model | None:
@@ -232,12 +257,6 @@ def _gather[Group: Tensors](kind: type[Group], files: Parts, prefix: str) -> Gro
         for name in field_names(kind)
     )
     return kind(*parts)
-
-
-def array_content(array: Any) -> Content:
-    array, header = np.ascontiguousarray(array.numpy() if isinstance(array, Tensor) else array), io.BytesIO()
-    np.lib.format.write_array_header_1_0(header, np.lib.format.header_data_from_array_1_0(array))
-    return [header.getvalue(), array.reshape(-1).view(np.uint8).data]
 
 
 def _table_content(columns: Values) -> Content:

@@ -37,7 +37,7 @@ _DRAFT, _PARTS = ".recsys-draft-", ("files", "generations")
 _ALLOWED_AT_FIRST = (LOCK, _DRAFT, "lost+found")  # a new volume has the last
 
 type Content = Sequence[bytes | memoryview]  # a file, in pieces
-type Version = tuple[Any, Mapping[str, Content]]  # a generation's facts and files
+type Version = tuple[Any, Mapping[str, Content | Path]]  # a generation's facts, and its new or stored files
 
 
 def check_writable(folder: ModelFolder) -> None:
@@ -153,7 +153,9 @@ class Writer:
         self._place([manifest], self.path / "generations" / f"{generation_id(manifest)}.json")
         return generation_id(manifest)
 
-    def _store_file(self, part: str, content: Content) -> StoredFile:
+    def _store_file(self, part: str, content: Content | Path) -> StoredFile:
+        if isinstance(content, Path):
+            return StoredFile(content.name, content.stat().st_size)
         checksum = hashlib.sha256()
         for piece in content:
             checksum.update(piece)

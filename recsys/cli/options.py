@@ -206,9 +206,9 @@ def settings(
     return merged(config_values(config), {"data": data})
 
 
-def opened(model: Path, device: str, given: dict[str, Any]) -> "Recommender":
+def opened(model: Path, device: str, given: dict[str, Any], verify: bool = True) -> "Recommender":
     """A model that reads files as `given` says. Its standing rules stay, as only `train` and `update` set them."""
-    recommender = recsys.load(model, device=device)
+    recommender = recsys.load(model, device=device, verify=verify)
     if given["data"]:
         recommender.configure({"data": given["data"]})
     return recommender

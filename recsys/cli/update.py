@@ -13,6 +13,8 @@ from recsys.progress import printable
 if TYPE_CHECKING:
     from recsys.updating.catalogue import CatalogueChange
 
+VERIFIED_BYTES = 2**30  # of a larger model, an update verifies the files that it replaces
+
 
 def build_index(
     items: Annotated[str | None, Option(metavar="FILE", help="A table that replaces the catalogue.")] = None,
@@ -63,10 +65,11 @@ def update(
 ) -> None:
     """Add events, items and users, and the journal's events, with no training. --config sets the standing rules."""
     from recsys.api.summary import counted_rows, misdated_in_words
+    from recsys.bundle.folder import ModelFolder
     from recsys.ingest.times import format_time
 
     given = options.settings(config, column, header, date_order, missing_id, event_kind, skip_bad_rows=skip_bad_rows)
-    recommender = options.opened(model, device, given)
+    recommender = options.opened(model, device, given, verify=ModelFolder(model).size() <= VERIFIED_BYTES)
     if "rules" in given:
         recommender.configure({"rules": given["rules"]})
     change = recommender.update(
