@@ -10,6 +10,7 @@ from torch import Tensor
 from recsys.data.features import Feature, Features, FeatureSet
 from recsys.ingest.times import DAY, HOUR
 from recsys.tensors.keys import pair_key, split_key
+from recsys.tensors.ragged import true_at
 
 WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 CLOCK_FEATURES = (
@@ -49,10 +50,10 @@ def partly_unknown(features: FeatureSet, context: Features) -> tuple[Features, T
     return features.hiding(context, hidden), hidden
 
 
-def taste_follows_the_clock(user: Tensor, item: Tensor, time: Tensor) -> bool:
-    """Whether the hour or the weekday predicts what other users take, in later weeks."""
-    step = len(time) // CLOCK_SAMPLE + 1
-    sample = (user // 2 + item) % step == 0
+def taste_follows_the_clock(user: Tensor, item: Tensor, time: Tensor, liked: Tensor) -> bool:
+    """Whether the hour or the weekday predicts what other users take, in later weeks. `liked` marks their events."""
+    step = int(liked.count_nonzero()) // CLOCK_SAMPLE + 1
+    sample = true_at(liked & ((user >> 1).add_(item).remainder_(step) == 0))
     user, item, time = user[sample], item[sample], time[sample]
     if len(time) < 1000:
         return False

@@ -41,6 +41,7 @@ from recsys.ingest.reading import TableSource, read_table
 from recsys.ingest.roles import ITEM, TIME, USER, check_roles, context_columns, event_columns
 from recsys.ingest.tables import Table
 from recsys.ingest.vocabulary import is_personal
+from recsys.tensors.spill import release_memory
 
 REPEAT_SHARE = 0.05  # above this, users come back to items
 
@@ -84,6 +85,7 @@ def prepare(sources: Sources, seed: int, earlier: Dataset | None = None, erasure
     _check_events(events, columns, grading, sources)
     nobody = IdMap.empty(id_type(table.columns[columns.get(USER) or columns["session_id"]].type))
     active, user, logins = identify(events, Users.of(nobody, FeatureSet()), FeatureSet(), Logins.none())
+    release_memory()
     user_ids = active.ids
     item_ids = IdMap.of(events.item, id_type(table.columns[columns[ITEM]].type))
     item = item_ids.rows(events.item)
@@ -113,11 +115,14 @@ def prepare(sources: Sources, seed: int, earlier: Dataset | None = None, erasure
     )
     users = replace(users, session=active.grown(users.ids, FeatureSet()).session)
     items, users = with_id_types(items, users, has_table[ITEM], earlier)
-    launch_column = None
+    launch_column, timed, dropped = None, events.time is not None, dict(events.dropped)
+    exports = () if timed else (events.digest(),)
     if has_table[ITEM] and events.time is not None:
         first, span = first_times(item, events.time, len(items)), (int(events.time.min()), latest_time(events.time))
         launch_column = find_launch_column(item_layout, items, first, span)
 
+    del events, rows, user, item
+    release_memory()
     sample = user_sample(store, config.sample_events)
     log = standing_events(sample.interactions.log)
     repeat_share = log.goal_events().final_events().repeat_share()
@@ -137,11 +142,10 @@ def prepare(sources: Sources, seed: int, earlier: Dataset | None = None, erasure
         order_lines=owners,
         has_catalogue=has_table[ITEM],
         launch_column=launch_column,
-        turnover=_turnover(log, len(store) / len(sample)) if events.time is not None else None,
+        turnover=_turnover(log, len(store) / len(sample)) if timed else None,
         parent_column=items_of.schema.parent_column if items_of else parent_column(item_table, settings),
     )
     unused = {name: "it has no role in the events" for name in spare if name not in owners}
-    dropped = dict(events.dropped)
     odd: dict[str, str] = {}
     for remarks in (item_remarks, user_remarks, context_remarks):
         unused, odd = unused | remarks.unused, odd | remarks.odd_values
@@ -155,7 +159,7 @@ def prepare(sources: Sources, seed: int, earlier: Dataset | None = None, erasure
         logins=logins.stored(schema.timed),
         items=items,
         events=SegmentedStore.of(store.padded(len(users.ids))),
-        exports=() if schema.timed else (events.digest(),),
+        exports=exports,
         line_history=LineHistory.from_nothing(schema, tuple(lines.values())) if lines else None,
     )
 
@@ -206,9 +210,7 @@ def _context(
         table, [name for name in named if name != columns.get(TIME)], table.settings.context_features
     )
     layout, liked = layout.features_only(), events.clicked & (user >= 0)
-    if events.time is not None and (
-        columns[TIME] in named or taste_follows_the_clock(user[liked], item[liked], events.time[liked])
-    ):
+    if events.time is not None and (columns[TIME] in named or taste_follows_the_clock(user, item, events.time, liked)):
         clock = tuple(feature for feature in CLOCK_FEATURES if not layout.column(feature.name))
         layout = replace(layout, features=FeatureSet(layout.features.features + clock))
     return layout, values, remarks

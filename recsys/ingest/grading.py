@@ -123,7 +123,7 @@ class Grading:
     def read(self, table: Table, columns: Mapping[str, str]) -> tuple[Tensor, Tensor]:
         """Each row's grade and code. Its type must be among ours."""
         action: Actions = np.full(len(table), Action.CONVERSION, np.uint8)
-        grade: Numbers = np.ones(len(table))
+        grade: Numbers = np.broadcast_to(1.0, len(table))
         is_goal_type, is_typed = np.zeros(len(table), bool), np.zeros(len(table), bool)
         if "event_type" in columns:
             coded = event_types(table, columns)
@@ -140,7 +140,7 @@ class Grading:
             scaled = replace(self, rating_scale=table.settings.rating_scale or self.rating_scale)
             ratings = read_ratings(table, columns["rating"], scaled.rating_scale)
             action, grade = scaled._rated(action, grade, ratings, is_order)
-        codes, grades = torch.from_numpy(action.astype(np.uint8)), torch.from_numpy(grade).float()
+        codes, grades = torch.from_numpy(action.astype(np.uint8)), torch.from_numpy(grade.astype(np.float32))
         return grades, self.marked(codes, grades, torch.from_numpy(is_goal_type))
 
     def marked(self, actions: Tensor, grades: Tensor, is_goal_type: Tensor) -> Tensor:

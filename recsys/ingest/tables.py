@@ -6,13 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from recsys.config import DataConfig
 from recsys.errors import InputError
-from recsys.tensors.spill import scratch_file
+from recsys.tensors.spill import mapped, scratch_file
 
 MAX_FIELD_BYTES, MAX_LIST_LENGTH = 1_000_000, 10_000
 MISSING_WORDS = ("na", "n/a", "nan", "nat", "null", "none", "nil", "-", "--", "\u2013", "\u2014", "?", "\\n")
@@ -73,8 +72,7 @@ def on_disk(batches: pa.RecordBatchReader) -> pa.Table:
         with pa.ipc.new_stream(file, batches.schema) as stream:
             for batch in batches:
                 stream.write_batch(batch)
-        file.flush()
-        return pa.ipc.open_stream(pa.py_buffer(np.memmap(file, mode="r"))).read_all()
+        return pa.ipc.open_stream(pa.py_buffer(mapped(file))).read_all()
 
 
 def plain(name: str) -> str:

@@ -1,12 +1,16 @@
 """Arrays that may outgrow memory. They lie in nameless temporary files, which end with the process."""
 
+import mmap
 import os
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import IO
+from weakref import WeakSet
 
 import numpy as np
+import pyarrow as pa
 import torch
 from torch import Tensor
 
@@ -14,6 +18,7 @@ from recsys.errors import RetryableError
 from recsys.tensors.containers import Tensors
 
 ROWS_IN_MEMORY = 4_000_000  # a longer table or log is handled in pieces of about this many rows
+_mappings: WeakSet[mmap.mmap] = WeakSet()
 
 
 @contextmanager
@@ -26,6 +31,20 @@ def scratch_file() -> Iterator[IO[bytes]]:
         raise RetryableError(
             f"Cannot write to {tempfile.gettempdir()}: {error}.\nFree some space, or name another folder in TMPDIR."
         ) from error
+
+
+def mapped(file: IO[bytes]) -> mmap.mmap:
+    file.flush()
+    _mappings.add(mapping := mmap.mmap(file.fileno(), 0))
+    return mapping
+
+
+def release_memory() -> None:
+    """Between the steps of a large job. A mapped page comes back from its file when it is next read."""
+    pa.default_memory_pool().release_unused()
+    if sys.platform != "win32":
+        for mapping in list(_mappings):
+            mapping.madvise(mmap.MADV_DONTNEED)
 
 
 def zeros(*shape: int, dtype: torch.dtype = torch.long) -> Tensor:
@@ -41,8 +60,8 @@ def spilled[Group: Tensors](pieces: Iterable[Group]) -> Group:
             columns = columns or [_Column(stack.enter_context(scratch_file()), tensor) for tensor in piece.leaves()]
             for column, tensor in zip(columns, piece.leaves(), strict=True):
                 column.append(tensor)
-        mapped = (column.mapped() for column in columns)
-        return piece.map(lambda _: next(mapped))
+        joined = (column.joined() for column in columns)
+        return piece.map(lambda _: next(joined))
 
 
 class _Column:
@@ -58,9 +77,9 @@ class _Column:
         else:  # most logs leave several columns empty
             self.file.seek(tensor.nbytes, os.SEEK_CUR)
 
-    def mapped(self) -> Tensor:
+    def joined(self) -> Tensor:
         blank = zeros(self.n_rows, *self.row_shape, dtype=self.dtype)
         if not self.has_values:
             return blank
         self.file.truncate()
-        return torch.from_numpy(np.asarray(np.memmap(self.file, blank.numpy().dtype, "c", shape=tuple(blank.shape))))
+        return torch.from_numpy(np.frombuffer(mapped(self.file), blank.numpy().dtype).reshape(blank.shape))

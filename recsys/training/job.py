@@ -10,6 +10,7 @@ from recsys.data.growth import clock_of
 from recsys.device import CPU, keep_freed_memory
 from recsys.evaluation.compare import compare, with_side_results
 from recsys.ingest.times import format_duration, format_time
+from recsys.model.fold_in import folded_in
 from recsys.model.indexing import index_items
 from recsys.model.model import Model
 from recsys.model.networks import IdRows, Networks
@@ -20,6 +21,7 @@ from recsys.ranking.coactions import field_pairs
 from recsys.ranking.ranker import Ranker
 from recsys.shelves.copurchases import Copurchases
 from recsys.signals.group import TASKS
+from recsys.tensors.spill import release_memory
 from recsys.training.backtest import Backtest
 from recsys.training.blend import fit_blend
 from recsys.training.budget import Deadline
@@ -76,6 +78,8 @@ def train_model(
     backtest.forget_folds()
     learnt = backtest.towers.learnt
     vectors, towers = backtest.towers.item_vectors(data.items.features, learnt).cpu(), backtest.towers.towers.cpu()
+    if backtest.is_sampled:  # a time limit may have kept the towers from some items
+        vectors = folded_in(vectors, learnt, whole.log, backtest.clock)
     networks = Networks(
         plan=backtest.plan,
         user_tower=towers.user,
@@ -94,7 +98,9 @@ def _counted(whole: Dataset, backtest: Backtest, progress: Progress) -> Snapshot
     if backtest.is_sampled:
         progress.say("Counting the whole log")
     kinds, data = [*backtest.plan.tables(*TASKS), Copurchases], replace(whole, line_history=None)
-    return Snapshot.of(data, backtest.clock, kinds, backtest.config.seed, backtest.device).to(CPU)
+    snapshot = Snapshot.of(data, backtest.clock, kinds, backtest.config.seed, backtest.device).to(CPU)
+    release_memory()
+    return snapshot
 
 
 def _second_stage(
