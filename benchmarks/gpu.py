@@ -132,8 +132,8 @@ def time_shop(folder, device, is_small):
 
 def tower_rate(model, device, n_steps):
     trainer = TowerTrainer(model.data, model.config.tower, device)
-    sequences = trainer._read(model.data, model.clock)
-    step = trainer._stepper(sequences)
+    loss = trainer._read(model.data.sample(), model.clock)
+    sequences, step = loss.sequences, trainer.stepper(loss)
 
     def learn():
         for events in sequences.batches(n_steps):

@@ -1,5 +1,6 @@
 """Where the work runs, and in which precision."""
 
+import os
 import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -20,7 +21,8 @@ def pick_device(name: str = "auto", is_large: bool = True) -> torch.device:
         raise InputError(f'There is no device "{name}". Choose from: auto, cpu, cuda, or a number as in cuda:1.')
     if name == "cpu" or (name == "auto" and not is_large):
         return CPU
-    device = torch.device("cuda", int(match[1] or 0))
+    own_gpu = os.environ.get("LOCAL_RANK", 0) if "TORCHELASTIC_RUN_ID" in os.environ else 0
+    device = torch.device("cuda", int(match[1] or own_gpu))
     if not (problem := problem_with_gpu(device)):
         return device
     if name != "auto":

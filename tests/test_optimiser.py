@@ -19,7 +19,7 @@ def fitted(sparse, decay, interval, steps=600):
     """Rows 0 to 9 are in every batch, rows up to 299 come now and then, and the rest never."""
     optimiser = Optimiser(network(sparse), 0.01, {"table": decay}, memory=100)
     optimiser.interval, targets = interval, 3 * torch.randn(400, 4)
-    step = optimiser.stepper(lambda rows: (optimiser.network["table"](rows) - targets[rows]).square().sum())
+    step = optimiser.steppers([lambda network, rows: (network["table"](rows) - targets[rows]).square().sum()])[0]
     for _ in range(steps):
         step(torch.cat([torch.arange(10), torch.randint(10, 300, (4,))]))
     return optimiser.average["table"].weight
@@ -37,7 +37,7 @@ def test_a_sparse_table_learns_and_decays_as_a_dense_one(decay, interval):
 
 
 def shrink_five_rows(optimiser):
-    optimiser.stepper(lambda rows: optimiser.network["table"](rows).sum())(torch.arange(5))
+    optimiser.steppers([lambda network, rows: network["table"](rows).sum()])[0](torch.arange(5))
 
 
 def test_the_average_of_a_short_run_is_not_the_random_start():

@@ -55,31 +55,36 @@ def train(
 ) -> None:
     """Train a model from your files, index included."""
     from recsys.api.summary import aligned, what_was_learnt
+    from recsys.api.torchrun import with_other_ranks
     from recsys.bundle.folder import ModelFolder
     from recsys.bundle.writer import check_writable
     from recsys.cli.output import print_verdict
     from recsys.evaluation.report import check_report_path
 
-    check_writable(ModelFolder(model))
-    if report:
-        check_report_path(report)
-    given = options.settings(
-        config, column, header, date_order, missing_id, event_kind, goal, rating_scale, skip_bad_rows
-    )
-    recommender = recsys.train(
-        events,
-        items,
-        users,
-        config=given,
-        repeats=repeats,
-        seed=seed,
-        time_limit=time_limit,
-        start_from=start_from,
-        model=model,
-        fresh=fresh,
-        force=force,
-        device=device,
-    )
+    def trained() -> "Recommender":
+        check_writable(ModelFolder(model))
+        if report:
+            check_report_path(report)
+        given = options.settings(
+            config, column, header, date_order, missing_id, event_kind, goal, rating_scale, skip_bad_rows
+        )
+        return recsys.train(
+            events,
+            items,
+            users,
+            config=given,
+            repeats=repeats,
+            seed=seed,
+            time_limit=time_limit,
+            start_from=start_from,
+            model=model,
+            fresh=fresh,
+            force=force,
+            device=device,
+        )
+
+    if not (recommender := with_other_ranks(trained, device)):
+        return
     say(aligned(what_was_learnt(recommender.model)) + "\n")
     print_verdict(recommender.verdict, sys.stderr)
     try:

@@ -1,14 +1,19 @@
 """AdamW over dense and sparse parameters, with a running average of the weights."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
+from recsys.nn import ranks
 from recsys.nn.graphs import Replayed
+from recsys.nn.ranks import Loss
 from recsys.tensors.ragged import lookup
 
 WARM_UP_STEPS = 20
@@ -123,25 +128,36 @@ class Optimiser[Network: nn.Module]:
             self._update_average()
         return self._average
 
-    def stepper(self, loss_of: Callable[[Tensor], Tensor]) -> Step:
-        """`loss_of` a batch's rows must suit `Replayed`."""
+    def steppers(self, losses: Sequence[Loss[Network]]) -> list[Step]:
+        """One for each loss, which must suit `Replayed`. They hold until the next call."""
+        if ranks.n_ranks() == 1:
+            return [
+                partial(self._step, Replayed(partial(self._descend, partial(loss, self.network)))) for loss in losses
+            ]
+        if ranks.is_first():
+            ranks.send(_Job(self, losses, int(torch.randint(2**62, ()))))
+        shared = ranks.SharedLoss(self.network)
 
-        @Replayed
-        def descend(rows: Tensor) -> None:
-            loss_of(rows).backward()
-            for solver in self.dense:
-                solver.step(self.rate)
+        def step(at: int, rows: Tensor) -> None:
+            if ranks.is_first():
+                ranks.send((at, rows.clone()))  # a view would bring all that it is a part of
+            self._step(partial(self._descend, partial(shared, losses[at])), rows)
 
-        def step(rows: Tensor) -> None:
-            self.steps += 1
-            self.rate.fill_(rate := self.learning_rate * min(self.steps / WARM_UP_STEPS, 1))
-            descend(rows)
-            for solver in self.sparse:
-                solver.step(self.steps, rate)
-            if self.steps - self._averaged_steps >= self.interval:
-                self._update_average()
+        return [partial(step, at) for at in range(len(losses))]
 
-        return step
+    def _descend(self, loss_of: Callable[[Tensor], Tensor], rows: Tensor) -> None:
+        loss_of(rows).backward()
+        for solver in self.dense:
+            solver.step(self.rate)
+
+    def _step(self, descend: Step, rows: Tensor) -> None:
+        self.steps += 1
+        self.rate.fill_(rate := self.learning_rate * min(self.steps / WARM_UP_STEPS, 1))
+        descend(rows)
+        for solver in self.sparse:
+            solver.step(self.steps, rate)
+        if self.steps - self._averaged_steps >= self.interval:
+            self._update_average()
 
     @torch.no_grad()
     def _update_average(self) -> None:
@@ -150,3 +166,22 @@ class Optimiser[Network: nn.Module]:
         share = min((self.steps - self._averaged_steps) / min(self.memory, 1 + self.steps / 4), 1)
         torch._foreach_lerp_(list(self._average.parameters()), list(self.network.parameters()), share)
         self._averaged_steps = self.steps
+
+
+@dataclass(frozen=True)
+class _Job:
+    optimiser: Optimiser[Any]
+    losses: Sequence[Loss[Any]]
+    seed: int
+
+
+def share_steps(device: torch.device) -> None:
+    """All that a rank other than the first does."""
+    steppers: list[Step] = []
+    while (message := ranks.receive(device)) is not None:
+        if isinstance(message, _Job):
+            torch.manual_seed(message.seed + torch.distributed.get_rank())
+            steppers = message.optimiser.steppers(message.losses)
+        else:
+            at, rows = message
+            steppers[at](rows)

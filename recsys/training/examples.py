@@ -1,7 +1,6 @@
 """What a ranker learns from: its inputs at a past cut-off, and what happened next."""
 
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -32,9 +31,6 @@ class ExampleSet:
 
     def __len__(self) -> int:
         return len(self.examples.target)
-
-    def take(self, rows: Tensor) -> Self:
-        return replace(self, examples=self.examples.take(rows))
 
     def shuffled_rows(self) -> Tensor:
         return torch.randperm(len(self), device=self.examples.target.device)

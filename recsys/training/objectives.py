@@ -27,13 +27,21 @@ def click_loss(scores: Tensor, labels: Tensor, empty: Tensor) -> Tensor:
     return losses.masked_fill(empty, 0).sum(dim=1)
 
 
+def _total_gain(gain: Tensor, empty: Tensor) -> Tensor:
+    return gain.sum()
+
+
+def _n_pairs(labels: Tensor, empty: Tensor) -> Tensor:
+    return (~empty).sum()
+
+
 def _decay(of_tables: float, of_layers: float) -> dict[str, float]:
     return {"tables": of_tables, "can": of_tables, "cartesian": of_tables, "xdeepfm.cin": 0.0, "": of_layers}
 
 
 LISTS = Objective(
     loss=listwise_loss,
-    mass=lambda gain, _: gain.sum(),
+    mass=_total_gain,
     pairs_per_batch=9600,
     steps_per_check=100,
     signal_checks=5,
@@ -45,7 +53,7 @@ LISTS = Objective(
 )
 CLICKS = Objective(
     loss=click_loss,
-    mass=lambda _, empty: (~empty).sum(),
+    mass=_n_pairs,
     pairs_per_batch=1024,
     steps_per_check=150,
     signal_checks=2,

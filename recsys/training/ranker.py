@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Self
 
@@ -111,7 +110,7 @@ class RankerTrainer:
     @torch.no_grad()
     def loss(self, example_sets: Sequence[ExampleSet]) -> float:
         batches = _batches(example_sets, at_once(QUERIES_PER_LOSS_BATCH, self.optimiser.rate.device, megabytes=256))
-        total = sum(float(self._loss(self.ranker, example_sets[at].take(rows))) for at, rows in batches)
+        total = sum(float(self._loss(example_sets[at], 1)(self.ranker, rows)) for at, rows in batches)
         examples = [part.examples for part in example_sets]
         mass = sum(float(self.objective.mass(part.target, part.requests.candidates < 0)) for part in examples)
         return total / max(mass, 1e-9)
@@ -126,11 +125,7 @@ class RankerTrainer:
 
     def _steppers(self, example_sets: Sequence[ExampleSet], size: int) -> list[Step]:
         """One for each set. They hold until the optimiser or `with_fields` changes."""
-
-        def loss(part: ExampleSet, rows: Tensor) -> Tensor:
-            return self._loss(self.optimiser.network, part.take(rows)) / size
-
-        return [self.optimiser.stepper(partial(loss, part)) for part in example_sets]
+        return self.optimiser.steppers([self._loss(part, size) for part in example_sets])
 
     def _train(self, steppers: Sequence[Step], batches: Iterator[tuple[int, Tensor]], deadline: Deadline) -> None:
         for at, rows in batches:
@@ -138,19 +133,32 @@ class RankerTrainer:
                 return  # but the first few are worth any delay
             steppers[at](rows)
 
-    def _loss(self, ranker: Ranker, batch: ExampleSet) -> Tensor:
-        requests, target = batch.examples.requests, batch.examples.target
-        empty = requests.candidates < 0
+    def _loss(self, example_set: ExampleSet, batch_size: int) -> "RankerLoss":
+        return RankerLoss(example_set, self.objective, self.with_fields, batch_size)
+
+
+@dataclass(frozen=True)
+class RankerLoss:
+    example_set: ExampleSet
+    objective: Objective
+    with_fields: bool
+    batch_size: int
+
+    def __call__(self, ranker: Ranker, rows: Tensor) -> Tensor:
+        examples = self.example_set.examples.take(rows)
+        requests, empty = examples.requests, examples.requests.candidates < 0
         if self.with_fields:
             folded = ranker.xdeepfm.fold()
-            requests, parts = ranker.with_own_items(folded, requests, batch.items)
+            requests, parts = ranker.with_own_items(folded, requests, self.example_set.items)
             scores = ranker(folded, requests, parts)
         else:
             scores = ranker.by_signals(requests)
-        loss = self.objective.loss(scores, target, empty).sum() + auxiliary_loss(scores, batch.examples.interest, empty)
+        loss = self.objective.loss(scores, examples.target, empty).sum() + auxiliary_loss(
+            scores, examples.interest, empty
+        )
         if self.with_fields and ranker.training and ranker.dien:
-            loss = loss + ranker.auxiliary_loss(requests, parts) * self.objective.mass(target, empty)
-        return loss
+            loss = loss + ranker.auxiliary_loss(requests, parts) * self.objective.mass(examples.target, empty)
+        return loss / self.batch_size
 
 
 def _batches(example_sets: Sequence[ExampleSet], size: int) -> Iterator[tuple[int, Tensor]]:

@@ -6,35 +6,34 @@ from itertools import islice
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from recsys.config import TowerConfig
 from recsys.data.dataset import Dataset
 from recsys.data.features import Features
 from recsys.data.log import Clock, EventLog
 from recsys.data.schema import Schema
-from recsys.device import training_dtype
+from recsys.device import at_once, training_dtype
 from recsys.evaluation.compare import tower_lists
 from recsys.evaluation.holdout import Holdout
 from recsys.ingest.kinds import GOAL, GRADES, has_bit
 from recsys.model.indexing import item_tower
 from recsys.model.model import Model
+from recsys.nn import ranks
 from recsys.nn.layers import inherit
 from recsys.nn.optimiser import Optimiser, Step
 from recsys.progress import Progress
-from recsys.retrieval.softmax import NegativeSampler, binary_loss, log_partition
-from recsys.retrieval.towers import START, Towers
-from recsys.tensors.keys import distinct
-from recsys.tensors.ragged import lookup
+from recsys.retrieval.softmax import NegativeSampler
+from recsys.retrieval.towers import Towers
+from recsys.tensors.spill import release_memory
 from recsys.training.budget import Deadline
-from recsys.training.sequences import SequenceBatch, Sequences
+from recsys.training.sequences import Sequences
+from recsys.training.tower_loss import TowerLoss
 
 VALIDATION_DEPTH = 100  # deep lists are steadier than the top ten, and are what the ranker receives
 STEPS_PER_CHECK = (40, 200)
 PATIENCE = 3  # checks, and more as training goes on
 EVENT_BUDGET = 3_000_000  # training stops after this many events, or two epochs if that is more
 BLIND_EPOCHS = 10  # with nothing to validate on
-PROFILE_DROPOUT = 0.3
 EPOCHS_TO_RELEARN_IDS = 2.0
 WEIGHT_DECAY = {"item": 0.3, "user.fields": 1.0, "": 0.01}
 # Context starts this many times larger than a user's features. Else the history drowns it, and the towers may stop
@@ -42,7 +41,8 @@ WEIGHT_DECAY = {"item": 0.3, "user.fields": 1.0, "": 0.01}
 CONTEXT_HEAD_START = 25
 AVERAGED_STEPS = 200
 BATCH_ROWS, LARGE_LOG = 32, 700_000  # a log of that many events gets twice the rows
-LEAST_STEPS_PER_EPOCH = 40  # so a small log gets smaller batches
+LEAST_STEPS_PER_EPOCH, MANY_STEPS_PER_EPOCH = 40, 2000  # a small log gets smaller batches, and a long one larger ones
+BATCH_MEGABYTES = 128
 
 
 class TowerTrainer:
@@ -52,6 +52,7 @@ class TowerTrainer:
         network = Towers(self.schema, len(data.items), config)
         with torch.no_grad():
             network.user.fields.table.weight[self.schema.users.features.first_tokens[-1] :].mul_(CONTEXT_HEAD_START)
+        self.n_events = len(data.log)
         self.trained_lengths, self.fitted_steps = torch.zeros_like(data.log.lengths), 0
         if previous:
             inherit(network.item, item_tower(previous))
@@ -69,12 +70,12 @@ class TowerTrainer:
         self, data: Dataset, clock: Clock, holdout: Holdout | None, deadline: Deadline, progress: Progress
     ) -> list[float]:
         """Train until the holdout stops improving, and go back to the best point. Returns the learning curve."""
-        sequences = self._read(data, clock)
+        loss = self._read(data, clock)
+        sequences, step = loss.sequences, self.stepper(loss)
         epochs = min(self.config.max_epochs, max(EVENT_BUDGET / len(sequences.log), 2) if holdout else BLIND_EPOCHS)
         n_steps = round(epochs * sequences.n_batches)
         per_check = min(max(sequences.n_batches, STEPS_PER_CHECK[0]), STEPS_PER_CHECK[1])
         batches, best, best_check = sequences.batches(n_steps), self.optimiser, 0
-        step = self._stepper(sequences)
         curve: list[float] = []
         with progress.task("Training the towers (may stop early)", n_steps) as advance:
             for check in range(-(-n_steps // per_check)):
@@ -83,7 +84,7 @@ class TowerTrainer:
                 if holdout:
                     lists = tower_lists(
                         self.towers.user,
-                        self.item_vectors(self.item_features, self.learnt),
+                        self.item_vectors(loss.item_features, self.learnt),
                         holdout,
                         clock,
                         self.schema.repeats,
@@ -101,102 +102,56 @@ class TowerTrainer:
 
     def refresh(self, data: Dataset, clock: Clock, share: float, deadline: Deadline) -> None:
         """Catch up with a longer log, in that share of the steps that `fit` took."""
-        sequences, n_steps = self._read(data, clock), max(round(share * self.fitted_steps), 1)
+        loss, n_steps = self._read(data, clock), max(round(share * self.fitted_steps), 1)
         # The id vectors have memorised the old events. Shrunk, they learn the longer log as well as new ones would.
-        epochs = min(n_steps / sequences.n_batches, EPOCHS_TO_RELEARN_IDS)
+        epochs = min(n_steps / loss.sequences.n_batches, EPOCHS_TO_RELEARN_IDS)
         with torch.no_grad():
             self.optimiser.network.item.ids.weight.mul_(0.5 ** (epochs / EPOCHS_TO_RELEARN_IDS))
-        _train(self._stepper(sequences), sequences.batches(n_steps), deadline)
+        _train(self.stepper(loss), loss.sequences.batches(n_steps), deadline)
 
     def go_through(self, whole: Dataset, clock: Clock, deadline: Deadline, progress: Progress) -> None:
         """One epoch of a long log, sample by sample. The first, which has been learnt already, comes last."""
+        self.n_events = len(whole.log)
         n_turns, learnt = -(-len(whole.events) // whole.schema.settings.sample_events), self.learnt
         with progress.task("Training the towers on the whole log", n_turns) as advance:
             for turn in reversed(range(n_turns)):
                 if deadline.passed:
                     break
                 store = whole.sample(turn).store.well_dated(clock)
+                release_memory()
                 if store.interactions.standing().log:
                     self.trained_lengths = store.interactions.log.lengths  # so that none of it counts as fresh
-                    sequences = self._read(whole.with_store(store), clock)
-                    _train(self._stepper(sequences), sequences.batches(sequences.n_batches), deadline)
+                    self._epoch(self._read(whole.with_store(store), clock), deadline)
                     learnt = learnt | self.learnt
                 advance(1)
         self.learnt, self.trained_lengths = learnt, whole.log.lengths
 
+    def _epoch(self, loss: TowerLoss, deadline: Deadline) -> None:
+        _train(self.stepper(loss), loss.sequences.batches(loss.sequences.n_batches), deadline)
+
     def item_vectors(self, features: Features, learnt: Tensor) -> Tensor:
         return self.towers.item.embed(features.to(self.device), learnt.to(self.device))
 
-    def _read(self, data: Dataset, clock: Clock) -> Sequences:
-        """The steps that follow learn from this data."""
+    def _read(self, data: Dataset, clock: Clock) -> TowerLoss:
         events = data.store.to_learn_from().interactions.to(self.device)
-        self.item_features, self.user_features = (
-            data.items.features.to(self.device),
-            data.users.features.to(self.device),
-        )
         counts = torch.bincount(events.log.item, minlength=len(data.items))
-        self.learnt, self.sampler = counts > 0, NegativeSampler(counts, self.config.negatives)
         n_fresh, self.trained_lengths = data.log.lengths - self.trained_lengths, data.log.lengths
-        most_rows = BATCH_ROWS * (2 if len(events.log) >= LARGE_LOG else 1)
-        n_rows = min(max(len(events.log) // (LEAST_STEPS_PER_EPOCH * self.config.history), 2), most_rows)
         context = (self.schema.context.features, events.details.context) if self.schema.context.features else None
-        return Sequences(
-            events.log,
-            clock,
-            (n_rows, self.config.history),
-            n_fresh.to(self.device),
-            _worth(events.log, self.schema),
-            context,
-        )
+        shape, worth = (self._batch_rows(len(events.log)), self.config.history), _worth(events.log, self.schema)
+        sequences = Sequences(events.log, clock, shape, n_fresh.to(self.device), worth, context)
+        self.learnt, sampler = counts > 0, NegativeSampler(counts, self.config.negatives)
+        features = data.items.features.to(self.device), data.users.features.to(self.device)
+        return TowerLoss(self.schema, self.config, self.dtype, sequences, sampler, *features)
 
-    def _stepper(self, sequences: Sequences) -> Step:
-        return self.optimiser.stepper(lambda events: self._loss(sequences.batch(events)))
+    def stepper(self, loss: TowerLoss) -> Step:
+        return self.optimiser.steppers([loss])[0]
 
-    def _loss(self, batch: SequenceBatch) -> Tensor:
-        # P = B * L steps, T targets
-        network, (negatives, correction) = self.optimiser.network, self.sampler.draw()
-        read = batch.steps.item.clamp(min=0)
-        wanted = [read.flatten(), batch.targets.flatten(), negatives]
-        items, place = distinct(torch.cat(wanted))
-        vectors = network.item(items + 1, self.item_features.take(items))
-        inputs, targets, columns = lookup(vectors, place).split([len(part) for part in wanted])
-
-        profile = self._profile(batch)
-        visible = (batch.user[:, :, None] == batch.user[:, None, :]).tril()
-        with torch.autocast(read.device.type, self.dtype, enabled=self.dtype != torch.float32):
-            states = network.user(inputs.view(*read.shape, -1), batch.steps, profile, visible)
-        states = states.flatten(0, 1).float()  # [P, D]
-
-        logits = (targets.view(len(states), -1, states.shape[1]) * states[:, None]).sum(dim=2)  # [P, T]
-        weights = batch.weights.flatten(0, 1) / len(states)
-        if self.config.loss == "binary":
-            drawn = lookup(columns, torch.randint(len(columns), logits.shape, device=logits.device))
-            return (binary_loss(logits, (drawn * states[:, None]).sum(dim=2)) * weights).sum()
-
-        spare = len(correction) - 1
-        masked = self.sampler.columns(batch.targets, negatives, spare)
-        if not self.schema.repeats:  # serving never shows a seen item, so the tower need not learn to avoid them
-            seen = self.sampler.columns(read, negatives, spare).masked_fill(batch.steps.item == START, spare)
-            masked = torch.cat([masked, torch.where(visible, seen[:, None, :], spare)], dim=2)
-        columns = functional.pad(columns, (0, 0, 0, len(correction) - len(columns)))
-        rivals = log_partition(
-            states.to(self.dtype), columns.to(self.dtype), correction.to(self.dtype), masked.flatten(0, 1)
-        )
-        return (functional.softplus(rivals[:, None] - logits) * weights).sum()
-
-    def _profile(self, batch: SequenceBatch) -> Tensor:
-        """[B, L, D]. A user's features are sometimes dropped, so that the history alone serves too."""
-        embed = self.optimiser.network.user.fields
-        users, place = distinct(batch.user)
-        features, kept = (
-            self.user_features.take(users),
-            torch.rand(len(users), 1, device=users.device) > PROFILE_DROPOUT,
-        )
-        if batch.context is None:
-            return lookup(embed(features).sum(dim=1) * kept, place)
-        features = Features(features.tokens, features.weights * kept).take(place.flatten())
-        by_step: Tensor = embed(self.schema.query(features, batch.context)).sum(dim=1)
-        return by_step.view(*place.shape, -1)
+    def _batch_rows(self, n_events: int) -> int:
+        """Larger batches make fewer steps, so a long log alone gets them, and only where they run side by side."""
+        usual = BATCH_ROWS * (2 if n_events >= LARGE_LOG else 1)
+        room = at_once(usual, self.device, BATCH_MEGABYTES) * ranks.n_ranks()
+        most = min(max(self.n_events // (MANY_STEPS_PER_EPOCH * self.config.history), usual), room)
+        return min(max(n_events // (LEAST_STEPS_PER_EPOCH * self.config.history), 2), most)
 
 
 def _train(step: Step, batches: Iterable[Tensor], deadline: Deadline) -> None:
