@@ -1,6 +1,6 @@
 """The history that comes with a request: ids, or entries that also say what happened and when."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -24,7 +24,8 @@ type HistoryEntries = Ids | Iterable[Id | Mapping[str, Any]]
 _FIELDS = (ITEM, "event_type", "rating", TIME)
 
 
-def read_history(model: Model, entries: HistoryEntries) -> GivenHistory:
+def read_history(model: Model, entries: HistoryEntries, lengths: Sequence[int] | None = None) -> GivenHistory:
+    """One person's; or with `lengths`, several end to end."""
     table, schema = _as_table(model, entries), model.schema
     found = {role: table.find(role) for role in _FIELDS[1:] if len(table.names) > 1}
     columns = {role: name for role, name in found.items() if name and table.column(name).null_count < len(table)}
@@ -40,7 +41,7 @@ def read_history(model: Model, entries: HistoryEntries) -> GivenHistory:
     if TIME in columns and schema.timed:
         times = to_times(table.column(columns[TIME]), table.where(columns[TIME]), schema.settings.date_order)[0]
         time = torch.tensor(times.fill_null(NEVER).to_numpy())
-    return GivenHistory(item, time, grade, code)
+    return GivenHistory(torch.tensor(lengths or [len(item)]), item, time, grade, code)
 
 
 def require_ratings(schema: Schema) -> None:

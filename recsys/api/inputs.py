@@ -1,7 +1,7 @@
 """The ways to name users, items and features, turned into Arrow arrays."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -106,11 +106,16 @@ def column_named(layout: Layout, name: str, noun: str) -> Column:
 
 def named_values(layout: Layout, given: Mapping[str, Any], noun: str) -> Values:
     """One row of typed columns."""
+    return named_rows(layout, [given], noun)
+
+
+def named_rows(layout: Layout, rows: Sequence[Mapping[str, Any]], noun: str) -> Values:
+    """Typed columns, from rows that have the same names."""
     values = {}
-    for name, value in given.items():
+    for name, value in rows[0].items():
         column = column_named(layout, name, noun)
         try:
-            table = Table(f"the {noun}s", pa.table({name: pa.array([value], from_pandas=True)}))
+            table = Table(f"the {noun}s", pa.table({name: pa.array([row[name] for row in rows], from_pandas=True)}))
         except (pa.ArrowException, OverflowError, UnicodeError) as error:
             raise InputError(f'The {noun} "{name}" cannot be {value!r:.100}.') from error
         values[column.name] = column.read(table, name, strict=True)

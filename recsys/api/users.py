@@ -1,8 +1,8 @@
 """Whom a request is for: users by their ids, with the events that wait for them in the journal."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,7 +14,7 @@ from recsys.api.inputs import Id, Ids
 from recsys.api.live import journal_events, name_sessions
 from recsys.bundle.journal import LAST_PLACE, Journal
 from recsys.errors import InputError, note
-from recsys.ingest.ids import can_hold, canonical, fingerprints, fitting
+from recsys.ingest.ids import canonical, fingerprints, fitting
 from recsys.ingest.roles import USER
 from recsys.ingest.sessions import LoginRows
 from recsys.ingest.times import ALWAYS
@@ -23,6 +23,20 @@ from recsys.pipeline.request import UserBatch
 from recsys.tensors.ragged import true_at
 
 FEW_LIVE_EVENTS, FEW_LIVE_EVENTS_PER_USER = 3000, 100
+
+
+@dataclass(frozen=True)
+class Sessions:
+    ids: pa.Array
+    names: pa.Array  # their ids as users
+
+    def take(self, places: list[int]) -> "Sessions":
+        return Sessions(self.ids.take(places), self.names.take(places))
+
+    def logins(self, users: pa.Array) -> LoginRows:
+        """For one request each, which gives all the session's anonymous events to that user."""
+        order = torch.full((len(users),), ALWAYS)
+        return LoginRows(fingerprints(self.ids), self.names.dictionary_encode(), users.dictionary_encode(), order)
 
 
 @dataclass(frozen=True)
@@ -41,19 +55,26 @@ class UserLookup:
         """A session adds its anonymous events to the user's. Alone, it stands for whoever last logged in to it."""
         if users is not None and history is None and not features and session is None:
             return self.with_live(inputs.people(self.model, users))
-        login = None
-        if session is not None:
-            text = canonical(inputs.ids_in(inputs.id_table(self.model, [session], USER), USER)[0])
-            name = name_sessions(self.model, self.journal, text)
-            users = self._owner(text, name) if users is None else users
+        sessions = None if session is None else self.sessions([session])
+        users = self.owners(sessions)[0] if sessions and users is None else users
         person = inputs.one_person(self.model, users, features or {})
-        if session is not None:
-            login = LoginRows(
-                fingerprints(text), name.dictionary_encode(), person.text.dictionary_encode(), torch.tensor([ALWAYS])
-            )
+        login = sessions.logins(person.text) if sessions else None
         return self.with_live(
             replace(person, login=login, history=None if history is None else read_history(self.model, history))
         )
+
+    def sessions(self, ids: Sequence[Id]) -> Sessions:
+        text = canonical(inputs.ids_in(inputs.id_table(self.model, ids, USER), USER)[0])
+        return Sessions(text, name_sessions(self.model, self.journal, text))
+
+    def owners(self, sessions: Sessions) -> list[Id]:
+        """Whoever last logged in to each, or else its own id as a user; in the type of the model's ids if it fits."""
+        ids, rows = self.model.users.ids, self.model.data.logins.owners(fingerprints(sessions.ids))
+        text = pc.if_else(pa.array((rows >= 0).numpy()), ids.text(rows.clamp(min=0)), sessions.names)
+        if self.journal and (live := self.journal.owners(sessions.ids, self.model.journal_place)):
+            text = pc.coalesce(pa.array(map(live.get, sessions.ids.to_pylist()), text.type), text)
+        is_number = fitting(ids.type, text) & (ids.type != "string")
+        return [int(id) if fits else id for id, fits in zip(text.to_pylist(), is_number, strict=True)]
 
     def one(
         self,
@@ -65,14 +86,6 @@ class UserLookup:
         if len(person := self.find(user, history, features, session)) != 1:
             raise InputError(f"This takes one user, but {len(person):,} were given.")
         return person
-
-    def _owner(self, session: pa.Array, name: pa.Array) -> Id:
-        ids = self.model.users.ids
-        owner = self.journal.owner(session[0].as_py(), self.model.journal_place) if self.journal else None
-        if owner is None and (row := self.model.data.logins.owner(int(fingerprints(session)))) >= 0:
-            return cast(Id, ids.ids(torch.tensor([row]))[0].as_py())
-        text = name if owner is None else pa.array([owner], name.type)
-        return cast(Id, text.cast(ids.type if can_hold(ids.type, text) else text.type)[0].as_py())
 
     def everybody(self, until: int = LAST_PLACE) -> UserBatch:
         """The model's users and the journal's, without their live events, or the sessions that belong to a user."""

@@ -197,13 +197,13 @@ class Journal:
         query = f"select distinct user from events where user in {_LIST} and {_USER} is not null"
         return pa.array([id for (id,) in self._ask(query, [json.dumps(ids.to_pylist())], [])], pa.large_string())
 
-    def owner(self, session: str, after: int) -> str | None:
-        """The user who last logged in to it."""
-        query = f"select user from events where {_SESSION} = ? and +place > ? and {_USER} is not null"
-        found = self._ask(
-            f"{query} order by json_extract(fields, '$.{TIME}') desc, place desc limit 1", [session, after], []
+    def owners(self, sessions: pa.Array, after: int) -> dict[str, str]:
+        """For those that anybody has logged in to, the user who last did."""
+        query = (
+            f"select {_SESSION}, user from events where {_SESSION} in {_LIST} and +place > ? and {_USER} is not null "
+            f"order by json_extract(fields, '$.{TIME}'), place"
         )
-        return str(found[0][0]) if found else None
+        return dict(self._ask(query, [json.dumps(sessions.to_pylist()), after], []))
 
     def _ask(self, query: str, values: Sequence[Any], if_none: list[Any], table: str = "events") -> list[Any]:
         if not self.exists():

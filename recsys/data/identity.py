@@ -51,10 +51,12 @@ class Logins(Rows):
         """A place in one file says nothing of the next."""
         return self if timed else replace(self, order=torch.full_like(self.order, NEVER))
 
-    def owner(self, session: int) -> int:
-        """The row of the user who last logged in to it, or -1."""
-        at = int(torch.searchsorted(self.session, session, right=True)) - 1
-        return int(self.user[at]) if at >= 0 and self.session[at] == session else -1
+    def owners(self, sessions: Tensor) -> Tensor:
+        """The row of the user who last logged in to each, or -1."""
+        if not len(self.user):
+            return torch.full_like(sessions, -1)
+        at = torch.searchsorted(self.session, sessions, right=True) - 1
+        return self.user[at].masked_fill_(self.session[at] != sessions, -1)
 
     def attributed(self, user: Tensor, session: Tensor, order: Tensor) -> Tensor:
         """Each event's user: for one with a `session`, whoever logged in to that next."""

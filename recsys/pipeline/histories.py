@@ -9,11 +9,12 @@ from recsys.data.growth import event_context
 from recsys.data.identity import Logins, handed_over
 from recsys.data.ids import IdMap
 from recsys.data.store import EventDetails, EventRows, EventStore
+from recsys.errors import collecting_notes
 from recsys.ingest.kinds import is_kind
 from recsys.ingest.times import NEVER
 from recsys.model.model import Model
 from recsys.pipeline.request import GivenHistory, UserBatch, known
-from recsys.tensors.ragged import true_at
+from recsys.tensors.ragged import offsets_of, spans, true_at
 
 
 def events_of(model: Model, people: UserBatch) -> EventStore:
@@ -45,15 +46,33 @@ def events_of(model: Model, people: UserBatch) -> EventStore:
 
 
 def _with_given(model: Model, store: EventStore, history: GivenHistory) -> EventStore:
-    known(model.items.ids, history.item, "in the history")
+    if len(history.lengths) == 1:  # a note on several would tell each of the others' items
+        _note_unknown(model, history.item)
     item, log = model.items.ids.rows(history.item), store.interactions.log
     # Those without a time come one by one, after the model's latest event, the user's own and the entries before them.
-    latest = max([model.clock.now, *log.time[: int(log.lengths[0])][-1:].tolist()])
-    following = history.time.clamp(min=latest).cummax(0).values + torch.arange(1, len(item) + 1)
+    person, place = spans(torch.zeros_like(history.lengths), history.lengths)
+    latest = log.latest(log.time, 1, NEVER).clamp(min=model.clock.now).repeat(1, int(history.lengths.max()))
+    latest[person, place] = latest[person, place].maximum(history.time)
+    following = latest.cummax(1).values[person, place] + place + 1
     zeros, time = torch.zeros_like(item), torch.where(history.time > NEVER, history.time, following)
     details = EventDetails(zeros.short(), zeros, zeros.int(), model.schema.context.features.blank(len(item)))
-    rows = EventRows(zeros, item, time, history.grade, history.code, details).where(item >= 0)
+    rows = EventRows(person, item, time, history.grade, history.code, details).where(item >= 0)
     return store.plus(rows, ~is_kind(rows.code, "shown"), log.n_users, model.schema.timed, model.config.seed)
+
+
+def notes_on_each(model: Model, people: UserBatch) -> dict[int, list[str]]:
+    """For several people: by place, the notes that their histories would get alone."""
+    if not (history := people.history) or len(people) == 1:
+        return {}
+    ends, notes = offsets_of(history.lengths).tolist(), dict[int, list[str]]()
+    for place in torch.repeat_interleave(history.lengths)[model.items.ids.rows(history.item) < 0].unique().tolist():
+        with collecting_notes() as notes[place]:
+            _note_unknown(model, history.item[ends[place] : ends[place + 1]])
+    return notes
+
+
+def _note_unknown(model: Model, history: pa.Array) -> None:
+    known(model.items.ids, history, "in the history")
 
 
 def places_among(names: pa.Array, ids: pa.Array) -> Tensor:

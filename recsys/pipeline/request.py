@@ -32,8 +32,9 @@ MAX_K = 10_000
 
 @dataclass(frozen=True)
 class GivenHistory:
-    """Events to add to one person's own, oldest first."""
+    """Events to add to people's own, person by person and oldest first."""
 
+    lengths: Tensor  # [people]
     item: pa.Array
     time: Tensor  # NEVER for one that comes after all that is known
     grade: Tensor
@@ -47,7 +48,7 @@ class UserBatch:
     ids: pa.Array  # as they are to come back; null for a visitor
     rows: Tensor  # -1 for someone whom the model does not know
     history: GivenHistory | None = None
-    login: LoginRows | None = None  # of one person, to the request's session
+    login: LoginRows | None = None  # to the sessions that they came with
     features: Values = field(default_factory=dict)
     described: Tensor | None = None  # whom `features` are about, as places in `rows`
     live: Events | None = None  # their events that the model does not hold yet

@@ -1,8 +1,8 @@
 """Requests to answers, on the worker threads."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, islice
 from typing import Any
 
 import pyarrow as pa
@@ -18,15 +18,16 @@ from recsys.ingest.tables import Table
 from recsys.model.model import Model
 from recsys.pipeline.engine import Engine
 from recsys.pipeline.explain import explained
+from recsys.pipeline.histories import notes_on_each
 from recsys.pipeline.rank import ranked
 from recsys.pipeline.related import related
 from recsys.pipeline.request import Request
 from recsys.pipeline.similar import similar
-from recsys.server.bodies import Audience, Filtered, Predict, Rank, Recommend, Related, Similar, Steered
+from recsys.server.bodies import Audience, Predict, Rank, Recommend, Related, Similar, Steered
+from recsys.server.grouping import Askers, group_of
 
 type Answer = dict[str, Any]
 type Question = Recommend | Similar | Related | Rank | Audience | Predict
-_OF_THE_ASKER = {"user_id", "user_ids", "item_id", "item_ids", "session_id", "history", "features", "explain"}
 
 
 @dataclass(frozen=True)
@@ -38,28 +39,40 @@ class Answerer:
     users: UserLookup
 
     def all(self, questions: Sequence[Question], on_batch: Callable[[int], None]) -> list[Answer | Exception]:
-        """Lists for single users with the same options are computed together."""
-        answers: dict[int, Answer | Exception] = {}
-        groups: dict[str, dict[int, Recommend]] = {}
+        """Requests for one person's list are computed together where their options agree, and so are predictions."""
+        answers: dict[int, Answer | None] = {}
+        groups: dict[Hashable, dict[int, Any]] = {}
         for at, question in enumerate(questions):
-            if isinstance(question, Recommend) and _is_plain(question):
-                groups.setdefault(_key(question), {})[at] = question
+            if (key := group_of(question, self.engine.model)) is not None:
+                groups.setdefault(key, {})[at] = question
         for group in groups.values():
-            on_batch(len(group))
+            on_batch(len(bodies := list(group.values())))
+            work = self._predictions if isinstance(bodies[0], Predict) else self._lists
             # If one of them is at fault, each is answered alone, so that only that one fails.
-            if isinstance(together := attempt(self._together, list(group.values())), list):
+            if len(bodies) > 1 and isinstance(together := attempt(work, bodies), list):
                 answers |= zip(group, together, strict=True)
-        return [answers[at] if at in answers else attempt(self.alone, asked) for at, asked in enumerate(questions)]
+        return [answers.get(at) or attempt(self.alone, question) for at, question in enumerate(questions)]
 
-    def _together(self, bodies: Sequence[Recommend]) -> list[Answer]:
-        names = [str(body.user_id).strip() for body in bodies]
+    def _lists(self, bodies: Sequence[Recommend]) -> list[Answer | None]:
+        engine = self.engine
         with collecting_notes() as notes:
-            table = self.engine.recommend(self.users.find(names), self._request(bodies[0]), titles=True)
-        lists = {user: list(rows) for user, rows in groupby(self._rows(table), lambda row: row[USER])}
+            askers, request = Askers.of(bodies, self.users), self._request(bodies[0])
+            people, numbers = askers.people, pa.array(range(len(askers.people)))
+            lists = engine.lists(people, request)
+            table = engine.rows(USER, numbers, lists, engine.unknown_users(people), True, request.offset)
+        rows = {place: list(own) for place, own in groupby(self._rows(table), lambda row: row[USER])}
+        remarks = notes_on_each(engine.model, people)
         return [
-            self._answer([row | {USER: body.user_id} for row in lists.get(name, [])], notes)
-            for body, name in zip(bodies, names, strict=True)
+            None
+            if place is None
+            else self._answer([row | {USER: id} for row in rows.get(place, [])], notes + remarks.get(place, []))
+            for id, place in zip(askers.ids, askers.places, strict=True)
         ]
+
+    def _predictions(self, bodies: Sequence[Predict]) -> list[Answer | None]:
+        together = self.alone(bodies[0].model_copy(update={"pairs": [pair for body in bodies for pair in body.pairs]}))
+        rows = iter(together["items"])
+        return [self._answer(list(islice(rows, len(body.pairs))), together["notes"]) for body in bodies]
 
     def alone(self, question: Question) -> Answer:
         with collecting_notes() as notes:
@@ -110,20 +123,6 @@ class Answerer:
 
 def _items(model: Model, body: Similar | Related) -> pa.Array:
     return inputs.distinct_items(model, (body.item_ids or []) if body.item_id is None else [body.item_id])
-
-
-def _is_plain(body: Recommend) -> bool:
-    return (
-        body.user_id is not None
-        and body.history is None
-        and body.session_id is None
-        and not body.features
-        and not body.explain
-    )
-
-
-def _key(body: Filtered) -> str:
-    return body.model_dump_json(exclude=_OF_THE_ASKER)
 
 
 def attempt[Result](work: Callable[[Any], Result], argument: object) -> Result | Exception:
