@@ -16,8 +16,8 @@ from recsys.ingest.kinds import PLAIN_CODE
 from recsys.nn.layers import Dropout
 from recsys.retrieval.softmax import NegativeSampler, log_partition, plain_log_partition
 from recsys.signals.covisitation import Covisitation
-from recsys.signals.own_items import UserItems
 from recsys.signals.nearby_pairs import Stream
+from recsys.signals.own_items import UserItems
 from recsys.signals.popularity import TRENDING, ItemTotals, Popularity
 from recsys.tensors.selection import best_first
 from recsys.tensors.slots import Slots, SlotTable, SortedSlots

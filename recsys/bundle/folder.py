@@ -26,7 +26,7 @@ from recsys.parsing import parse
 FORMAT = 2
 POINTER, JOURNAL, LOCK = "recsys-model.json", "journal.sqlite", ".recsys-lock"
 QUICK_CHECK_BYTES = 2**22  # a quick load still verifies files up to this size
-CHECKING_THREADS = 4
+FILE_THREADS = 4  # checksums and writes leave the interpreter free
 WAIT_FOR_WRITER_SECONDS = 60
 STORED_NAME = re.compile(r"[0-9a-f]{64}\.(npy|safetensors|arrow|faiss)")
 MANIFEST_NAME = re.compile(r"[0-9a-f]{16}\.json")
@@ -103,7 +103,7 @@ class ModelFolder:
     def open(self, generation: Generation, verify: bool) -> tuple[Any, dict[str, Path]]:
         """The manifest, and the path of each of its files."""
         manifest, files = self.manifest(generation)
-        with ThreadPoolExecutor(CHECKING_THREADS) as pool:
+        with ThreadPoolExecutor(FILE_THREADS) as pool:
             paths = (pool.map if verify else map)(partial(self.checked_path, verify=verify), files.values())
             return manifest, dict(zip(files, paths, strict=True))
 

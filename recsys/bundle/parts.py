@@ -1,6 +1,7 @@
 """The files of one generation, by the name of the part that each holds.
 
 A large array that an update changed in a few rows keeps its file, and gets a patch: those rows, and their values.
+A large one that holds only zeros, as most logs' event ids do, is stored as its length.
 """
 
 import io
@@ -38,7 +39,10 @@ class Parts:
 
     def _read(self, name: str, mapped: bool) -> Any:
         # Copy-on-write: torch wants a writable array, and the file must never change.
-        return np.asarray(np.load(self.paths[f"{name}.npy"], "c" if mapped else None, allow_pickle=False))
+        array = np.asarray(np.load(self.paths[f"{name}.npy"], "c" if mapped else None, allow_pickle=False))
+        if f"{name}.length.npy" in self.paths:
+            return np.zeros((self._read(f"{name}.length", False).item(), *array.shape[1:]), array.dtype)
+        return array
 
     def content(self, name: str) -> Any:
         return np.memmap(self.paths[name], mode="r") if self.mapped else np.fromfile(self.paths[name], np.uint8)
@@ -50,16 +54,19 @@ class Parts:
 
     def files_for(self, name: str, array: NDArray[Any]) -> dict[str, Content | Path]:
         """For a later value of an array, with as much of ours as serves."""
-        whole: dict[str, Content | Path] = {f"{name}.npy": array_content(array)}
-        if name not in self.loaded or array.nbytes < LEAST_PATCHED_BYTES:
-            return whole
-        if array.__array_interface__ == self.loaded[name].__array_interface__:
-            parts = (f"{name}.npy", f"{name}.rows.npy", f"{name}.values.npy")
-            return {part: self.paths[part] for part in parts if part in self.paths}
-        if (rows := _other_rows(self._read(name, mapped=True), array)) is None:
-            return whole
-        patch = {f"{name}.rows.npy": array_content(rows), f"{name}.values.npy": array_content(array[rows])}
-        return {f"{name}.npy": self.paths[f"{name}.npy"], **(patch if len(rows) else {})}
+        if array.nbytes < LEAST_PATCHED_BYTES:
+            return {f"{name}.npy": array_content(array)}
+        if name in self.loaded and array.__array_interface__ == self.loaded[name].__array_interface__:
+            return self._stored(name, "", ".length", ".rows", ".values")
+        if name in self.loaded and (rows := _other_rows(self._read(name, mapped=True), array)) is not None:
+            patch = {f"{name}.rows.npy": array_content(rows), f"{name}.values.npy": array_content(array[rows])}
+            return self._stored(name, "", ".length") | (patch if len(rows) else {})
+        if np.ascontiguousarray(array).view(np.uint8).max():
+            return {f"{name}.npy": array_content(array)}
+        return {f"{name}.npy": array_content(array[:0]), f"{name}.length.npy": array_content(np.array([len(array)]))}
+
+    def _stored(self, name: str, *endings: str) -> dict[str, Content | Path]:
+        return {part: self.paths[part] for ending in endings if (part := f"{name}{ending}.npy") in self.paths}
 
 
 NO_PARTS = Parts({}, mapped=False)

@@ -7,6 +7,7 @@ import os
 import stat
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
@@ -16,6 +17,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from recsys.bundle.folder import (
+    FILE_THREADS,
     FORMAT,
     LOCK,
     MANIFEST_NAME,
@@ -148,7 +150,8 @@ class Writer:
 
     def _store(self, version: Version) -> str:
         facts, files = version
-        stored = {part: asdict(self._store_file(part, content)) for part, content in files.items()}
+        with ThreadPoolExecutor(FILE_THREADS) as pool:
+            stored = dict(zip(files, map(asdict, pool.map(self._store_file, files, files.values())), strict=True))
         manifest = json.dumps({"format": FORMAT, "facts": facts, "files": stored}, sort_keys=True).encode()
         self._place([manifest], self.path / "generations" / f"{generation_id(manifest)}.json")
         return generation_id(manifest)

@@ -86,6 +86,10 @@ class EventLog(Tensors):
         basket = self.starts_basket.cumsum(0)
         return lookup(basket, torch.arange(len(self), device=basket.device) + self.steps_back) - basket
 
+    def users_of(self, events: Tensor) -> Tensor:
+        """`user[events]`, without a column of the log's length."""
+        return torch.searchsorted(self.offsets, events, right=True) - 1
+
     def histories(self, users: Tensor, start: Tensor | int = 0, stop: Tensor | None = None) -> Self:
         """One row per given user, cut to places `start:stop`. User -1 has no events."""
         if stop is None and isinstance(start, int) and users.shape[0] == 1 and (user := int(users)) >= 0:

@@ -31,7 +31,7 @@ def fold_ins(vectors: Tensor, learnt: Tensor, log: EventLog, clock: Clock) -> tu
         events = events[log.time[events].topk(LATEST_EVENTS).indices]
     learnt = learnt.to(vectors.device)
     usual = torch.bincount(log.item, minlength=len(vectors)).to(vectors.device) * learnt
-    log = log.histories((torch.searchsorted(log.offsets, events, right=True) - 1).unique()).to(vectors.device)
+    log = log.histories(log.users_of(events).unique()).to(vectors.device)
     log = log.keep((log.grade > 0) & ~clock.is_misdated(log.time))
     last = log.by_pair()[2]
     events = last[~lookup(learnt, lookup(log.item, last))]

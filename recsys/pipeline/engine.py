@@ -1,7 +1,8 @@
 """Ids in, ids out. The command line, Python, HTTP and nightly scoring all ask for lists here."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Self, get_args
 
 import numpy as np
@@ -13,7 +14,9 @@ from torch import Tensor
 from recsys.config import Seen
 from recsys.data.context import encode_context
 from recsys.data.layout import Values
+from recsys.data.log import EventLog
 from recsys.data.products import Products
+from recsys.data.shards import shards
 from recsys.data.standing import standing_events
 from recsys.device import CPU
 from recsys.errors import collecting_notes, note
@@ -30,7 +33,7 @@ from recsys.retrieval.retriever import EligibleItems
 from recsys.retrieval.sources import TrendingSource
 from recsys.rules.caps import named_caps
 from recsys.shelves.complements import Complements
-from recsys.shelves.prospects import Profiles
+from recsys.shelves.prospects import Profiles, item_signals, recent_goals
 from recsys.signals.batch import Queries
 from recsys.signals.popularity import Popularity
 
@@ -78,15 +81,26 @@ class Engine:
         table = self.model.snapshot.copurchases().to(self.device)
         return Complements(table, self.products, self.pipeline.retriever.index, self.pipeline.clock)
 
+    def profiles(self) -> Iterable[Profiles]:
+        """Of every user, in order. Making them reads the whole log, and a long one's are too large to keep."""
+        data = self.model.data
+        return self._kept_profiles if len(data.events) <= data.schema.settings.sample_events else self._each_profile()
+
     @cached_property
-    def profiles(self) -> Profiles:
-        """Of every user. Making them reads the whole log."""
-        history, pipeline = standing_events(self.model.log).to(self.device), self.pipeline
-        return Profiles.of(history, pipeline.retriever.view, self.products, pipeline.clock)
+    def _kept_profiles(self) -> list[Profiles]:
+        return list(self._each_profile())
+
+    def _each_profile(self) -> Iterator[Profiles]:
+        view, clock = self.pipeline.retriever.view, self.pipeline.clock
+        return (Profiles.of(log.to(self.device), view, self.products, clock) for log in self._histories())
+
+    def _histories(self) -> Iterator[EventLog]:
+        return (standing_events(shard.interactions.log) for shard in shards(self.model.data.store) if shard.n_users)
 
     @cached_property
     def item_demand(self) -> Tensor:
-        return self.profiles.item_signals()
+        counts = (recent_goals(log, self.pipeline.clock, len(self.model.items)) for log in self._histories())
+        return item_signals(self.pipeline.retriever.view, reduce(torch.add, counts).to(self.device))
 
     def request(
         self,

@@ -90,14 +90,14 @@ class Profiles:
             recency,
         )
 
-    def of_pairs(self, user: Tensor, item: Tensor, item_signals: Tensor) -> Tensor:
-        """[pairs, SIGNALS]. `item_signals` is [N, ITEM]."""
+    def of_pairs(self, user: Tensor, item: Tensor, of_items: Tensor) -> Tensor:
+        """[pairs, SIGNALS]. `of_items` is what `item_signals` gave."""
         tastes = [
             (lookup(tastes, user).float() * functional.normalize(lookup(vectors, item).float())).sum(dim=1)
             for tastes, vectors in zip(self.tastes, _vectors(self.view), strict=True)
         ]
         parts = [lookup(self.signals, user), self._own(user, item), self._near_items(user, item), *tastes]
-        return torch.column_stack([*parts, lookup(item_signals, item), torch.ones_like(tastes[0])])
+        return torch.column_stack([*parts, lookup(of_items, item), torch.ones_like(tastes[0])])
 
     def _pairs(self, user: Tensor, item: Tensor) -> Tensor:
         """The last one, where the user has no event on any variant of the item."""
@@ -126,13 +126,18 @@ class Profiles:
         )
         return had.mul_(10).log1p_()
 
-    def item_signals(self) -> Tensor:
-        """[N, ITEM], where these are all the users."""
-        log, n_items = self.log, len(self.products.row)
-        popularity = self.view.statistics[Popularity].columns(self.view.schema)
-        recent = sum_by(log.item, half_life_weights(self.ages, HALF_LIVES)[:, 1] * has_bit(log.code, GOAL), n_items)
-        returning = popularity.get("return_share", torch.zeros_like(recent))
-        return torch.column_stack([popularity.select(BLENDED), returning, (recent + 0.1).log()])
+
+def recent_goals(log: EventLog, clock: Clock, n_items: int) -> Tensor:
+    """[N]. Those of different users add up."""
+    goals = log.keep(has_bit(log.code, GOAL) & (log.grade > 0) & ~clock.is_misdated(log.time))
+    return sum_by(goals.item, half_life_weights(clock.ages(goals), HALF_LIVES)[:, 1], n_items)
+
+
+def item_signals(view: ItemView, recent: Tensor) -> Tensor:
+    """[N, ITEM], from all users' `recent_goals`."""
+    popularity = view.statistics[Popularity].columns(view.schema)
+    returning = popularity.get("return_share", torch.zeros_like(recent))
+    return torch.column_stack([popularity.select(BLENDED), returning, (recent + 0.1).log()])
 
 
 def _vectors(view: ItemView) -> tuple[Tensor, ...]:

@@ -1,7 +1,9 @@
 """Arrays that may outgrow memory. They lie in nameless temporary files, which end with the process."""
 
+import ctypes
 import mmap
 import os
+import platform
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -42,6 +44,8 @@ def mapped(file: IO[bytes]) -> mmap.mmap:
 def release_memory() -> None:
     """Between the steps of a large job. A mapped page comes back from its file when it is next read."""
     pa.default_memory_pool().release_unused()
+    if platform.libc_ver()[0] == "glibc":  # it keeps the freed blocks between those in use, which adds up to gigabytes
+        ctypes.CDLL(None).malloc_trim(0)
     if sys.platform != "win32":
         for mapping in list(_mappings):
             mapping.madvise(mmap.MADV_DONTNEED)

@@ -25,6 +25,7 @@ from recsys.progress import Progress
 from recsys.retrieval.blend import Blend
 from recsys.signals.group import TASKS, Task
 from recsys.tensors.ragged import lookup
+from recsys.tensors.spill import release_memory
 from recsys.training.budget import Deadline
 from recsys.training.folds import LEAST_MOMENTS, Fold, System, Validation, side_limit
 from recsys.training.holdouts import HoldoutSampler
@@ -69,7 +70,7 @@ class Backtest:
         searchable = min(MAX_SEARCHED_PAIRS, seconds * SEARCHED_PAIRS_PER_SECOND_OF_LIMIT) / len(data.items)
         self.limit = int(max(min(MAX_QUERIES, searchable, seconds * QUERIES_PER_SECOND_OF_LIMIT), LEAST_QUERIES))
         self.may_have_unseen_items = bool(data.schema.item_features) and data.schema.has_catalogue
-        self.is_hurried = len(data.store) > seconds * EVENTS_PER_SECOND_OF_LIMIT
+        self.is_hurried = len(self.whole.events) > seconds * EVENTS_PER_SECOND_OF_LIMIT
         self.tower_curve: list[float] = []
         self.folds: list[Fold] = []  # one per window, oldest first
         self.unseen_folds: list[Fold] = []  # in which only items with hidden events are ranked
@@ -204,5 +205,7 @@ class Backtest:
         vectors = self.towers.item_vectors(known.items.features, id_rows.in_tower)
         vectors = folded_in(vectors, id_rows.in_tower, known.log, clock)
         networks = Networks(self.plan, deepcopy(self.towers.towers.user), exact_index(vectors), self.blend, id_rows)
+        if self.is_sampled:
+            release_memory()
         snapshot = Snapshot.of(known, clock, self.plan.tables(*tasks), self.config.seed, self.device)
         return System(sampler, snapshot, networks, self.config.ranker, self.device)

@@ -21,7 +21,8 @@ from recsys.ranking.coactions import field_pairs
 from recsys.ranking.ranker import Ranker
 from recsys.shelves.copurchases import Copurchases
 from recsys.signals.group import TASKS
-from recsys.tensors.spill import release_memory
+from recsys.signals.statistics import Statistics
+from recsys.tensors.spill import release_memory, spilled
 from recsys.training.backtest import Backtest
 from recsys.training.blend import fit_blend
 from recsys.training.budget import Deadline
@@ -49,6 +50,7 @@ def train_model(
 ) -> Model:
     """`previous` is a model with a ranker to start from, whose data has grown into `data`."""
     field_pairs(data.schema.item_features, data.schema.query_features, config.ranker)  # refuses now, not later
+    release_memory()  # of the tables that were read
     keep_freed_memory()
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []), torch.enable_grad():
         torch.manual_seed(config.seed)
@@ -76,6 +78,7 @@ def train_model(
 
     progress.say("Indexing the catalogue")
     backtest.forget_folds()
+    release_memory()
     learnt = backtest.towers.learnt
     vectors, towers = backtest.towers.item_vectors(data.items.features, learnt).cpu(), backtest.towers.towers.cpu()
     if backtest.is_sampled:  # a time limit may have kept the towers from some items
@@ -99,6 +102,8 @@ def _counted(whole: Dataset, backtest: Backtest, progress: Progress) -> Snapshot
         progress.say("Counting the whole log")
     kinds, data = [*backtest.plan.tables(*TASKS), Copurchases], replace(whole, line_history=None)
     snapshot = Snapshot.of(data, backtest.clock, kinds, backtest.config.seed, backtest.device).to(CPU)
+    if backtest.is_sampled:  # nothing reads them until the end
+        snapshot = replace(snapshot, statistics=Statistics(spilled([tables]) for tables in snapshot.statistics))
     release_memory()
     return snapshot
 

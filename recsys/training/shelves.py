@@ -20,7 +20,7 @@ from recsys.retrieval.sources import NO_BOUNDS
 from recsys.shelves.complements import CartBatch, Carts, Complements
 from recsys.shelves.copurchases import Copurchases
 from recsys.shelves.network import SignalNetwork
-from recsys.shelves.prospects import Profiles
+from recsys.shelves.prospects import Profiles, item_signals, recent_goals
 from recsys.signals.batch import Queries
 from recsys.signals.statistics import Observations
 from recsys.tensors.containers import Rows
@@ -180,7 +180,9 @@ def _pair_examples(cut: Cut, n_hits: int) -> _PairExamples | None:
     miss_rate = own_rate * torch.isin(keys, own) + n_misses * weights[item] / weights.sum() / len(users)
 
     view, device = cut.pipeline.retriever.view, cut.device
-    profiles = Profiles.of(history.to(device), view, known.products.to(device), clock)
-    signals = profiles.of_pairs(user.to(device), item.to(device), profiles.item_signals())
+    asked, user = user.unique(return_inverse=True)
+    profiles = Profiles.of(history.histories(asked).to(device), view, known.products.to(device), clock)
+    demand = item_signals(view, recent_goals(history, clock, len(offered)).to(device))
+    signals = profiles.of_pairs(user.to(device), item.to(device), demand)
     label = torch.arange(len(keys)) < len(hits)
     return _PairExamples(signals, label.float().to(device), (hit_rate / miss_rate).log().to(device))

@@ -3,7 +3,11 @@
 from collections.abc import Iterator
 from itertools import islice
 
+import torch
+from torch import Tensor
+
 from recsys.data.dataset import Dataset
+from recsys.data.dating import TIME_SAMPLE
 from recsys.data.growth import clock_of
 from recsys.data.schema import Schema
 from recsys.errors import RefusedError
@@ -63,15 +67,23 @@ def _lost_events(current: Model, data: Dataset, n_in_journal: int) -> Iterator[s
     timed = current.schema.timed and data.schema.timed
     if len(new) + n_in_journal < (LEAST_OF_LAST_TRAINING if timed else 1 - MAX_LOSS) * n_trained:
         yield f"has {len(new):,} events, and the last training had {n_trained:,}"
+    lengths = old.lengths
     if timed:
-        end, old = clock_of(data).now, old.keep(old.time <= current.clock.now)
-        lag = min(MOST_LAG, MOST_LAG_SHARE * (current.clock.now - int(old.time.min()))) if len(old) else 0
-        if (old.time > end + lag).sum() - n_in_journal >= max(min(FEW_EVENTS, FEW_EVENTS_SHARE * len(old)), 1):
-            yield f"ends on {format_time(end)}, and the current model's on {format_time(current.clock.now)}"
+        end, now = clock_of(data).now, current.clock.now
+        lag = min(MOST_LAG, MOST_LAG_SHARE * (now - int(old.time.min()))) if len(old) else 0
+        n_old, n_beyond = _count(old.time <= now), _count((old.time > end + int(lag)) & (old.time <= now))
+        if n_beyond - n_in_journal >= max(min(FEW_EVENTS, FEW_EVENTS_SHARE * n_old), 1):
+            yield f"ends on {format_time(end)}, and the current model's on {format_time(now)}"
         # A window that rolls on loses its oldest events, and that is no accident.
-        old = old.keep((old.time >= new.time.kthvalue(len(new) // 100 + 1).values) & (old.time <= end))
-        if (n_shared := int((new.time <= current.clock.now).sum())) + n_in_journal < (1 - MAX_LOSS) * len(old):
-            yield f"has {n_shared:,} events in a time for which the current model has {len(old):,}"
+        sample = new.time[:: len(new) // TIME_SAMPLE + 1]
+        is_covered = (old.time >= sample.kthvalue(len(sample) // 100 + 1).values) & (old.time <= min(end, now))
+        lengths = torch.constant_pad_nd(is_covered.cumsum(0, dtype=torch.int32), (1, 0))[old.offsets].diff()
+        if (n_shared := _count(new.time <= now)) + n_in_journal < (1 - MAX_LOSS) * _count(is_covered):
+            yield f"has {n_shared:,} events in a time for which the current model has {_count(is_covered):,}"
     is_gone = (data.users.ids.rows(current.users.ids.all_text()) < 0) & (current.users.session == 0)
-    if 2 * (old.lengths[is_gone].sum() - n_in_journal) > len(old):
-        yield f"lacks {int((old.lengths[is_gone] > 0).sum()):,} of the users, or writes their ids another way"
+    if 2 * (lengths[is_gone].sum() - n_in_journal) > lengths.sum():
+        yield f"lacks {_count(lengths[is_gone] > 0):,} of the users, or writes their ids another way"
+
+
+def _count(marks: Tensor) -> int:
+    return int(marks.count_nonzero())

@@ -1,0 +1,68 @@
+"""Training and an update on a very large synthetic shop: python benchmarks/large.py [MILLIONS] [MINUTES]
+
+The shop has about MILLIONS million events (100 by default), a tenth as many users, and a hundredth as many items.
+Training gets MINUTES (30 by default). The files are made once, and kept.
+"""
+
+import shutil
+import sys
+
+import pandas as pd
+import pyarrow as pa
+from common import RECSYS, WORK, apart, command, seconds, show
+from pyarrow import parquet
+
+from recsys.data.synthetic import make_shop
+
+COHORTS, UPDATE_EVENTS, NEW_USERS, NEW_ITEMS = 10, 20_000, 2000, 100
+
+
+def write_shop(folder, n_events):
+    users, latest, writer = [], [], None
+    for cohort in range(1, COHORTS + 1):
+        shop = make_shop(n_events // 10 // COHORTS, n_events // 100, round(1.127 * n_events / COHORTS), cohort=cohort)
+        table = pa.Table.from_pandas(shop.events[: -UPDATE_EVENTS // COHORTS], preserve_index=False)
+        writer = writer or parquet.ParquetWriter(folder / "events.parquet", table.schema)
+        writer.write_table(table)
+        users.append(shop.users)
+        latest.append(shop.events[-UPDATE_EVENTS // COHORTS :])
+    writer.close()
+    shop.items.to_parquet(folder / "items.parquet")
+    pd.concat(users).to_parquet(folder / "users.parquet", index=False)
+    # As in any real update, some of the users and items are new.
+    later = pd.concat(latest).sample(frac=1, random_state=0).reset_index(drop=True)
+    new_items = shop.items[:NEW_ITEMS].assign(item_id=lambda items: "N" + items.item_id)
+    later.loc[: NEW_USERS - 1, "user_id"] += n_events
+    later.loc[later.index[-5 * NEW_ITEMS :], "item_id"] = new_items.item_id.repeat(5).to_numpy()
+    new_items.to_parquet(folder / "new_items.parquet")
+    later.to_parquet(folder / "later.parquet")
+
+
+def shop_of(millions):
+    if not ((folder := WORK / f"large-{millions}") / "later.parquet").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        apart(write_shop, folder, millions * 10**6)  # a child's peak memory starts from its parent's
+    return folder
+
+
+def size_of(folder):
+    return sum(path.stat().st_size for path in (folder / "files").iterdir()) / 2**20
+
+
+def time_update(folder):
+    start_up = seconds(lambda: command(sys.executable, "-c", "import recsys.api.recommender"), 3, warm_up=True)
+    before, words = size_of(folder / "model"), "update --events later.parquet --items new_items.parquet"
+    taken, memory = command(*RECSYS, *words.split(), cwd=folder)
+    written = size_of(folder / "model") - before
+    show("update", beyond_start_up_s=taken - start_up, gib=memory, written_mib=written, model_mib=before)
+
+
+if __name__ == "__main__":
+    millions, minutes = map(int, [*sys.argv[1:], *(100, 30)[len(sys.argv[1:]) :]])
+    folder = shop_of(millions)
+    shutil.rmtree(folder / "model", ignore_errors=True)
+    words = f"train events.parquet --items items.parquet --users users.parquet --time-limit {minutes}m"
+    taken, memory = command(*RECSYS, *words.split(), cwd=folder)
+    n_events = parquet.read_metadata(folder / "events.parquet").num_rows
+    show(f"train on {n_events:,} events", minutes=taken / 60, gib=memory)
+    time_update(folder)
