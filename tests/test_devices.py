@@ -92,7 +92,7 @@ def test_how_often_a_scoring_batch_waits_for_the_gpu(saved):
         for _ in range(2):  # the first makes what is made once
             gpu.waits.clear()
             engine.pipeline.lists(queries, request.eligible, 10, True)
-    assert 0 < len(gpu.waits) <= 13, "\n".join(gpu.waits)
+    assert 0 < len(gpu.waits) <= 5, "\n".join(gpu.waits)
 
 
 def test_auto_leaves_the_gpu_alone_until_a_job_is_large(saved, recommender, monkeypatch):

@@ -13,6 +13,7 @@ from recsys.index.scope import Scope
 from recsys.tensors.ragged import lookup
 
 SCORES_AT_ONCE = 2**21  # 8 MB, which stays in a CPU's cache
+LEAST_GROUP = 7  # scores; with smaller groups, selecting twice is the slower way
 LEAST_USERS_AT_ONCE = 64  # each pass reads every item's vector
 
 Veto = Callable[[slice, Tensor], Tensor]  # for some of the users and these items, the pairs to leave out
@@ -37,10 +38,7 @@ def exact_search(
             if bias is not None:
                 scores += lookup(bias, items)
             if own is not None:
-                column = lookup(scope.column, own.item)
-                inside = column >= 0 if n_items <= width else (column >= first) & (column < first + width)
-                cells = column.add(own.user, alpha=len(items)).masked_select(inside)
-                scores.view(-1).index_fill_(0, cells - first if first else cells, -torch.inf)
+                _strike(scores, own.user, lookup(scope.column, own.item) - first)
             if veto:
                 scores.masked_fill_(veto(slice(start, start + step), items), -torch.inf)
             best, columns = top_columns(scores, min(k, len(items)))
@@ -54,6 +52,14 @@ def exact_search(
     return result if k <= n_items else functional.pad(result, (0, k - n_items), value=-1)
 
 
+def _strike(scores: Tensor, row: Tensor, column: Tensor) -> None:
+    """A column outside the block leaves its row as it is. Picking those inside would wait for a GPU."""
+    if n_columns := scores.shape[1]:
+        inside = column.clamp(0, n_columns - 1)
+        penalty = torch.where(inside == column, -torch.inf, 0.0)
+        scores.view(-1).index_add_(0, inside.add_(row, alpha=n_columns), penalty)
+
+
 def top_columns(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """`scores.topk(k, sorted=False)`, several times faster on wide rows.
 
@@ -61,13 +67,21 @@ def top_columns(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """
     n_rows, width = scores.shape
     group_size = math.isqrt(width // max(k, 1))
-    if group_size < 3 or not k or scores.numel() < 20_000:
-        return scores.topk(k, dim=1, sorted=False)
+    if group_size < LEAST_GROUP or not k:
+        columns = _unsorted_top(scores, k)
+        return scores.gather(1, columns), columns
     n_groups = width // group_size
     grouped = scores[:, : n_groups * group_size].unflatten(1, (group_size, n_groups))
-    groups = grouped.amax(dim=1).topk(k, dim=1, sorted=False).indices
+    groups = _unsorted_top(grouped.amax(dim=1), k)
     members = groups[:, None, :] + torch.arange(group_size, device=scores.device)[:, None] * n_groups
     leftover = torch.arange(n_groups * group_size, width, device=scores.device).expand(n_rows, -1)
     columns = torch.cat([members.flatten(1), leftover], dim=1)
-    best, places = scores.gather(1, columns).topk(k, dim=1, sorted=False)
-    return best, columns.gather(1, places)
+    places = _unsorted_top(scores := scores.gather(1, columns), k)
+    return scores.gather(1, places), columns.gather(1, places)
+
+
+def _unsorted_top(scores: Tensor, k: int) -> Tensor:
+    """On a CPU, numpy's vectorised selection takes half the time of torch's."""
+    if scores.is_cuda or not k:
+        return scores.topk(k, dim=1, sorted=False).indices
+    return torch.from_numpy(scores.detach().numpy().argpartition(-k, axis=1)[:, -k:])

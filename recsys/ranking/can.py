@@ -1,6 +1,7 @@
 """CAN's co-action unit: the candidate supplies the weights of a small network, which reads the history."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -44,8 +45,9 @@ class CoAction:
         # tanh(x) = 2 sigmoid(2x) - 1, and a CPU's sigmoid is up to ten times faster.
         halves = ((2 * powers) @ first.flatten(-3, -2).transpose(-1, -2)).sigmoid_()  # [B, orders * H, C * hidden]
         hidden = 2 * halves.sum(dim=-2) - powers.shape[-2]
-        # The second layer is linear, so it comes after the sum over the history.
-        return (hidden.view(*first.shape[:-1], 1) * second).sum(dim=-2)
+        # The second layer is linear, so it comes after the sum. It is two products, as a CPU is slow over short axes.
+        repeating, summing = _repeating_and_summing(self.hidden, self.outputs, weights.device)
+        return (hidden.view(first.shape[:-1]) @ repeating * second.flatten(-2)) @ summing
 
     def gathered(self, table: Tensor, candidates: Tensor, powers: Tensor) -> Tensor:
         """[B, C, U * outputs] for U units, from weights [N, U * n_weights] and powers [B, U, orders * H, inputs]."""
@@ -55,3 +57,11 @@ class CoAction:
     def _layers(self, weights: Tensor) -> tuple[Tensor, Tensor]:
         first, second = weights.split_with_sizes([self.hidden * self.inputs, self.hidden * self.outputs], dim=-1)
         return first.unflatten(-1, (self.hidden, self.inputs)), second.unflatten(-1, (self.hidden, self.outputs))
+
+
+@cache
+@torch.inference_mode(False)
+def _repeating_and_summing(hidden: int, outputs: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """[hidden, hidden * outputs] and [hidden * outputs, outputs], of ones and zeros."""
+    repeating = torch.eye(hidden, device=device).repeat_interleave(outputs, dim=1)
+    return repeating, torch.eye(outputs, device=device).repeat(hidden, 1)

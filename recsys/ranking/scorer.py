@@ -2,6 +2,7 @@
 
 import threading
 from contextlib import nullcontext
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -36,6 +37,11 @@ class Scorer:
     @torch.inference_mode()
     def __call__(self, requests: RankerInputs) -> Tensor:
         parts = self.parts
+        if (
+            self.needs_fields and self.device.type == "cpu"
+        ):  # a batch has like histories, and CAN's cost is by their length
+            longest = int(requests.history.amax(dim=0).ge(0).sum())
+            requests = replace(requests, history=requests.history[:, : max(longest, 1)])
         if parts:
             self._prepare(parts, requests)
         elif self.needs_fields:

@@ -20,7 +20,7 @@ from recsys.signals.return_rates import ReturnRates
 from recsys.tensors.constants import constant
 from recsys.tensors.containers import Rows
 from recsys.tensors.named import Names
-from recsys.tensors.ragged import lookup, true_at
+from recsys.tensors.ragged import lookup, needed
 from recsys.tensors.selection import best_first
 from recsys.tensors.slots import Slots
 
@@ -37,7 +37,8 @@ class Candidates(Rows):
         return self.at(best_first(self.score, self.item, count))
 
     def at(self, columns: Tensor) -> Self:
-        signals = self.signals.gather(1, columns[:, :, None].expand(-1, -1, self.signals.shape[2]))
+        starts = torch.arange(len(columns), device=columns.device)[:, None] * self.item.shape[1]
+        signals = lookup(self.signals.flatten(0, 1), columns + starts)
         item, source, score = (values.gather(1, columns) for values in (self.item, self.source, self.score))
         return type(self)(item, source, score, signals)
 
@@ -118,20 +119,13 @@ class Retriever:
         """Of an item's copies the last counts, and the sources are in the order of their priority."""
         layout = tuple(at for at, part in enumerate(proposals.values()) for _ in range(part.shape[1]))
         source = constant(layout, torch.uint8, is_new.device).repeat(len(is_new), 1)
-        trending = proposals[TrendingSource.name]
-        if len(new := true_at(is_new)) and trending.shape[1]:
+        if len(new := needed(is_new)):
             # With no history, a trending item is there because it is trending, even if the tower agrees.
-            source.view(-1).index_fill_(
-                0, slots.find(new, trending[new])[1], self.source_names.index(TrendingSource.name)
-            )
+            is_trending = slots.marks(new, proposals[TrendingSource.name][new]) & is_new[:, None]
+            source.masked_fill_(is_trending, self.source_names.index(TrendingSource.name))
         return source
 
 
 def _is_among(items: CandidateItems, proposed: Tensor) -> Tensor:
     """[B, C, 1]."""
-    marks = torch.zeros(*items.item.shape, 1, device=proposed.device)
-    if proposed.shape[1]:
-        marks.view(-1).index_fill_(
-            0, items.slots.find(torch.arange(len(proposed), device=proposed.device), proposed)[1], 1
-        )
-    return marks
+    return items.slots.marks(torch.arange(len(proposed), device=proposed.device), proposed)[:, :, None].float()

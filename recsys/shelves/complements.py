@@ -178,7 +178,8 @@ class CartBatch:
         source, rank = lookup(product, found // neighbours.shape[1]), found % neighbours.shape[1]
         shares = table.shares[source, rank].float()
         ours, theirs = (
-            lookup(table.orders, rows)[:, 0] + SHRINKAGE for rows in (source, lookup(neighbours.view(-1), found))
+            lookup(table.orders, rows)[:, 0] + SHRINKAGE
+            for rows in (source, lookup(neighbours.view(-1), found).clamp_(min=0))
         )
         share, cosine = shares[:, 0], shares[:, 0] * (ours / theirs).sqrt()
         # A sum of squares tells one strong tie from many weak ones.

@@ -72,7 +72,7 @@ class Queries(Tensors):
             if seen == "auto":
                 is_final = has_bit(history.code, FINAL)
                 hides |= is_final if comes_back is None else is_final & ~lookup(comes_back, history.item)
-            logs = [history.keep(hides) if hides.any() else None]
+            logs = [history.keep(hides) if hides.is_cuda or hides.any() else None]
         present = [log for log in (*logs, self.banned) if log is not None]
         return reduce(EventLog.followed_by, present) if present else None
 

@@ -22,9 +22,9 @@ from recsys.signals.group import SignalGroup, SignalNames
 from recsys.signals.registry import register
 from recsys.signals.statistics import Observations
 from recsys.tensors.constants import constant
-from recsys.tensors.keys import split_key
+from recsys.tensors.keys import distinct, split_key
 from recsys.tensors.named import NamedColumns, Names
-from recsys.tensors.ragged import lookup, sum_by, true_at
+from recsys.tensors.ragged import lookup, needed, sum_by, true_at
 
 TOKENS = 8192  # the commonest
 MATCH_SHARES = (0.2, 0.4, 0.4)  # of their mean
@@ -121,24 +121,31 @@ class ContentMatch(SignalGroup):
     def _of_unlearnt(
         self, names: Names, by: Names, batch: Batch, candidates: CandidateItems, compute: FromMatches
     ) -> NamedColumns:
-        """Only a batch that has such a candidate costs anything."""
+        """On a CPU, only a batch that has such a candidate costs anything."""
         rows = candidates.rows.flatten()
         signals = batch.item_vectors.new_zeros(len(rows), len(names))
-        if len(cells := true_at(~lookup(batch.learnt, rows) & (candidates.item.flatten() >= 0))):
+        is_wanted = ~lookup(batch.learnt, rows) & (candidates.item.flatten() >= 0)
+        if len(cells := needed(is_wanted)):
             user, features = cells // candidates.rows.shape[1], batch.item_features.take(lookup(rows, cells))
             design = self.design(features)
-            columns, place = design.tokens.unique(return_inverse=True)
+            columns, place = self.columns_of(design)
             entries, profiles = place + (user * len(columns))[:, None], batch.once(Profiles.of)
             matches = [(self.taste(name, profiles, columns).take(entries) * design.weights).sum(dim=1) for name in by]
-            signals[cells] = compute(user, features, torch.stack(matches, dim=1))
+            signals[cells] = compute(user, features, torch.stack(matches, dim=1)) * lookup(is_wanted, cells)[:, None]
         return NamedColumns(names, signals.view(*candidates.rows.shape, -1))
 
+    def columns_of(self, design: Features) -> tuple[Tensor, Tensor]:
+        """The columns that it uses, or on a GPU all, in rising order; and where each of its entries is among them."""
+        if design.tokens.is_cuda:
+            return torch.arange(len(self.to_popularity), device=design.tokens.device), design.tokens
+        return design.tokens.unique(return_inverse=True)  # type: ignore[no-any-return]
+
     def taste(self, match: str, profiles: "Profiles", columns: Tensor) -> Tensor:
-        """[B, columns]: what each of these columns, in rising order, adds to a match."""
+        """[B, columns]: what each of these columns adds to a match."""
         if match == "match_by_factors":
             return profiles.factors @ lookup(self.to_factors, columns).T
         n_joint = len(self.joint)
-        common, rare = columns.tensor_split([int((columns < n_joint).sum())])
+        common, rare = columns.tensor_split([n_joint if columns.is_cuda else int((columns < n_joint).sum())])
         tokens = profiles.tokens[:, :n_joint]
         if match == "match_by_other_tokens":
             return functional.pad(tokens @ lookup(self._crossed_by_column, common).T, (0, len(rare)))
@@ -154,7 +161,7 @@ def content_matches(batch: Batch, items: Tensor, by: Names = MATCHES) -> Tensor:
     """[B, items]: the sum of these matches, for every user and each of these items."""
     content, profiles = batch.statistics[ContentMatch], batch.once(Profiles.of)
     design = content.design(batch.item_features.take(items))
-    columns, place = design.tokens.unique(return_inverse=True)
+    columns, place = content.columns_of(design)
     tastes = torch.stack([content.taste(name, profiles, columns) for name in by]).sum(dim=0)
     return Features(place, design.weights).pooled(tastes.T.contiguous(), [0]).squeeze(1).T.contiguous()
 
@@ -171,7 +178,7 @@ class Profiles:
         content, liked = batch.statistics[ContentMatch], batch.queries.liked.recent(HISTORY_EVENTS)
         n_columns = len(content.to_popularity)
         share = liked.grade / lookup(sum_by(liked.user, liked.grade, liked.n_users), liked.user)
-        items, place = liked.item.unique(return_inverse=True)
+        items, place = distinct(liked.item)
         had = content.design(batch.item_features.take(items)).take(place)
         cells = (had.tokens + (liked.user * n_columns)[:, None]).flatten()
         tokens = sum_by(cells, (had.weights * share[:, None]).flatten(), liked.n_users * n_columns)

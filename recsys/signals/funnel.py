@@ -17,7 +17,7 @@ from recsys.signals.taste import CLOSENESS, Taste
 from recsys.signals.tower import closeness
 from recsys.tensors.decay import FOREVER, at_each, half_life_weights
 from recsys.tensors.named import NamedColumns, Names
-from recsys.tensors.ragged import is_followed, lookup, sum_by, true_at
+from recsys.tensors.ragged import is_followed, lookup, sum_by
 from recsys.tensors.selection import best_items
 
 RECENT_EVENTS = 512
@@ -81,7 +81,7 @@ class OwnFunnel:
             "later_intents": later["intent"].log1p(),
             "later_conversions": later["conversion"].log1p(),
             "in_last_visit": (lookup(log.time, end) - lookup(log.time, last) < VISIT_GAP) & batch.clock.timed,
-            "share_of_history": torch.bincount(pair, minlength=len(last)) / lookup(log.lengths, user),
+            "share_of_history": sum_by(pair, torch.ones_like(pair), len(last)) / lookup(log.lengths, user),
         }
         signals = NamedColumns.join(
             (HAS, (sums.select(tuple(f"{name}_ever" for name in STAGES)) > 0).float()),
@@ -100,8 +100,8 @@ class OwnFunnel:
         """[B, count]: the allowed items that each user has shown most interest in, and not converted on since."""
         strength = 4 * self.signals["intent_2"] + self.signals["view_2"] + self.signals["other_2"]
         is_open = self.signals["has_intent"] + self.signals["has_view"] + self.signals["has_other"] > 0
-        wanted = true_at(is_open & lookup(allowed, self.item))
-        return best_items(self.user[wanted], self.item[wanted], strength[wanted], n_users, count)
+        wanted = is_open & lookup(allowed, self.item)
+        return best_items(self.user, self.item.masked_fill(~wanted, -1), strength * wanted, n_users, count)
 
 
 @register

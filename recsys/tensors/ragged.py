@@ -19,6 +19,11 @@ def true_at(mask: Tensor) -> Tensor:
     return mask.nonzero().squeeze(1)
 
 
+def needed(mask: Tensor) -> Tensor:
+    """The places at which work is needed. A GPU takes them all, as it would have to be waited for to tell which."""
+    return torch.arange(mask.shape[0], device=mask.device) if mask.is_cuda else true_at(mask)
+
+
 def offsets_of(lengths: Tensor) -> Tensor:
     return torch.constant_pad_nd(lengths.cumsum(0), (1, 0))
 

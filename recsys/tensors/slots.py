@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from recsys.tensors.keys import pair_key
-from recsys.tensors.ragged import lookup, sum_by, true_at
+from recsys.tensors.ragged import lookup, needed, sum_by
 
 SMALL_TABLE = 100_000  # cells
 
@@ -60,28 +60,37 @@ class Slots:
         self.index = SortedSlots(candidates) if candidates.is_cuda and self.n_slots else SlotTable(candidates, n_items)
         self.occupied = self.index.occupied  # [B, C]
 
+    def _cells(self, user: Tensor, item: Tensor) -> Tensor:
+        """[E, K] places in a table [B, 1 + C], whose first column takes the items that are no candidates."""
+        return self.index.numbers(user, item).long().add_(user[:, None], alpha=1 + self.n_slots)
+
     def find(self, user: Tensor, item: Tensor) -> tuple[Tensor, Tensor]:
-        """For the pairs that are candidates: their flat places in `item`, and their flat slots.
+        """For at least the pairs that are candidates: their flat places in `item`, and their cells for `totals`.
 
         `user` is [E] and `item` is [E, K].
         """
         number = self.index.numbers(user, item).view(-1)
-        found = true_at(number)
-        return found, lookup(user * self.n_slots - 1, found // item.shape[1]) + lookup(number, found)
+        found = needed(number)
+        return found, lookup(user * (1 + self.n_slots), found // item.shape[1]).add_(lookup(number, found))
+
+    def marks(self, user: Tensor, item: Tensor) -> Tensor:
+        """[B, C]: the candidates that are among their user's items. `user` is [E] and `item` is [E, K]."""
+        marks = self.occupied.new_zeros(self.n_users, 1 + self.n_slots)
+        marks.view(-1).index_fill_(0, self._cells(user, item).view(-1), True)
+        return marks[:, 1:]
 
     def strike(self, mask: Tensor, user: Tensor, item: Tensor) -> None:
         """Clear `mask` [B, C] wherever a candidate is one of these (user, item) pairs."""
-        mask.view(-1).index_fill_(0, self.find(user, item[:, None])[1], False)
+        mask.masked_fill_(self.marks(user, item[:, None]), False)
 
-    def totals(self, slots: Tensor, values: Tensor) -> Tensor:
-        """[B, C, V]: the sums of `values` [E, V] by flat slot."""
-        sums = sum_by(slots, values, self.n_users * self.n_slots)
-        return sums.view(self.n_users, self.n_slots, values.shape[1])
+    def totals(self, cells: Tensor, values: Tensor) -> Tensor:
+        """[B, C, V]: the sums of `values` [E, V] by cell."""
+        sums = sum_by(cells, values, self.n_users * (1 + self.n_slots))
+        return sums.view(self.n_users, 1 + self.n_slots, values.shape[1])[:, 1:]
 
     def spread(self, user: Tensor, item: Tensor, values: Tensor) -> Tensor:
         """[B, C, V]: each candidate's sum of the `values` of its (user, item) pairs."""
-        found, slots = self.find(user, item[:, None])
-        return self.totals(slots, lookup(values, found))
+        return self.totals(self._cells(user, item[:, None]).view(-1), values)
 
     def for_copies(self, candidates: Tensor, values: Tensor) -> Tensor:
         """`values` [B, C, V], with each copy of an item given those of the one that counts."""
