@@ -20,7 +20,7 @@ COHORTS, UPDATE_EVENTS, NEW_USERS, NEW_ITEMS = 10, 20_000, 2000, 100
 def write_shop(folder, n_events):
     users, latest, writer = [], [], None
     for cohort in range(1, COHORTS + 1):
-        shop = make_shop(n_events // 10 // COHORTS, n_events // 100, round(1.127 * n_events / COHORTS), cohort=cohort)
+        shop = make_shop(n_events // 10 // COHORTS, n_events // 100, round(1.133 * n_events / COHORTS), cohort=cohort)
         table = pa.Table.from_pandas(shop.events[: -UPDATE_EVENTS // COHORTS], preserve_index=False)
         writer = writer or parquet.ParquetWriter(folder / "events.parquet", table.schema)
         writer.write_table(table)

@@ -88,7 +88,17 @@ def compare_http(task, model):
             measure("/recommend", lambda user, _: {"user_id": user}, 1)
             measure("starting the helper", lambda user, _: {"user_id": user, "explain": True}, 1)
             measure("/recommend, explained", lambda user, _: {"user_id": user, "explain": True}, 1)
-            measure("/recommend for visitors", lambda _, item: {"history": [item]}, 32)
+            kinds = {
+                "known users again": lambda user, item: {"user_id": user},
+                "visitors": lambda user, item: {
+                    "history": [item, *(items[at] for at in random.integers(len(items), size=4))]
+                },
+                "visitors with times": lambda user, item: {"history": [{"item_id": item, "timestamp": 1_400_000_000}]},
+                "sessions": lambda user, item: {"session_id": f"visit-{user}", "history": [item]},
+            }
+            rates = {kind: measure(f"/recommend for {kind}", make, 32) for kind, make in kinds.items()}
+            known = rates.pop("known users again")
+            show(f"{task.name}, over known users' rate", **{kind: rate / known for kind, rate in rates.items()})
             measure("/similar", lambda _, item: {"item_id": item}, 32, path="/similar")
             measure("/predict", lambda user, item: {"pairs": [{"user_id": user, "item_id": item}]}, 32, path="/predict")
             measure("/events", lambda user, item: {"user_id": user, "item_id": item}, 32, path="/events")

@@ -1,7 +1,7 @@
 """A week's `update` beside a full training: python benchmarks/updates.py TASK_FOLDER...
 
 One model trains on all but the last seven days. It is judged as it is, after an update with the rest, and after a
-warm start. The tasks need timestamps.
+warm start. The tasks need timestamps. With --put-off, it gets the last 2% of the events, with and without a recount.
 """
 
 import sys
@@ -13,6 +13,7 @@ import pandas as pd
 from common import show, tables
 
 import recsys
+from recsys.updating.deferring import MOST_UNCOUNTED
 
 
 def measure(task, folder):
@@ -46,7 +47,26 @@ def measure(task, folder):
         show(f"{task.name}, {name} over a full training", ndcg=ndcg / full[0], seconds=seconds / full[1])
 
 
+def measure_put_off(task, folder):
+    path, items, users = tables(task)
+    events = pd.read_parquet(path).sort_values("timestamp", kind="stable")
+    n_early = len(events) - int(0.98 * MOST_UNCOUNTED * len(events))
+    recsys.train(events[:n_early], items, users, verbose=False).save(folder)
+    for name, settings in (
+        ("left as it was", None),
+        ("put off", {"sample_events": 4 * len(events)}),
+        ("recounted", {"sample_events": 10**12}),
+    ):
+        recommender = recsys.load(folder)
+        if settings is not None:
+            recommender.configure({"data": settings})
+            recommender.update(events[n_early:])
+        ndcg = recommender.evaluate(task / "truth.parquet").overall[0].ndcg
+        show(f"{task.name}, {name}", ndcg=ndcg, uncounted=recommender.model.data.events.n_added)
+
+
 if __name__ == "__main__":
-    for name in sys.argv[1:]:
+    job = measure_put_off if "--put-off" in sys.argv else measure
+    for name in (word for word in sys.argv[1:] if word != "--put-off"):
         with tempfile.TemporaryDirectory() as scratch:
-            measure(Path(name), Path(scratch))
+            job(Path(name), Path(scratch))

@@ -10,6 +10,7 @@ import torch
 from conftest import BRIEF, train
 
 import recsys
+from recsys.api.summary import what_was_read
 from recsys.bundle import parts
 from recsys.bundle.folder import ModelFolder
 from recsys.config import DataConfig
@@ -109,6 +110,8 @@ def test_a_store_that_grows_in_segments_equals_one_that_is_merged_each_time(funn
         users = torch.randint(-1, len(merged.users.ids), (40,), generator=torch.Generator().manual_seed(start))
         assert_equal(segmented.events.of_users(users), merged.store.of_users(users).without_anonymous())
         assert len(segmented.events) == len(merged.store) and torch.equal(segmented.events.lengths, merged.log.lengths)
+        assert not timed or torch.equal(*(data.events.timeline.times.sort().values for data in (segmented, merged)))
+        assert list(what_was_read(segmented)) == list(what_was_read(merged))
     assert len(segmented.events.base) <= 3000 and (not timed or len(merged.store) == len(read(events).store))
     monkeypatch.setattr(spill, "ROWS_IN_MEMORY", 700)
     assert_equal(segmented.store.without_anonymous(), merged.store.without_anonymous())

@@ -11,8 +11,8 @@ from recsys.api.origin import TRAINING, Origin, decisions_of, with_decisions
 from recsys.api.tidying import tidy_journal
 from recsys.bundle.decisions import Decisions, stored_choices
 from recsys.bundle.erased import read_erasures, write_erasures
-from recsys.bundle.folder import Generation, ModelFolder, StoredFile
-from recsys.bundle.format import Loaded, latest_model, load_model, version_of
+from recsys.bundle.folder import Generation, ModelFolder
+from recsys.bundle.format import latest_model, load_model, version_of
 from recsys.bundle.journal import Journal
 from recsys.bundle.writer import Version, writing
 from recsys.data.erasures import Erasures
@@ -41,40 +41,35 @@ def save(model: Model, origin: Origin, folder: ModelFolder, force: bool) -> tupl
         if is_training and writer.kept and not force:
             _check_verdict(model, folder)
         force = force or origin.is_forced
-        loaded = origin.loaded if is_origin and origin.loaded and _is_stored(origin.loaded) else None
-        current = _current_model(folder, loaded) if has_model and not force else None
+        loaded = origin.loaded if is_origin and origin.loaded and origin.loaded.is_stored else None
+        parent = loaded.model if loaded and writer.kept and loaded.generation.id == writer.kept[0].id else None
+        current = (parent or latest_model(folder)) if has_model and not force else None
         if current and not is_origin:
             check_replacement(current, model.data, Journal(path).count(0, current.journal_place))
         check_eligible(Eligible.of_model(current) if current else None, Eligible.of_model(model), force)
         erasures = _erased_from_journal(origin, path)
-        before, model = model, forget(model, erasures)
         has_erasures = not all(map(torch.equal, erasures.leaves(), read_erasures(folder).leaves()))
-        # A patch would leave an erased person in the file under it.
-        shares_files = loaded and model is before and not has_erasures
-        version = version_of(model, loaded.parts) if loaded and shares_files else version_of(model)
-        if loaded and not loaded.is_verified:
-            _verify_replaced(folder, loaded, version)
-        writer.add(version, made_by, unless_same=is_change)
+        before = model
+        if erasures and (has_erasures or not parent or _may_hold(model, erasures, parent)):
+            model = forget(model, erasures)
+        if loaded and (has_erasures or model is not before):  # a patch would leave them in the file under it
+            loaded.verify(folder)
+            loaded = None
+        writer.add(loaded.successor(model, folder) if loaded else version_of(model), made_by, unless_same=is_change)
         if has_erasures:
             write_erasures(writer, erasures)
             writer.rewrite_older(partial(_forgetting, folder, erasures))
     tidy_journal(folder, model if is_training else None)
-    return model, Origin(path, writer.kept[0], None, decisions_of(model), loaded=loaded if shares_files else None)
+    return model, Origin(path, writer.kept[0], None, decisions_of(model), loaded=loaded)
 
 
-def _is_stored(loaded: Loaded) -> bool:
-    return all(path.exists() for path in loaded.parts.paths.values())
-
-
-def _current_model(folder: ModelFolder, loaded: Loaded | None) -> Model | None:
-    return loaded.model if loaded and loaded.generation.id == folder.current().id else latest_model(folder)
-
-
-def _verify_replaced(folder: ModelFolder, loaded: Loaded, version: Version) -> None:
-    """Damage to a file must not pass into its successor, which gets a checksum of its own."""
-    kept = {file for file in version[1].values() if isinstance(file, Path)}
-    for path in set(loaded.parts.paths.values()) - kept:
-        folder.checked_path(StoredFile(path.name, path.stat().st_size), verify=True)
+def _may_hold(model: Model, erasures: Erasures, parent: Model) -> bool:
+    """The folder's current model holds nobody who was erased, so only the users who changed since need a look."""
+    events = model.data.events
+    if events.base is not parent.data.events.base:
+        return True
+    new = torch.arange(len(parent.users.ids), events.n_users)
+    return erasures.name_any(model.users, torch.cat([events.users, new]))
 
 
 def _item_place(origin: Origin, folder: ModelFolder) -> int:

@@ -2,10 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
+import torch
+from torch import Tensor
+
 from recsys.data.dataset import Dataset
 from recsys.data.features import FeatureSet
 from recsys.data.growth import clock_of
 from recsys.data.prepare import Sources
+from recsys.data.store import EventStore
 from recsys.index.build import RECALL_AT
 from recsys.index.item_index import IndexFacts
 from recsys.ingest.kinds import GOAL, has_bit
@@ -29,31 +33,35 @@ def file_forms(sources: Sources) -> Iterator[Line]:
 
 
 def what_was_read(data: Dataset) -> Iterator[Line]:
-    schema, findings, log, catalogue = data.schema, data.findings, data.log, data.items.in_catalogue
+    schema, findings, events, catalogue = data.schema, data.findings, data.events, data.items.in_catalogue
+    per_item = events.total(lambda store: torch.bincount(store.interactions.log.item, minlength=len(catalogue)))
+    n_events, passed, anonymous, n_goals, n_likes = events.total(_counts).tolist()
     span = "no timestamps, so row order is each user's order"
     clock = clock_of(data)
-    if schema.timed and len(log):
+    if schema.timed and n_events:
+        first = min(
+            int(store.interactions.log.time.min()) for store in (events.base, events.changed) if store.interactions.log
+        )
         order = f" (dates are {schema.settings.date_order})" if schema.settings.date_order else ""
-        span = f"from {format_time(int(log.time.min()))} to {format_time(clock.now)}{order}"
-    yield "events", f"{len(log):,}, {span}"
+        span = f"from {format_time(first)} to {format_time(clock.now)}{order}"
+    yield "events", f"{n_events:,}, {span}"
     if misdated := int(clock.is_misdated(data.events.timeline.times).sum()):
         yield "misdated", misdated_in_words(misdated)
     if len(data.events) > (most := schema.settings.sample_events):
         yield "sample", f"the ranker and the verdict use the histories of {most / len(data.events):.0%} of the users"
     if turnover := schema.turnover:
         yield "turnover", f"half of what is popular changes in {format_duration(turnover.time)}"
-    if passed := len(data.store.unclicked.log):
-        clicked = f"; {len(log) / (len(log) + passed):.1%} were clicked" * schema.labelled
+    if passed:
+        clicked = f"; {n_events / (n_events + passed):.1%} were clicked" * schema.labelled
         yield "not clicked", f"{passed:,} more rows were shown{clicked}"
-    if anonymous := len(data.store.anonymous.log):
+    if anonymous:
         yield "no user", f"{anonymous:,} more events count toward popularity alone"
     yield "columns", ", ".join(role if role == name else f"{role} = {name}" for role, name in schema.roles.items())
     for line in schema.grading.describe():
         yield "kinds", line
     if schema.grading.event_types:
-        n_goals = int(has_bit(log.code, GOAL).count_nonzero())
         yield "goal", f"{schema.grading.goal_in_words or schema.grading.goal} ({n_goals:,} events)"
-    if schema.grading.describe() and (disliked := len(log) - int(log.grade.count_nonzero())):
+    if schema.grading.describe() and (disliked := n_events - n_likes):
         yield "not likes", f"{disliked:,} events"
     if findings.dropped_rows:
         yield "dropped", counted_rows(findings.dropped_rows)
@@ -61,7 +69,7 @@ def what_was_read(data: Dataset) -> Iterator[Line]:
         described = (f"{name} describes the {role.removesuffix('_id')}" for name, role in schema.order_lines.items())
         yield "order lines", f"{', '.join(described)}; the latest value counts"
     yield "users", f"{len(data.users.ids):,}; features: {_features(schema.users.features)}"
-    without_events = int(catalogue.clone().index_fill_(0, log.item, False).sum())
+    without_events = int((catalogue & (per_item == 0)).sum())
     counted = f"{int(catalogue.sum()):,}" + f", {without_events:,} of them without events" * bool(without_events)
     yield "items", f"{counted}; features: {_features(schema.item_features)}"
     if schema.launch_column:
@@ -69,9 +77,9 @@ def what_was_read(data: Dataset) -> Iterator[Line]:
     if schema.context.features:
         yield "context", _features(schema.context.features)
     if schema.has_catalogue:
-        outside = len(log) - int(catalogue[log.item].count_nonzero())
+        outside = int(per_item[~catalogue].sum())
         rest = f"; the other {outside:,} count as history only" * bool(outside)
-        yield "join", f"{1 - outside / max(len(log), 1):.1%} of the events are on items in the catalogue{rest}"
+        yield "join", f"{1 - outside / max(n_events, 1):.1%} of the events are on items in the catalogue{rest}"
     if findings.described_users is not None:
         yield "join", f"{findings.described_users:,} users with events are in the user table"
     if findings.odd_values:
@@ -83,6 +91,13 @@ def what_was_read(data: Dataset) -> Iterator[Line]:
         rule = "a converted item is left out, unless people come back to it"
     rule = rule or "converted items are left out"
     yield "repeats", f"{findings.repeat_share:.1%} of the goal's events come back to an item; {rule}"
+
+
+def _counts(store: EventStore) -> Tensor:
+    """Of interactions, rows that were only shown, anonymous events, goal events and likes."""
+    log = store.interactions.log
+    marked = (int(values.count_nonzero()) for values in (has_bit(log.code, GOAL), log.grade))
+    return torch.tensor([*(len(stored.log) for stored in store.all), *marked])
 
 
 def misdated_in_words(count: int) -> str:

@@ -1,5 +1,6 @@
 """A model as files. Nothing is pickled, and arrays are mapped rather than read."""
 
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -12,7 +13,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from recsys.bundle.checks import check_model
-from recsys.bundle.folder import Generation, ModelFolder, reading
+from recsys.bundle.folder import Generation, ModelFolder, StoredFile, reading
 from recsys.bundle.migration import migrated
 from recsys.bundle.parts import NO_PARTS, Parts
 from recsys.bundle.writer import Content, Version
@@ -75,6 +76,20 @@ class Loaded:
     generation: Generation
     parts: Parts
     is_verified: bool
+
+    @property
+    def is_stored(self) -> bool:
+        return all(path.exists() for path in self.parts.paths.values())
+
+    def successor(self, model: Model, folder: ModelFolder) -> Version:
+        version = version_of(model, self.parts)
+        self.verify(folder, but_for=[file for file in version[1].values() if isinstance(file, Path)])
+        return version
+
+    def verify(self, folder: ModelFolder, but_for: Collection[Path] = ()) -> None:
+        """Damage to a file must not pass into the one that replaces it, which gets a checksum of its own."""
+        for path in () if self.is_verified else set(self.parts.paths.values()).difference(but_for):
+            folder.checked_path(StoredFile(path.name, path.stat().st_size), verify=True)
 
 
 def version_of(model: Model, stored: Parts = NO_PARTS) -> Version:

@@ -90,6 +90,11 @@ class Erasures(Rows):
             return keyed
         return keyed.dropping((self.of_users(keyed.ids) > NEVER) & (active.rows(keyed.ids) < 0), "erased users")
 
+    def name_any(self, users: Users, rows: Tensor) -> bool:
+        """Whether any of these users or sessions was erased."""
+        until = torch.maximum(self.of_users(users.ids.text(rows)), self.of_sessions(users.session[rows]))
+        return bool((until > NEVER).any())
+
     def from_data(self, data: Dataset) -> tuple[Dataset, Tensor] | None:
         """The data without them, and the rows of the users who stay. None if it holds nothing of theirs."""
         if not self:

@@ -13,6 +13,7 @@ from recsys.data.dating import Timeline
 from recsys.data.shards import user_ranges
 from recsys.data.store import EventRows, EventStore, StoredEvents
 from recsys.tensors import spill
+from recsys.tensors.keys import in_order, occurrences
 from recsys.tensors.ragged import lookup, offsets_of, true_at
 
 
@@ -34,9 +35,17 @@ class SegmentedStore:
     @cached_property
     def n_added(self) -> int:
         """The events that the base lacks."""
-        users = self.users[self.users < self.base.n_users]
-        logs = self.base.interactions.log, self.base.unclicked.log
+        users, logs = self._in_base, (self.base.interactions.log, self.base.unclicked.log)
         return len(self.changed) - sum(int((log.offsets[users + 1] - log.offsets[users]).sum()) for log in logs)
+
+    @property
+    def _in_base(self) -> Tensor:
+        return self.users[self.users < self.base.n_users]
+
+    def total(self, count: Callable[[EventStore], Tensor]) -> Tensor:
+        """`count(self.whole)`, for a count that adds up over events."""
+        replaced = self.base.of_users(self._in_base).without_anonymous()
+        return count(self.base) + count(self.changed) - count(replaced)
 
     @cached_property
     def lengths(self) -> Tensor:
@@ -47,10 +56,11 @@ class SegmentedStore:
 
     @cached_property
     def timeline(self) -> Timeline:
-        """Of the changed histories, only what is later than the base counts, as the rest may be there already."""
-        timeline = self.base.timeline
-        end = timeline.end() if len(self.changed) else 0
-        return timeline.plus(*(stored.log.time[stored.log.time > end] for stored in self.changed.all))
+        logs = (self.base.interactions.log, self.base.unclicked.log)
+        old = in_order(torch.cat([log.histories(self._in_base).time for log in logs]))
+        times = torch.cat([stored.log.time for stored in self.changed.all])
+        n_held = torch.searchsorted(old, times, right=True) - torch.searchsorted(old, times)
+        return self.base.timeline.plus(times[occurrences(times) >= n_held])
 
     def locate(self, users: Tensor) -> tuple[EventStore, Tensor]:
         """A store that has these users' histories, and their rows in it. User -1 has no events."""
