@@ -24,7 +24,7 @@ from recsys.ranking.inputs import ItemInputs, RankerInputs, RankerShape
 from recsys.ranking.ranker import Ranker
 from recsys.ranking.scorer import Scorer
 from recsys.ranking.xdeepfm import Sizes, XDeepFM
-from recsys.training.towers import TowerTrainer
+from recsys.training.towers import TowerSteps, TowerTrainer
 
 # The papers' sizes. Fields are per side.
 FIELDS, WIDTH, CIN, DNN, CANDIDATES, HISTORY, ITEMS = 12, 16, (128, 128, 128), (256, 128), 200, 50, 12_000
@@ -132,8 +132,8 @@ def time_shop(folder, device, is_small):
 
 def tower_rate(model, device, n_steps):
     trainer = TowerTrainer(model.data, model.config.tower, device)
-    loss = trainer._read(model.data.sample(), model.clock)
-    sequences, step = loss.sequences, trainer.stepper(loss)
+    loss = TowerSteps(trainer, model.data, model.clock).loss
+    sequences, (step,) = loss.sequences, trainer.optimiser.steppers([loss])
 
     def learn():
         for events in sequences.batches(n_steps):

@@ -16,6 +16,7 @@ from recsys.bundle.folder import ModelFolder
 from recsys.config import DataConfig
 from recsys.data import dating, growth
 from recsys.data.prepare import read_dataset
+from recsys.data.splits import Cutoff
 from recsys.data.synthetic_funnel import make_funnel
 from recsys.device import CPU
 from recsys.errors import InputError
@@ -57,6 +58,15 @@ def test_a_log_that_is_sorted_on_disk_is_the_same(funnel, form, tmp_path, monkey
     assert spill._mappings and len(in_memory.store.anonymous.log) > 500
     spill.release_memory()
     assert_equal(on_disk.store, in_memory.store)
+
+
+def test_a_cut_off_on_disk_knows_what_one_in_memory_does(funnel, monkeypatch):
+    data = read(funnel.events)
+    cutoff = Cutoff.at_time(data.log, time := int(data.log.time.median()))
+    in_memory = data.store.as_of(cutoff)
+    assert len(in_memory) == sum((stored.log.time <= time).sum() for stored in data.store.all)
+    monkeypatch.setattr(spill, "ROWS_IN_MEMORY", 300)
+    assert_equal(data.store.as_of(cutoff), in_memory)
 
 
 def test_a_scratch_folder_that_cannot_be_written_is_named(funnel, monkeypatch, tmp_path):
@@ -120,10 +130,11 @@ def test_a_store_that_grows_in_segments_equals_one_that_is_merged_each_time(funn
 
 @pytest.fixture(scope="module")
 def long_model(shop, tmp_path_factory):
-    """Trained on a sample of all but the last 300 events, with an approximate index."""
+    """Trained in shards on all but the last 300 events, with an approximate index."""
     config = BRIEF | {"data": {"sample_events": 4000}, "index": {"exact_up_to": 0, "recall": 0.5}}
-    recommender = train(shop.events[:-300], shop.items, shop.users, config)
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(spill, "ROWS_IN_MEMORY", 2500)
+        recommender = train(shop.events[:-300], shop.items, shop.users, config)
         patch.setattr(parts, "LEAST_PATCHED_BYTES", 1)
         recommender.save(folder := tmp_path_factory.mktemp("long"))
     assert "events.interactions.details.id.length.npy" in stored_files(folder)
@@ -140,9 +151,9 @@ def stored_files(folder):
     return {part: file.name for part, file in ModelFolder(folder).manifest(ModelFolder(folder).current())[1].items()}
 
 
-def test_a_model_of_a_sample_knows_every_user(long_model, shop):
+def test_a_model_of_a_long_log_knows_every_user(long_model, shop):
     recommender, events = recsys.load(long_model), shop.events[:-300]
-    assert "sample" in recommender.verdict.window and len(recommender.model.log) == len(events)
+    assert len(recommender.model.log) == len(events)
     assert recommender.model.snapshot.statistics[Popularity].n_users.sum() == len(events)
     assert recommender.model.networks.id_rows.in_tower.sum() == events.item_id.nunique()
     lists = recommender.recommend(shop.users.user_id)

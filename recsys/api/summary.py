@@ -48,7 +48,10 @@ def what_was_read(data: Dataset) -> Iterator[Line]:
     if misdated := int(clock.is_misdated(data.events.timeline.times).sum()):
         yield "misdated", misdated_in_words(misdated)
     if len(data.events) > (most := schema.settings.sample_events):
-        yield "sample", f"the ranker and the verdict use the histories of {most / len(data.events):.0%} of the users"
+        yield (
+            "long log",
+            f"it stays on disk; the slower statistics come from {most / len(data.events):.0%} of the users",
+        )
     if turnover := schema.turnover:
         yield "turnover", f"half of what is popular changes in {format_duration(turnover.time)}"
     if passed:

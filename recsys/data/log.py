@@ -90,6 +90,16 @@ class EventLog(Tensors):
         """`user[events]`, without a column of the log's length."""
         return torch.searchsorted(self.offsets, events, right=True) - 1
 
+    def is_among_first(self, counts: Tensor) -> Tensor:
+        """[events]: each user's first `counts`."""
+        starts, ones = self.offsets[:-1], torch.ones_like(counts, dtype=torch.int8)
+        edges = ones.new_zeros(len(self) + 1).index_add_(0, starts, ones)
+        return edges.index_add_(0, starts + counts.minimum(self.lengths), -ones)[:-1].cumsum(0, dtype=torch.int8).bool()
+
+    def count_by_user(self, marked: Tensor) -> Tensor:
+        counts = torch.constant_pad_nd(marked, (1, 0)).cumsum(0, dtype=torch.int32)
+        return lookup(counts, self.offsets).diff().long()
+
     def histories(self, users: Tensor, start: Tensor | int = 0, stop: Tensor | None = None) -> Self:
         """One row per given user, cut to places `start:stop`. User -1 has no events."""
         if stop is None and isinstance(start, int) and users.shape[0] == 1 and (user := int(users)) >= 0:

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from recsys.data.dating import Timeline
-from recsys.data.shards import user_ranges
 from recsys.data.store import EventRows, EventStore, StoredEvents
 from recsys.tensors import spill
 from recsys.tensors.keys import in_order, occurrences
@@ -150,7 +149,7 @@ class SegmentedStore:
     def _shards(self, part_of: Callable[[EventStore], StoredEvents]) -> Iterator[StoredEvents]:
         base, changed = part_of(self.base).padded(self.n_users), part_of(self.changed)
         lengths = base.log.lengths.index_copy(0, self.users, changed.log.lengths)
-        for first, last in user_ranges(offsets_of(lengths)):
+        for first, last in spill.row_ranges(offsets_of(lengths)):
             start, stop = torch.searchsorted(self.users, torch.tensor([first, last])).tolist()
             rows = torch.arange(last - first)
             rows[self.users[start:stop] - first] = last - first + torch.arange(stop - start)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -14,16 +13,10 @@ from recsys.tensors.hashing import scramble
 SAMPLE_SEED = -7  # no model has it, so the sample is unrelated to any that is drawn from it
 
 
-def user_ranges(offsets: Tensor) -> Iterator[tuple[int, int]]:
-    """Each range's first user, and the one after its last. `offsets` are those of a log."""
-    ends = torch.searchsorted(offsets, torch.arange(0, int(offsets[-1]), spill.ROWS_IN_MEMORY)[1:])
-    return pairwise([0, *sorted({*ends.tolist(), len(offsets) - 1})])
-
-
 def shards(store: EventStore) -> Iterator[EventStore]:
     """Ranges of users, each numbered from 0, and then the anonymous events. Nothing is copied."""
     interactions, unclicked, anonymous = store.all
-    for first, last in user_ranges(interactions.log.offsets + unclicked.log.offsets):
+    for first, last in spill.row_ranges(interactions.log.offsets + unclicked.log.offsets):
         yield EventStore(
             interactions.user_range(first, last), unclicked.user_range(first, last), anonymous.between(0, 0)
         )

@@ -12,7 +12,8 @@ from recsys.data.log import Clock, EventLog
 from recsys.data.turnover import Turnover
 from recsys.ingest.times import ALWAYS, DAY, NEVER
 from recsys.tensors.hashing import scramble
-from recsys.tensors.ragged import lookup, sum_by, true_at
+from recsys.tensors.keys import in_order
+from recsys.tensors.ragged import lookup, true_at
 
 WINDOW_SHARE = 0.05  # of the events, in a log with timestamps
 MAX_WINDOWS = 6
@@ -33,11 +34,11 @@ class Cutoff:
 
     @classmethod
     def at_time(cls, log: EventLog, time: int) -> Self:
-        return cls.at_times(log, log.time.new_tensor(time).expand(log.n_users + 1))
+        return cls(log.count_by_user(log.time <= time), log.time.new_tensor(time).expand(log.n_users + 1))
 
     @classmethod
     def at_times(cls, log: EventLog, times: Tensor) -> Self:
-        return cls(sum_by(log.user, (log.time <= times[log.user]).long(), log.n_users), times)
+        return cls(log.count_by_user(log.time <= times[log.user]), times)
 
     @classmethod
     def at_lengths(cls, log: EventLog, lengths: Tensor) -> Self:
@@ -61,6 +62,11 @@ class Window:
     def users(self) -> Tensor:
         return true_at(self.stop > self.cutoff.lengths)
 
+    def within(self, sample: EventLog) -> Self:
+        """For a log in which some users' histories are left out."""
+        cutoff = replace(self.cutoff, lengths=self.cutoff.lengths.minimum(sample.lengths))
+        return replace(self, cutoff=cutoff, stop=self.stop.minimum(sample.lengths))
+
     @property
     def n_horizons(self) -> int:
         """How many lists, one after the other, cover it. Only a fast catalogue has more than one."""
@@ -68,14 +74,18 @@ class Window:
 
 
 def plan_windows(
-    log: EventLog, timed: bool, whole_days: bool = False, turnover: Turnover | None = None
+    log: EventLog,
+    timed: bool,
+    whole_days: bool = False,
+    turnover: Turnover | None = None,
+    sample: EventLog | None = None,
 ) -> tuple[Clock, list[Window]]:
     """The clock of the whole log, and its last windows, oldest first. A tiny log may have none.
 
     With `whole_days`, a window is at least a day, if the log is long enough.
-    A list should hold for a window, unless the items turn over well within one.
+    A list should hold for a window, unless the items turn over well within one. A `sample` may set the times.
     """
-    clock, windows = _by_time(log, whole_days) if timed else (None, [])
+    clock, windows = _by_time(log, sample or log, whole_days) if timed else (None, [])
     if clock is None or len(windows) < 2:
         typical = int(log.lengths[log.lengths > 0].median())
         horizon = min(max(round(typical / WINDOWS_PER_HISTORY), 1), MAX_EVENTS_AHEAD)
@@ -123,9 +133,9 @@ def progress(log: EventLog, timed: bool) -> Tensor:
     return 1 - (log.steps_back + (scramble(log.user, 0) + 1) / 2**31) / lookup(log.lengths, log.user)
 
 
-def _by_time(log: EventLog, whole_days: bool) -> tuple[Clock, list[Window]]:
+def _by_time(log: EventLog, sample: EventLog, whole_days: bool) -> tuple[Clock, list[Window]]:
     """One cut-off for everybody, as in production. Newest first."""
-    times = log.time[~log.is_excess].sort().values
+    times = in_order(sample.time[~sample.is_excess])
     now = latest_time(times)
     places = [int(len(times) * (1 - WINDOW_SHARE * step)) for step in range(1, MAX_WINDOWS + 1)]
     # A cut-off is a time, so it never falls inside a basket.

@@ -1,6 +1,6 @@
 """The event store. It keeps what tells events apart, so that overlapping exports do not count twice."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -107,8 +107,24 @@ class StoredEvents(Tensors):
         return type(self)(log, self.details.take(spans(lookup(self.log.offsets, users.clamp(min=0)), log.lengths)[1]))
 
     def keep(self, wanted: Tensor) -> Self:
+        if len(wanted) > spill.ROWS_IN_MEMORY:
+            return self if wanted.all() else self.on_disk(self._kept_shards(wanted))
+        return self._keep_in_memory(wanted)
+
+    def _keep_in_memory(self, wanted: Tensor) -> Self:
         log = self.log.keep(wanted)
         return self if log is self.log else type(self)(log, self.details.take(true_at(wanted)))
+
+    def _kept_shards(self, wanted: Tensor) -> Iterator[Self]:
+        offsets = self.log.offsets
+        for first, last in spill.row_ranges(offsets):
+            yield self.user_range(first, last)._keep_in_memory(wanted[offsets[first] : offsets[last]])
+
+    def where(self, is_wanted: Callable[[EventLog], Tensor]) -> Self:
+        """`is_wanted` marks events, and is given whole histories."""
+        return self.keep(
+            torch.cat([is_wanted(self.user_range(*users).log) for users in spill.row_ranges(self.log.offsets)])
+        )
 
     def standing(self) -> Self:
         stands = still_stands(self.log)
@@ -251,19 +267,19 @@ class EventStore(Tensors):
         return StoredEvents.of(EventRows.join(list(labelled)), self.interactions.log.n_users, seed)
 
     def as_of(self, cutoff: Cutoff) -> Self:
-        log, unclicked, anonymous = (stored.log for stored in self.all)
+        unclicked, anonymous = self.unclicked.log, self.anonymous.log
         return type(self)(
-            self.interactions.keep(log.steps_back >= lookup(log.lengths - cutoff.lengths, log.user)),
-            self.unclicked.keep(cutoff.knows(unclicked.user, unclicked.time)),
-            self.anonymous.keep(cutoff.knows(anonymous.user - 1, anonymous.time)),
+            self.interactions.keep(self.interactions.log.is_among_first(cutoff.lengths)),
+            self.unclicked.keep(unclicked.time <= cutoff.times[:-1].repeat_interleave(unclicked.lengths)),
+            self.anonymous.keep(anonymous.time <= cutoff.times[-1]),
         )
 
     def since_launch(self, ages: Tensor, clock: Clock) -> Self:
         """Without the events that are older than their item, by `ages` [N]."""
-        return type(self)(*(part.keep(clock.ages(part.log) <= lookup(ages, part.log.item)) for part in self.all))
+        return type(self)(*(part.where(lambda log: clock.ages(log) <= lookup(ages, log.item)) for part in self.all))
 
     def well_dated(self, clock: Clock) -> Self:
-        return type(self)(*(stored.keep(~clock.is_misdated(stored.log.time)) for stored in self.all))
+        return type(self)(*(stored.where(lambda log: ~clock.is_misdated(log.time)) for stored in self.all))
 
     def to_learn_from(self) -> Self:
         """The events that stand, and only the latest of a bot's, so that it cannot decide the model."""

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from recsys.config import Seen
 from recsys.data.log import EventLog
+from recsys.data.shards import shards
 from recsys.data.store import EventStore
 from recsys.device import at_once
 from recsys.evaluation.holdout import Holdout
@@ -40,19 +41,18 @@ Scored = tuple[Tensor, Tensor]  # (user, item) keys, and positive scores that ad
 def baseline_lists(pipeline: Pipeline, known: EventStore, holdout: Holdout, k: int, seen: Seen) -> dict[str, Tensor]:
     """[B, k] items by baseline. They leave out what our lists do, and popular items fill any that would be short."""
     schema, statistics, allowed = pipeline.schema, pipeline.retriever.view.statistics, holdout.allowed
-    goals = known.well_dated(pipeline.clock).to_learn_from().interactions.log.goal_events().to(allowed.device)
-    trending = statistics[Popularity].trending
-    if schema.has_funnel:
-        trending = _by_count(
-            NamedColumns(COUNTS, user_counts(UserItems.of(goals, pipeline.clock), len(allowed)))[TRENDING_COUNT],
-            trending,
-        )
+    clock, trending = pipeline.clock, statistics[Popularity].trending
+    windows = {name: span for name, span in SHORT_WINDOWS.items() if clock.timed and span < clock.horizon}
+    counts = torch.zeros(1 + len(windows), len(allowed), device=allowed.device)
+    for shard in shards(known) if windows or schema.has_funnel else ():
+        goals = shard.well_dated(clock).to_learn_from().interactions.log.goal_events().to(allowed.device)
+        if schema.has_funnel:
+            counts[0] += NamedColumns(COUNTS, user_counts(UserItems.of(goals, clock), len(allowed)))[TRENDING_COUNT]
+        for row, span in zip(counts[1:], windows.values(), strict=True):
+            row += goals.keep(goals.time > clock.now - span).users_per_item(len(allowed))
+    trending = _by_count(counts[0], trending)
     by_window = {
-        f"{_OF_THE_LAST} {name}": _by_count(
-            goals.keep(goals.time > pipeline.clock.now - span).users_per_item(len(allowed)), trending
-        )
-        for name, span in SHORT_WINDOWS.items()
-        if pipeline.clock.timed and span < pipeline.clock.horizon
+        f"{_OF_THE_LAST} {name}": _by_count(row, trending) for name, row in zip(windows, counts[1:], strict=True)
     }
     usual = "recent popularity" if pipeline.clock.timed else "popularity"
     orders = {name: items[lookup(allowed, items)] for name, items in ({usual: trending} | by_window).items()}

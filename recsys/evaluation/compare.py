@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import torch
 from torch import Tensor
@@ -10,6 +11,7 @@ from torch.nn import functional
 from recsys.config import Seen
 from recsys.data.log import Clock
 from recsys.data.schema import Schema
+from recsys.data.shards import shards
 from recsys.data.store import EventStore
 from recsys.device import at_once
 from recsys.evaluation import metrics
@@ -113,13 +115,14 @@ def with_side_results(
 
 def _outcome(moment: Checkpoint, k: int, seen: Seen | None) -> _Outcome:
     pipeline, holdout, known = moment.pipeline, moment.holdout, moment.known
-    item_users = known.interactions.log.users_per_item(len(holdout.allowed)).to(holdout.allowed.device)
+    counts = (shard.interactions.log.users_per_item(len(holdout.allowed)) for shard in shards(known))
+    item_users = reduce(torch.add, counts).to(holdout.allowed.device)
     candidates = holdout_lists(pipeline, holdout, max(pipeline.n_candidates, k), rerank=False, seen=seen)
     lists = {OURS: candidates[:, :k]}
-    if pipeline.scorer:
-        lists = {OURS: holdout_lists(pipeline, holdout, k, rerank=True, seen=seen), RETRIEVAL: candidates[:, :k]}
     if (request := moment.request) and (request.offset or request.steering.is_chosen or request.steering.caps):
         lists = _steered(pipeline, holdout, request)
+    elif pipeline.scorer:
+        lists = {OURS: holdout_lists(pipeline, holdout, k, rerank=True, seen=seen), RETRIEVAL: candidates[:, :k]}
     return _Outcome(
         value=request.steering.value if request else None,
         lists=lists,

@@ -8,6 +8,7 @@ import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import pairwise
 from typing import IO
 from weakref import WeakSet
 
@@ -42,13 +43,29 @@ def mapped(file: IO[bytes]) -> mmap.mmap:
 
 
 def release_memory() -> None:
-    """Between the steps of a large job. A mapped page comes back from its file when it is next read."""
+    """Between the steps of a large job."""
     pa.default_memory_pool().release_unused()
     if platform.libc_ver()[0] == "glibc":  # it keeps the freed blocks between those in use, which adds up to gigabytes
         ctypes.CDLL(None).malloc_trim(0)
+    _release_pages()
+
+
+def _release_pages() -> None:
+    """A mapped page comes back from its file when it is next read."""
     if sys.platform != "win32":
         for mapping in list(_mappings):
             mapping.madvise(mmap.MADV_DONTNEED)
+
+
+def row_ranges(offsets: Tensor) -> Iterator[tuple[int, int]]:
+    """Ragged rows in ranges that fit in memory: each one's first row, and the row after its last."""
+    if (size := int(offsets[-1])) <= ROWS_IN_MEMORY:
+        yield 0, len(offsets) - 1
+        return
+    ends = torch.searchsorted(offsets, torch.arange(ROWS_IN_MEMORY, size, ROWS_IN_MEMORY))
+    for rows in pairwise([0, *sorted({*ends.tolist(), len(offsets) - 1})]):
+        yield rows
+        _release_pages()
 
 
 def zeros(*shape: int, dtype: torch.dtype = torch.long) -> Tensor:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import replace
+from functools import reduce
 from itertools import dropwhile
 
 import torch
@@ -12,6 +13,7 @@ from torch import Tensor
 from recsys.config import Config
 from recsys.data.dataset import Dataset
 from recsys.data.growth import clock_after
+from recsys.data.shards import shards
 from recsys.data.splits import ENOUGH_QUERIES, MAX_WINDOWS, Window, plan_fresh_windows, plan_windows
 from recsys.data.standing import standing_events
 from recsys.evaluation.holdout import Holdout
@@ -24,6 +26,7 @@ from recsys.model.snapshot import Snapshot
 from recsys.progress import Progress
 from recsys.retrieval.blend import Blend
 from recsys.signals.group import TASKS, Task
+from recsys.tensors.keys import in_order
 from recsys.tensors.ragged import lookup
 from recsys.tensors.spill import release_memory
 from recsys.training.budget import Deadline
@@ -43,11 +46,10 @@ LEAST_VALIDATION_USERS = 100  # the noise in fewer would stop the towers long be
 CATCH_UP_SHARE = 1.0  # of the towers' first training, over all windows
 FINAL_SHARE = 0.35
 FIRST_FIT_SHARE = 0.5  # of the time
-SAMPLE_SHARE = 0.65  # of the time, where the towers have more than the sample to learn
 UNSEEN_WINDOWS, LAUNCH_WINDOWS = 2, 2  # that are replayed again with staged launches
 SHELF_WINDOWS = 3  # the latest; older ones teach another season's habits
 SMALL_CATALOGUE = 3000  # it has few items to learn from, so every window hides some
-LEAST_EVENTS_FOR_AN_ID = 20  # in the ranker, whose id tables overfit quickly
+LEAST_EVENTS_FOR_AN_ID, MOST_IDS = 20, 100_000  # in the ranker, whose id tables overfit quickly
 
 
 class Backtest:
@@ -58,19 +60,15 @@ class Backtest:
         device: torch.device,
         seconds: float = math.inf,
         previous: Model | None = None,
-        whole: Dataset | None = None,
     ) -> None:
-        """With `previous`, the windows hold only events that its towers have not learnt.
-
-        `data` may be a sample of `whole`, which the towers then go through at the end.
-        """
-        self.whole = whole or data
-        self.is_sampled = len(self.whole.events) > data.schema.settings.sample_events
+        """With `previous`, the windows hold only events that its towers have not learnt."""
+        self.sample = data.sample()
+        self.is_long = self.sample is not data
         self.data, self.config, self.device, self.is_warm = data, config, device, previous is not None
         searchable = min(MAX_SEARCHED_PAIRS, seconds * SEARCHED_PAIRS_PER_SECOND_OF_LIMIT) / len(data.items)
         self.limit = int(max(min(MAX_QUERIES, searchable, seconds * QUERIES_PER_SECOND_OF_LIMIT), LEAST_QUERIES))
         self.may_have_unseen_items = bool(data.schema.item_features) and data.schema.has_catalogue
-        self.is_hurried = len(self.whole.events) > seconds * EVENTS_PER_SECOND_OF_LIMIT
+        self.is_hurried = len(data.events) > seconds * EVENTS_PER_SECOND_OF_LIMIT
         self.tower_curve: list[float] = []
         self.folds: list[Fold] = []  # one per window, oldest first
         self.unseen_folds: list[Fold] = []  # in which only items with hidden events are ranked
@@ -79,7 +77,7 @@ class Backtest:
         if previous:
             self.plan = replace(previous.networks.plan, catches_up=True, new_item_lift=0.0)
             grown = previous.with_tables(data)
-            self.clock = clock_after(previous.clock, self.whole)
+            self.clock = clock_after(previous.clock, data)
             since, lengths = previous.record.learnt_until, grown.trained_lengths
             if data.schema.order_lines:  # an update overwrites their values, so no cut-off may lie before the last one
                 since, lengths = previous.clock.now, previous.data.store.padded(len(lengths)).interactions.log.lengths
@@ -90,8 +88,10 @@ class Backtest:
             self.plan = SignalPlan.of_registered(data.schema)
             # A cart takes days to become a purchase, however busy the shop is.
             whole_days = data.schema.has_funnel and not data.schema.grading.goal.is_final
-            clock, windows = plan_windows(data.log, data.schema.timed, whole_days, data.schema.turnover)
-            self.clock, windows = clock_after(clock, self.whole), self._with_answers(windows)
+            clock, windows = plan_windows(
+                data.log, data.schema.timed, whole_days, data.schema.turnover, self.sample.log
+            )
+            self.clock, windows = clock_after(clock, data), self._with_answers(windows)
             self.windows = windows if len(windows) >= 2 else []  # one to learn from and one to judge by
             self.blend, self.ranker_row = Blend(self.plan.lists.blend), self._ranker_rows()
         if self.windows and self.windows[0].n_horizons > 1:  # then no window is left out, however many users it has
@@ -101,20 +101,28 @@ class Backtest:
 
     def _with_answers(self, windows: list[Window]) -> list[Window]:
         """Those with something to learn from before them, and a goal event in them."""
-        log, in_catalogue, everybody = self.data.log, self.data.items.in_catalogue, torch.arange(self.data.log.n_users)
+        log, in_catalogue, everybody = (
+            self.sample.log,
+            self.data.items.in_catalogue,
+            torch.arange(self.data.log.n_users),
+        )
 
-        def has(start: Tensor | int, stop: Tensor) -> bool:
-            goals = standing_events(log.histories(everybody, start, stop)).goal_events()
+        def has(start: Tensor, stop: Tensor) -> bool:
+            goals = standing_events(log.histories(everybody, start.minimum(log.lengths), stop.minimum(log.lengths)))
+            goals = goals.goal_events()
             return bool(lookup(in_catalogue, goals.item).any())
 
         windows = [window for window in windows if has(window.cutoff.lengths, window.stop)]
-        return list(dropwhile(lambda window: not has(0, window.cutoff.lengths), windows))
+        return list(dropwhile(lambda window: not has(everybody * 0, window.cutoff.lengths), windows))
 
     def _ranker_rows(self) -> Tensor:
         # Counted before the first window: an id's having a row must not hint at the labels.
         store = self.data.store.as_of(self.windows[0].cutoff) if self.windows else self.data.store
-        counts = torch.bincount(store.to_learn_from().interactions.log.item, minlength=len(self.data.items))
-        return (counts >= LEAST_EVENTS_FOR_AN_ID).cumsum(0) * (counts >= LEAST_EVENTS_FOR_AN_ID)
+        logs = (shard.to_learn_from().interactions.log for shard in shards(store))
+        counts = reduce(torch.add, (torch.bincount(log.item, minlength=len(self.data.items)) for log in logs))
+        least = int(in_order(counts)[-MOST_IDS - 1]) + 1 if len(counts) > MOST_IDS else 0
+        has_row = counts >= max(least, LEAST_EVENTS_FOR_AN_ID)
+        return has_row.cumsum(0) * has_row
 
     @property
     def training_folds(self) -> list[Fold]:
@@ -123,7 +131,10 @@ class Backtest:
 
     def latest_cuts(self) -> list[Cut]:
         windows = zip(self.windows, self.folds, strict=True)
-        cuts = [Cut(self.data, window, fold.pipeline, self.config.seed) for window, fold in windows]
+        sample, share = self.sample, len(self.sample.events) / len(self.data.events)
+        cuts = [
+            Cut(sample, share, window.within(sample.log), fold.pipeline, self.config.seed) for window, fold in windows
+        ]
         return cuts[-1 if self.is_hurried else -SHELF_WINDOWS :]
 
     def forget_folds(self) -> None:
@@ -132,11 +143,6 @@ class Backtest:
 
     def run(self, deadline: Deadline, progress: Progress) -> None:
         """Leaves the towers trained on the whole log."""
-        self._replay(deadline.share(SAMPLE_SHARE) if self.is_sampled else deadline, progress)
-        if self.is_sampled:
-            self.towers.go_through(self.whole, self.clock, deadline, progress)
-
-    def _replay(self, deadline: Deadline, progress: Progress) -> None:
         if not self.is_warm:
             if not self.windows:
                 self.towers.fit(self.data, self.clock, None, deadline, progress)
@@ -205,7 +211,7 @@ class Backtest:
         vectors = self.towers.item_vectors(known.items.features, id_rows.in_tower)
         vectors = folded_in(vectors, id_rows.in_tower, known.log, clock)
         networks = Networks(self.plan, deepcopy(self.towers.towers.user), exact_index(vectors), self.blend, id_rows)
-        if self.is_sampled:
+        if self.is_long:
             release_memory()
         snapshot = Snapshot.of(known, clock, self.plan.tables(*tasks), self.config.seed, self.device)
         return System(sampler, snapshot, networks, self.config.ranker, self.device)

@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import torch
+from torch import Tensor
 
 from recsys.config import RankerConfig
 from recsys.data.dataset import Dataset
+from recsys.data.log import EventLog
 from recsys.data.splits import Window, request_times, window_from
 from recsys.evaluation.compare import Checkpoint
 from recsys.evaluation.holdout import Holdout
@@ -17,6 +19,7 @@ from recsys.pipeline.build import build_pipeline
 from recsys.pipeline.stages import Pipeline
 from recsys.signals.covisitation import Covisitation
 from recsys.signals.statistics import ItemTables
+from recsys.tensors import spill
 from recsys.tensors.ragged import true_at
 from recsys.training.holdouts import HoldoutSampler
 
@@ -91,7 +94,7 @@ class System:
                 continue
             window = window_from(whole.log, sampler.window.clock, time, until)
             known = self.known_at(window)
-            users = true_at(window.cutoff.lengths > sampler.window.cutoff.lengths)
+            users = _latest_users(known.log, true_at(window.cutoff.lengths > sampler.window.cutoff.lengths))
             anonymous = known.store.anonymous
             events = replace(known.store.of_users(users), anonymous=anonymous.keep(anonymous.log.time > times[0]))
             snapshot = self.snapshot.caught_up(users, events, window.clock, self.device, but_for)
@@ -149,6 +152,14 @@ class Validation:
         if sampler.known.schema.has_funnel:
             return system.fold(sampler.for_training(self.limit))
         return system.fold(sampler.sample(self.limit, in_context=True))
+
+
+def _latest_users(log: EventLog, users: Tensor) -> Tensor:
+    """Of those, the last to be active whose histories fit in memory. A server, too, follows only the latest events."""
+    if log.lengths[users].sum() <= spill.ROWS_IN_MEMORY:
+        return users
+    users = users[log.time[log.offsets[users + 1] - 1].argsort(descending=True, stable=True)]
+    return users[log.lengths[users].cumsum(0) <= spill.ROWS_IN_MEMORY].sort().values
 
 
 def side_limit(sampler: HoldoutSampler, limit: int) -> int:

@@ -16,6 +16,7 @@ from recsys.data.visits import are_one_visit_users, mid_visit_places, next_goal_
 from recsys.evaluation.holdout import Holdout
 from recsys.evaluation.metrics import Truth
 from recsys.signals.batch import Queries
+from recsys.tensors import spill
 from recsys.tensors.containers import Rows
 from recsys.tensors.hashing import scramble
 from recsys.tensors.keys import pair_key
@@ -87,11 +88,19 @@ class HoldoutSampler:
         start = torch.zeros_like(length)
         if turnover and self.window.clock.timed:
             start = Cutoff.at_time(self.whole.log, self.window.clock.now - turnover.time).lengths[users]
-        return self._holdout(PastRequests(users, start, length), limit, in_context=False, with_interest=True)
+        return self._holdout(
+            self._in_memory(PastRequests(users, start, length)), limit, in_context=False, with_interest=True
+        )
 
     def _nightly(self) -> PastRequests:
         start = self.window.cutoff.lengths[users := self.window.users()]
-        return PastRequests(users, start, start)
+        return self._in_memory(PastRequests(users, start, start))
+
+    def _in_memory(self, requests: PastRequests) -> PastRequests:
+        """Those of random users, if their answers would be too many to read at once."""
+        n_answers = int((self.window.stop[requests.user] - requests.start).sum())
+        one_in = n_answers // spill.ROWS_IN_MEMORY + 1
+        return requests if one_in == 1 else requests.take(true_at(scramble(requests.user, self.seed + 2) % one_in == 0))
 
     def _mid_visit(self) -> PastRequests:
         """As live events reach a server: in the user's history, but in no statistics."""
@@ -142,7 +151,7 @@ class HoldoutSampler:
         if self.ages is not None:
             store = store.since_launch(self.ages, self.window.clock)
         # A user table is today's, so nothing was known of a user who had not come yet.
-        had_come = (known.interactions.log.lengths + known.unclicked.log.lengths)[requests.user] > 0
+        had_come = known.sizes[requests.user] > 0
         features = self.known.users.features_of(requests.user.masked_fill(~had_come, -1), schema.users.features)
         return Queries.of(store, torch.arange(len(requests.user)), schema.query(features, context), schema, self.seed)
 

@@ -54,15 +54,14 @@ def train_model(
     keep_freed_memory()
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []), torch.enable_grad():
         torch.manual_seed(config.seed)
-        whole, data = data.with_store(data.store), data.sample()
-        data = data.with_store(data.store.well_dated(clock_of(whole)))
-        backtest = Backtest(data, config, device, deadline.seconds_left, previous, whole)
+        whole, data = data.with_store(data.store), data.with_store(data.store.well_dated(clock_of(data)))
+        backtest = Backtest(data, config, device, deadline.seconds_left, previous)
         snapshot = _counted(whole, backtest, progress)  # first, as no time limit can shorten it
         backtest.run(deadline.share(TOWERS_SHARE_WITH_CLICKS if data.schema.labelled else TOWERS_SHARE), progress)
         clicks = ClickOutcome(torch.zeros(len(data.items), dtype=torch.long))
         if data.schema.labelled and data.store.unclicked.log:
-            window = backtest.windows[-1] if backtest.windows else None
-            clicks = ClickBacktest(data, backtest.clock, backtest.plan, config, device).run(
+            window = backtest.windows[-1].within(backtest.sample.log) if backtest.windows else None
+            clicks = ClickBacktest(backtest.sample, backtest.clock, backtest.plan, config, device).run(
                 window, deadline.share(CLICKS_SHARE), progress
             )
         record = TrainingRecord(backtest.clock.now, backtest.towers.fitted_steps, tuple(backtest.tower_curve))
@@ -81,7 +80,7 @@ def train_model(
     release_memory()
     learnt = backtest.towers.learnt
     vectors, towers = backtest.towers.item_vectors(data.items.features, learnt).cpu(), backtest.towers.towers.cpu()
-    if backtest.is_sampled:  # a time limit may have kept the towers from some items
+    if backtest.is_long:  # a time limit may have kept the towers from some items
         vectors = folded_in(vectors, learnt, whole.log, backtest.clock)
     networks = Networks(
         plan=backtest.plan,
@@ -93,16 +92,16 @@ def train_model(
         click_ranker=clicks.ranker,
         shelves=shelves,
     )
-    return Model(config, snapshot, networks, towers.item.state_dict(), record, backtest.towers.trained_lengths)
+    return Model(config, snapshot, networks, towers.item.state_dict(), record, data.log.lengths)
 
 
 def _counted(whole: Dataset, backtest: Backtest, progress: Progress) -> Snapshot:
     """What the model will be served with."""
-    if backtest.is_sampled:
+    if backtest.is_long:
         progress.say("Counting the whole log")
     kinds, data = [*backtest.plan.tables(*TASKS), Copurchases], replace(whole, line_history=None)
     snapshot = Snapshot.of(data, backtest.clock, kinds, backtest.config.seed, backtest.device).to(CPU)
-    if backtest.is_sampled:  # nothing reads them until the end
+    if backtest.is_long:  # nothing reads them until the end
         snapshot = replace(snapshot, statistics=Statistics(spilled([tables]) for tables in snapshot.statistics))
     release_memory()
     return snapshot
@@ -162,7 +161,6 @@ def _verdict(backtest: Backtest, ranker: Ranker | None, clicks: ClickOutcome) ->
             window += f", with live events and lists that hold for {format_duration(clock.horizon)}"
     else:
         window = f"each user's last {clock.horizon} events" if clock.horizon > 1 else "each user's last event"
-    window += ", among a sample of the users" * backtest.is_sampled
     verdict = compare(backtest.validation.checkpoints(networks), VERDICT_K, window, {})
     verdict = with_side_results(verdict, backtest.validation.side_checkpoints(networks))
     return replace(verdict, clicks=clicks.results, goal=snapshot.data.schema.grading.goal_in_words)

@@ -39,7 +39,8 @@ EPOCHS, LEAST_STEPS, WEIGHT_DECAY = 5, 60, 0.05
 class Cut:
     """The system at a window's cut-off."""
 
-    whole: Dataset
+    whole: Dataset  # or a sample of its users
+    share: float  # of the events, that are in it
     window: Window
     pipeline: Pipeline
     seed: int
@@ -182,7 +183,7 @@ def _pair_examples(cut: Cut, n_hits: int) -> _PairExamples | None:
     view, device = cut.pipeline.retriever.view, cut.device
     asked, user = user.unique(return_inverse=True)
     profiles = Profiles.of(history.histories(asked).to(device), view, known.products.to(device), clock)
-    demand = item_signals(view, recent_goals(history, clock, len(offered)).to(device))
+    demand = item_signals(view, recent_goals(history, clock, len(offered)).to(device) / cut.share)
     signals = profiles.of_pairs(user.to(device), item.to(device), demand)
     label = torch.arange(len(keys)) < len(hits)
     return _PairExamples(signals, label.float().to(device), (hit_rate / miss_rate).log().to(device))

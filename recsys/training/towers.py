@@ -1,6 +1,7 @@
 """Training the towers."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Iterator
 from copy import deepcopy
 from itertools import islice
 
@@ -20,7 +21,7 @@ from recsys.model.indexing import item_tower
 from recsys.model.model import Model
 from recsys.nn import ranks
 from recsys.nn.layers import inherit
-from recsys.nn.optimiser import Optimiser, Step
+from recsys.nn.optimiser import Optimiser
 from recsys.progress import Progress
 from recsys.retrieval.softmax import NegativeSampler
 from recsys.retrieval.towers import Towers
@@ -31,6 +32,8 @@ from recsys.training.tower_loss import TowerLoss
 
 VALIDATION_DEPTH = 100  # deep lists are steadier than the top ten, and are what the ranker receives
 STEPS_PER_CHECK = (40, 200)
+ITEMS_PER_STEP, MOST_CHECKS_PER_EPOCH = 1000, 50  # a check embeds every item, and must find something changed
+LEAST_OF_A_SAMPLE = 8  # one part in this many of its batches repays reading it
 PATIENCE = 3  # checks, and more as training goes on
 EVENT_BUDGET = 3_000_000  # training stops after this many events, or two epochs if that is more
 BLIND_EPOCHS = 10  # with nothing to validate on
@@ -52,7 +55,8 @@ class TowerTrainer:
         network = Towers(self.schema, len(data.items), config)
         with torch.no_grad():
             network.user.fields.table.weight[self.schema.users.features.first_tokens[-1] :].mul_(CONTEXT_HEAD_START)
-        self.n_events = len(data.log)
+        self.learnt = torch.zeros(len(data.items), dtype=torch.bool)
+        self.turn = 0  # the sample of a long log that comes next
         self.trained_lengths, self.fitted_steps = torch.zeros_like(data.log.lengths), 0
         if previous:
             inherit(network.item, item_tower(previous))
@@ -70,21 +74,21 @@ class TowerTrainer:
         self, data: Dataset, clock: Clock, holdout: Holdout | None, deadline: Deadline, progress: Progress
     ) -> list[float]:
         """Train until the holdout stops improving, and go back to the best point. Returns the learning curve."""
-        loss = self._read(data, clock)
-        sequences, step = loss.sequences, self.stepper(loss)
-        epochs = min(self.config.max_epochs, max(EVENT_BUDGET / len(sequences.log), 2) if holdout else BLIND_EPOCHS)
-        n_steps = round(epochs * sequences.n_batches)
-        per_check = min(max(sequences.n_batches, STEPS_PER_CHECK[0]), STEPS_PER_CHECK[1])
-        batches, best, best_check = sequences.batches(n_steps), self.optimiser, 0
+        steps = TowerSteps(self, data, clock)
+        epochs = min(self.config.max_epochs, max(EVENT_BUDGET / steps.n_events, 2) if holdout else BLIND_EPOCHS)
+        n_steps = round(epochs * steps.per_epoch)
+        per_check = min(max(steps.per_epoch, STEPS_PER_CHECK[0]), STEPS_PER_CHECK[1])
+        per_check = max(per_check, len(data.items) // ITEMS_PER_STEP, steps.per_epoch // MOST_CHECKS_PER_EPOCH)
+        stepping, best, best_check = steps.take(n_steps), self.optimiser, 0
         curve: list[float] = []
         with progress.task("Training the towers (may stop early)", n_steps) as advance:
             for check in range(-(-n_steps // per_check)):
-                _train(step, islice(batches, per_check), deadline)
+                _until(deadline, islice(stepping, per_check))
                 advance(per_check)
                 if holdout:
                     lists = tower_lists(
                         self.towers.user,
-                        self.item_vectors(loss.item_features, self.learnt),
+                        self.item_vectors(data.items.features, self.learnt),
                         holdout,
                         clock,
                         self.schema.repeats,
@@ -102,61 +106,68 @@ class TowerTrainer:
 
     def refresh(self, data: Dataset, clock: Clock, share: float, deadline: Deadline) -> None:
         """Catch up with a longer log, in that share of the steps that `fit` took."""
-        loss, n_steps = self._read(data, clock), max(round(share * self.fitted_steps), 1)
+        steps, n_steps = TowerSteps(self, data, clock), max(round(share * self.fitted_steps), 1)
         # The id vectors have memorised the old events. Shrunk, they learn the longer log as well as new ones would.
-        epochs = min(n_steps / loss.sequences.n_batches, EPOCHS_TO_RELEARN_IDS)
+        epochs = min(n_steps / steps.per_epoch, EPOCHS_TO_RELEARN_IDS)
         with torch.no_grad():
             self.optimiser.network.item.ids.weight.mul_(0.5 ** (epochs / EPOCHS_TO_RELEARN_IDS))
-        _train(self.stepper(loss), loss.sequences.batches(n_steps), deadline)
-
-    def go_through(self, whole: Dataset, clock: Clock, deadline: Deadline, progress: Progress) -> None:
-        """One epoch of a long log, sample by sample. The first, which has been learnt already, comes last."""
-        self.n_events = len(whole.log)
-        n_turns, learnt = -(-len(whole.events) // whole.schema.settings.sample_events), self.learnt
-        with progress.task("Training the towers on the whole log", n_turns) as advance:
-            for turn in reversed(range(n_turns)):
-                if deadline.passed:
-                    break
-                store = whole.sample(turn).store.well_dated(clock)
-                release_memory()
-                if store.interactions.standing().log:
-                    self.trained_lengths = store.interactions.log.lengths  # so that none of it counts as fresh
-                    self._epoch(self._read(whole.with_store(store), clock), deadline)
-                    learnt = learnt | self.learnt
-                advance(1)
-        self.learnt, self.trained_lengths = learnt, whole.log.lengths
-
-    def _epoch(self, loss: TowerLoss, deadline: Deadline) -> None:
-        _train(self.stepper(loss), loss.sequences.batches(loss.sequences.n_batches), deadline)
+        _until(deadline, steps.take(n_steps))
 
     def item_vectors(self, features: Features, learnt: Tensor) -> Tensor:
         return self.towers.item.embed(features.to(self.device), learnt.to(self.device))
 
-    def _read(self, data: Dataset, clock: Clock) -> TowerLoss:
-        events = data.store.to_learn_from().interactions.to(self.device)
+
+class TowerSteps:
+    """A trainer's steps on one log. A long one is read sample by sample."""
+
+    def __init__(self, trainer: TowerTrainer, data: Dataset, clock: Clock) -> None:
+        self.trainer, self.data, self.clock = trainer, data, clock
+        self.n_fresh, trainer.trained_lengths = data.log.lengths - trainer.trained_lengths, data.log.lengths
+        self.n_turns = -(-len(data.events) // data.schema.settings.sample_events)
+        self.loss = self._read_next()
+        self.n_events = len(self.loss.sequences.log) if self.n_turns == 1 else len(data.log)
+        self.per_epoch = -(-self.n_events // math.prod(self.loss.sequences.shape))
+
+    def take(self, count: int) -> Iterator[None]:
+        """One step each time that it is advanced. They are spread over the samples, unless that leaves each too few."""
+        while count:
+            (step,), n_batches = self.trainer.optimiser.steppers([self.loss]), self.loss.sequences.n_batches
+            n_steps = min(max(count // self.n_turns, n_batches // LEAST_OF_A_SAMPLE, 1), n_batches, count)
+            n_steps = count if self.n_turns == 1 else n_steps
+            yield from map(step, self.loss.sequences.batches(n_steps))
+            if count := count - n_steps:
+                del self.loss, step  # before the next takes its memory
+                self.loss = self._read_next()
+
+    def _read_next(self) -> TowerLoss:
+        trainer, data, device = self.trainer, self.data, self.trainer.device
+        for _ in range(self.n_turns):  # the last sample is what is left over, and may have nothing to learn from
+            events = data.sample(trainer.turn % self.n_turns).store.to_learn_from().interactions.to(device)
+            trainer.turn += 1
+            if events.log:
+                break
         counts = torch.bincount(events.log.item, minlength=len(data.items))
-        n_fresh, self.trained_lengths = data.log.lengths - self.trained_lengths, data.log.lengths
-        context = (self.schema.context.features, events.details.context) if self.schema.context.features else None
-        shape, worth = (self._batch_rows(len(events.log)), self.config.history), _worth(events.log, self.schema)
-        sequences = Sequences(events.log, clock, shape, n_fresh.to(self.device), worth, context)
-        self.learnt, sampler = counts > 0, NegativeSampler(counts, self.config.negatives)
-        features = data.items.features.to(self.device), data.users.features.to(self.device)
-        return TowerLoss(self.schema, self.config, self.dtype, sequences, sampler, *features)
+        trainer.learnt = (counts > 0) | trainer.learnt.to(device) if self.n_turns > 1 else counts > 0
+        if self.n_turns > 1:
+            release_memory()
+        schema, config = trainer.schema, trainer.config
+        context = (schema.context.features, events.details.context) if schema.context.features else None
+        shape, worth = (self._batch_rows(len(events.log)), config.history), _worth(events.log, schema)
+        sequences = Sequences(events.log, self.clock, shape, self.n_fresh.to(device), worth, context)
+        features = data.items.features.to(device), data.users.features.to(device)
+        return TowerLoss(schema, config, trainer.dtype, sequences, NegativeSampler(counts, config.negatives), *features)
 
-    def stepper(self, loss: TowerLoss) -> Step:
-        return self.optimiser.steppers([loss])[0]
-
-    def _batch_rows(self, n_events: int) -> int:
+    def _batch_rows(self, n_in_sample: int) -> int:
         """Larger batches make fewer steps, so a long log alone gets them, and only where they run side by side."""
+        n_events, history = n_in_sample if self.n_turns == 1 else len(self.data.log), self.trainer.config.history
         usual = BATCH_ROWS * (2 if n_events >= LARGE_LOG else 1)
-        room = at_once(usual, self.device, BATCH_MEGABYTES) * ranks.n_ranks()
-        most = min(max(self.n_events // (MANY_STEPS_PER_EPOCH * self.config.history), usual), room)
-        return min(max(n_events // (LEAST_STEPS_PER_EPOCH * self.config.history), 2), most)
+        room = at_once(usual, self.trainer.device, BATCH_MEGABYTES) * ranks.n_ranks()
+        most = min(max(n_events // (MANY_STEPS_PER_EPOCH * history), usual), room)
+        return min(max(n_events // (LEAST_STEPS_PER_EPOCH * history), 2), most)
 
 
-def _train(step: Step, batches: Iterable[Tensor], deadline: Deadline) -> None:
-    for events in batches:
-        step(events)
+def _until(deadline: Deadline, steps: Iterable[None]) -> None:
+    for _ in steps:
         if deadline.passed:
             return
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from itertools import islice
 
-import torch
 from torch import Tensor
 
 from recsys.data.dataset import Dataset
@@ -77,7 +76,7 @@ def _lost_events(current: Model, data: Dataset, n_in_journal: int) -> Iterator[s
         # A window that rolls on loses its oldest events, and that is no accident.
         sample = new.time[:: len(new) // TIME_SAMPLE + 1]
         is_covered = (old.time >= sample.kthvalue(len(sample) // 100 + 1).values) & (old.time <= min(end, now))
-        lengths = torch.constant_pad_nd(is_covered.cumsum(0, dtype=torch.int32), (1, 0))[old.offsets].diff()
+        lengths = old.count_by_user(is_covered)
         if (n_shared := _count(new.time <= now)) + n_in_journal < (1 - MAX_LOSS) * _count(is_covered):
             yield f"has {n_shared:,} events in a time for which the current model has {_count(is_covered):,}"
     is_gone = (data.users.ids.rows(current.users.ids.all_text()) < 0) & (current.users.session == 0)
