@@ -5,6 +5,7 @@ It needs no network and no data. The parts are commands, ranker and shop. It fai
 
 import argparse
 import json
+import math
 import sys
 import tempfile
 from dataclasses import replace
@@ -24,7 +25,8 @@ from recsys.ranking.inputs import ItemInputs, RankerInputs, RankerShape
 from recsys.ranking.ranker import Ranker
 from recsys.ranking.scorer import Scorer
 from recsys.ranking.xdeepfm import Sizes, XDeepFM
-from recsys.training.towers import TowerSteps, TowerTrainer
+from recsys.training.tower_steps import TowerSteps
+from recsys.training.towers import TowerTrainer
 
 # The papers' sizes. Fields are per side.
 FIELDS, WIDTH, CIN, DNN, CANDIDATES, HISTORY, ITEMS = 12, 16, (128, 128, 128), (256, 128), 200, 50, 12_000
@@ -110,7 +112,7 @@ def time_ranker(device):
 
 
 def time_shop(folder, device, is_small):
-    sizes = (100, 50, 600) if is_small else (500_000, 100_000, 6_000_000)
+    sizes = (100, 50, 600) if is_small else (500_000, 100_000, 5_000_000)
     shop = make_shop(*sizes)
     for name, table in vars(shop).items():
         table.to_parquet(folder / f"{name}.parquet")
@@ -132,15 +134,13 @@ def time_shop(folder, device, is_small):
 
 def tower_rate(model, device, n_steps):
     trainer = TowerTrainer(model.data, model.config.tower, device)
-    loss = TowerSteps(trainer, model.data, model.clock).loss
-    sequences, (step,) = loss.sequences, trainer.optimiser.steppers([loss])
+    steps = TowerSteps(model.data, model.clock, model.config.tower, model.log.lengths.to(device) * 0)
 
     def learn():
-        for events in sequences.batches(n_steps):
-            step(events)
+        list(steps.take(trainer.optimiser, n_steps))
         trainer.towers.item.ids.weight[0].cpu()  # waits for the device
 
-    return n_steps * sequences.shape[0] * sequences.shape[1] / seconds(learn, warm_up=True)
+    return n_steps * math.prod(steps.loss.sequences.shape) / seconds(learn, warm_up=True)
 
 
 def main():

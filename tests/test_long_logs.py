@@ -128,6 +128,14 @@ def test_a_store_that_grows_in_segments_equals_one_that_is_merged_each_time(funn
     assert torch.equal(*(data.store.anonymous.log.item.sort().values for data in (segmented, merged)))
 
 
+def test_an_event_id_is_known_again_under_another_user(shop):
+    events = shop.events.assign(event_id=range(len(shop.events)))
+    data = read(events[:-20])
+    for export, n_events in ((events[-30:-10], -10), (events[-40:].assign(user_id=77_777), 0)):
+        data = growth.with_events(data, growth.later_events(data, read_table(export, "events", DataConfig())), 0)
+        assert len(data.events) == len(events) + n_events
+
+
 @pytest.fixture(scope="module")
 def long_model(shop, tmp_path_factory):
     """Trained in shards on all but the last 300 events, with an approximate index."""

@@ -106,9 +106,9 @@ def with_events(data: Dataset, events: Events, seed: int) -> Dataset:
     history, stored = data.line_history or LineHistory(data.items, data.users), data.events.padded(len(users.ids))
     data = replace(data, users=users, items=items, logins=data.logins.plus(logins).stored(schema.timed))
 
-    # Only these users' histories change, so they are worked on as a store of their own.
+    # Only these users' histories can change or hold a copy, so they are worked on as a store of their own.
     sessions = true_at(torch.isin(users.session, logins.session)) if len(logins.user) else logins.user
-    touched = torch.cat([user[user >= 0], logins.user, sessions]).unique()
+    touched = torch.cat([user[user >= 0], logins.user, sessions, stored.holders_of(events.id)]).unique()
     own = replace(entries, user=torch.searchsorted(touched, user).masked_fill_(user < 0, -1))
     logins = replace(logins, user=torch.searchsorted(touched, logins.user))
     before = stored.of_users(touched)

@@ -15,6 +15,8 @@ from recsys.tensors import spill
 from recsys.tensors.keys import in_order, occurrences
 from recsys.tensors.ragged import lookup, offsets_of, true_at
 
+ID_ENDINGS = 2**22  # a table of the wanted ids' last bits spares sorting all the others
+
 
 @dataclass(frozen=True)
 class SegmentedStore:
@@ -92,7 +94,8 @@ class SegmentedStore:
 
         def is_active(store: EventStore) -> Tensor:
             log = store.interactions.log
-            return log.latest(log.time, 1, time - 1).squeeze(1) >= time
+            has_any = log.lengths > 0
+            return has_any & (lookup(log.time, (log.offsets[1:] - 1).clamp_(min=0)) >= time) if log else has_any
 
         active = torch.constant_pad_nd(is_active(self.base), (0, self.n_users - self.base.n_users))
         active = active.index_copy_(0, self.users, is_active(self.changed)).index_fill_(0, but_for, False)
@@ -105,6 +108,20 @@ class SegmentedStore:
         anonymous = self.changed.anonymous
         anonymous = anonymous.keep(~earlier.changed.anonymous.holds(anonymous.rows, timed=True))
         return self.users[places], replace(self.changed.of_users(places), anonymous=anonymous)
+
+    def holders_of(self, ids: Tensor) -> Tensor:
+        """At least the users who have an event with one of these ids, of which 0 is none."""
+        if not len(ids := ids[ids != 0]):
+            return ids
+        has_ending = torch.zeros(ID_ENDINGS, dtype=torch.bool).index_fill_(0, ids % ID_ENDINGS, True)
+
+        def holders(stored: StoredEvents) -> Tensor:
+            parts = stored.details.id.split(spill.ROWS_IN_MEMORY)
+            alike = true_at(torch.cat([lookup(has_ending, part & (ID_ENDINGS - 1)) for part in parts]))
+            return stored.log.users_of(alike[torch.isin(stored.details.id[alike], ids)])
+
+        changed = (self.users[holders(stored)] for stored in self.changed.all[:2])
+        return torch.cat([*map(holders, self.base.all[:2]), *changed])
 
     def padded(self, n_users: int) -> Self:
         return self if n_users == self.n_users else replace(self, n_users=n_users)
