@@ -21,6 +21,7 @@ from recsys.data.synthetic_funnel import make_funnel
 from recsys.device import CPU
 from recsys.errors import InputError
 from recsys.ingest.reading import read_table
+from recsys.signals.conversion_rates import ConversionRates
 from recsys.signals.covisitation import Covisitation, ToGoal
 from recsys.signals.dormancy import Dormancy
 from recsys.signals.popularity import Popularity
@@ -82,7 +83,9 @@ def test_counting_in_shards_gives_what_one_count_does(funnel, monkeypatch):
             data, schema=dataclasses.replace(data.schema, repeats=True, turnover=dating.Turnover(1, 1))
         )
         observed = Observations(data, dataclasses.replace(growth.clock_of(data), horizon=10**12), 0, CPU)
-        counted = [kind.count(observed) for kind in (Covisitation, ToGoal, Dormancy, TowerSignals, Trends)]
+        counted = [
+            kind.count(observed) for kind in (Covisitation, ToGoal, ConversionRates, Dormancy, TowerSignals, Trends)
+        ]
         return [list(entry.leaves()) for entry in counted], Popularity.count(observed).signals
 
     at_once = tables(read(funnel.events, funnel.items))

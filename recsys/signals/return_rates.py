@@ -1,6 +1,7 @@
 """Whether people come back to an item once they have converted on it: to milk, but not to a fridge."""
 
 from dataclasses import dataclass
+from functools import reduce
 from typing import ClassVar, Self
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from recsys.data.features import Features
 from recsys.data.schema import Schema
+from recsys.data.store import EventStore
 from recsys.signals.batch import Batch, CandidateItems
 from recsys.signals.group import SignalGroup, SignalNames
 from recsys.signals.own_items import UserItems
@@ -39,20 +41,12 @@ class ReturnRates(SignalGroup):
 
     @classmethod
     def count(cls, observed: Observations) -> Self:
-        pairs, repeats = (
-            UserItems.of(observed.log.goal_events().final_events(), observed.clock),
-            observed.data.schema.repeats,
-        )
-        returned = pairs.visits > 1
-        # A customer counts by how many of those who come back would have done so by now.
-        waits = (
-            (pairs.first_age - lookup(pairs.ages, pairs.order[pairs.offsets[:-1] + returned]))[returned].sort().values
-        )
-        had_time = (torch.searchsorted(waits, pairs.first_age, right=True) + 1) / (len(waits) + 1)
-        returns, customers = (
-            sum_by(pairs.item, values, observed.n_items)
-            for values in (returned.float(), had_time.masked_fill(returned, 1))
-        )
+        def customers_of(store: EventStore) -> UserItems:
+            return UserItems.of(store.interactions.log.to(observed.device).goal_events().final_events(), observed.clock)
+
+        waits, repeats = _waits(customers_of(observed.store)), observed.data.schema.repeats
+        totals = (_returns(customers_of(shard), waits, observed.n_items) for shard in observed.shards())
+        returns, customers = reduce(torch.add, totals).unbind()
         prior = _by_attributes(returns, customers, observed.data.items.features.to(observed.device))
         shrinkage = _shrinkage(returns, customers, prior) if repeats else MOST_SHRINKAGE
         rates = (returns + shrinkage * prior) / (customers + shrinkage)
@@ -65,6 +59,23 @@ class ReturnRates(SignalGroup):
 
     def pair_signals(self, batch: Batch, candidates: CandidateItems) -> NamedColumns:
         return NamedColumns(("rate",), lookup(self.rates, candidates.rows).sqrt()[:, :, None])
+
+
+def _waits(pairs: UserItems) -> Tensor:
+    """In order: how long those who came back took."""
+    returned = pairs.visits > 1
+    return (pairs.first_age - lookup(pairs.ages, pairs.order[pairs.offsets[:-1] + returned]))[returned].sort().values
+
+
+def _returns(pairs: UserItems, waits: Tensor, n_items: int) -> Tensor:
+    """[2, N]: those who came back, and all customers. One counts by how many would have come back by now."""
+    returned, had_time = (
+        pairs.visits > 1,
+        (torch.searchsorted(waits, pairs.first_age, right=True) + 1) / (len(waits) + 1),
+    )
+    return torch.stack(
+        [sum_by(pairs.item, part, n_items) for part in (returned.float(), had_time.masked_fill(returned, 1))]
+    )
 
 
 def _by_attributes(returns: Tensor, customers: Tensor, features: Features) -> Tensor:
