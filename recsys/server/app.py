@@ -21,7 +21,7 @@ from starlette.types import ASGIApp
 from recsys.api.recommender import Recommender
 from recsys.errors import DeniedError, InputError, RecsysError
 from recsys.ingest.times import format_time
-from recsys.server import bodies, explore
+from recsys.server import bodies, explore, replies
 from recsys.server.answers import Answer, attempt
 from recsys.server.batcher import Batcher, OverloadedError
 from recsys.server.costly import MAX_CHEAP_BYTES
@@ -79,40 +79,40 @@ def _add_api(app: FastAPI, lanes: Lanes) -> None:
 
     router = APIRouter(
         route_class=BySize,
-        responses={status: {"model": bodies.Refusal, "description": meaning} for status, meaning in REFUSALS.items()},
+        responses={status: {"model": replies.Refusal, "description": meaning} for status, meaning in REFUSALS.items()},
     )
 
-    @router.post("/recommend", response_model=bodies.Rows)
+    @router.post("/recommend", response_model=replies.Rows)
     async def recommend(body: bodies.Recommend, request: Request) -> Response:
         """The best items for a user, a visitor or several users."""
         return _json(await lanes.answer(body, await request.body()))
 
-    @router.post("/similar", response_model=bodies.Rows)
+    @router.post("/similar", response_model=replies.Rows)
     async def similar(body: bodies.Similar, request: Request) -> Response:
         """The items nearest to an item."""
         return _json(await lanes.answer(body, await request.body()))
 
-    @router.post("/related", response_model=bodies.Rows)
+    @router.post("/related", response_model=replies.Rows)
     async def related(body: bodies.Related, request: Request) -> Response:
         """What is taken together with an item or a cart."""
         return _json(await lanes.answer(body, await request.body()))
 
-    @router.post("/rank", response_model=bodies.Rows)
+    @router.post("/rank", response_model=replies.Rows)
     async def rank(body: bodies.Rank, request: Request) -> Response:
         """Every given item, once, in the order that suits a user."""
         return _json(await lanes.answer(body, await request.body()))
 
-    @router.post("/audience", response_model=bodies.Rows)
+    @router.post("/audience", response_model=replies.Rows)
     async def audience(body: bodies.Audience, request: Request) -> Response:
         """The users most likely to convert on an item. The score is each one's chance."""
         return _json(await lanes.answer(body, await request.body()))
 
-    @router.post("/predict", response_model=bodies.Rows)
+    @router.post("/predict", response_model=replies.Rows)
     async def predict(body: bodies.Predict, request: Request) -> Response:
         """A score for each pair, in their order: a probability if the log had labels."""
         return _json(await lanes.answer(body, await request.body()))
 
-    @router.post("/events", response_model=bodies.Stored)
+    @router.post("/events", response_model=replies.Stored)
     async def events(body: bodies.NewEvents) -> Response:
         """Store events. They are on disk before the answer, and change their users' next lists.
 
@@ -120,7 +120,7 @@ def _add_api(app: FastAPI, lanes: Lanes) -> None:
         """
         return _json(await lanes.store(body))
 
-    @router.post("/items", response_model=bodies.StoredItems)
+    @router.post("/items", response_model=replies.StoredItems)
     async def items(body: bodies.NewItems) -> Response:
         """Add items, or change some of their columns. They are on disk and in force before the answer.
 
