@@ -67,7 +67,7 @@ class Journal:
             held = {key for (key,) in database.execute(query, [json.dumps(keys)])}
             firsts = {key: at for at, key in reversed(list(enumerate(keys))) if key not in held}
             is_new = [key is None or firsts.get(key) == at for at, key in enumerate(keys)]
-            first = max(wall_clock(), (database.execute("select max(place) from events").fetchone()[0] or 0) + 1)
+            first = _next_place(database, "events")
             rows = [
                 (first + at, event.get(USER) or names.get(event.get("session_id", "")), json.dumps(event))
                 for at, event in enumerate(compress(events, is_new))
@@ -80,7 +80,7 @@ class Journal:
         """They are on disk by then. Each is its columns as text, with its id."""
         with self._open(writing=True) as database:
             database.execute("begin immediate")
-            place = max(wall_clock(), (database.execute("select max(place) from items").fetchone()[0] or 0) + 1)
+            place = _next_place(database, "items")
             cells = [(item[ITEM], name, value, place) for item in items for name, value in item.items()]
             database.executemany("insert or replace into items values (?, ?, ?, ?)", cells)
             database.execute("commit")
@@ -237,6 +237,10 @@ class Journal:
 
     def _damaged(self, error: Exception) -> InputError:
         return InputError(f"{self.path} is damaged: {error}.\nRestore it from a copy, or move it away.")
+
+
+def _next_place(database: sqlite3.Connection, table: str) -> int:
+    return max(wall_clock(), int(database.execute(f"select max(place) from {table}").fetchone()[0] or 0) + 1)
 
 
 def as_table(events: Sequence[Mapping[str, str]]) -> pa.Table:

@@ -7,7 +7,7 @@ start of a long one, and pages join up.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import count, pairwise
+from itertools import chain, count, pairwise
 from typing import Protocol
 
 import torch
@@ -96,11 +96,7 @@ class Assembly:
     def _tier_at(self, length: int) -> tuple[int, int]:
         """Tiers end at 1, 3, 10, 30, 100... times the size of the first."""
         ends = (self.first_tier * step * 10**power for power in count() for step in (1, 3))
-        return (
-            (0, self.first_tier)
-            if length < self.first_tier
-            else next((start, end) for start, end in pairwise(ends) if length < end)
-        )
+        return next((start, end) for start, end in pairwise(chain([0], ends)) if length < end)
 
     def _tier(self, shelf: Shelf, seeds: Tensor, size: int, taken: Lists | None, k: int) -> Lists:
         """In order, with the empty slots last."""

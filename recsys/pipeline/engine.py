@@ -26,7 +26,7 @@ from recsys.model.model import Model
 from recsys.model.networks import ShelfNetworks
 from recsys.pipeline.build import build_pipeline, placed
 from recsys.pipeline.histories import events_of, places_among
-from recsys.pipeline.lists import OTHER_SOURCES, Lists
+from recsys.pipeline.lists import GIVEN, OTHER_SOURCES, Lists
 from recsys.pipeline.request import Filters, Request, UserBatch, check_k, check_offset, standing_rules
 from recsys.pipeline.steering import Steering
 from recsys.retrieval.retriever import EligibleItems
@@ -47,7 +47,7 @@ class Engine:
         self.pipeline = build_pipeline(model.snapshot, model.networks, model.config.ranker, device)
         popular = "trending" if model.clock.timed else "popular"
         names = [popular if source == TrendingSource.name else source for source in model.networks.plan.sources]
-        names += reversed(OTHER_SOURCES)
+        names += [*[""] * (GIVEN - len(names)), *reversed(OTHER_SOURCES)]
         marks = ("", "+new_user", "+new_item", "+new_user+new_item")
         self.source_names = pa.array([name + mark for name in names for mark in marks])
         self._is_new = model.snapshot.statistics[Popularity].columns(model.schema)["is_new"].numpy()
@@ -191,13 +191,13 @@ class Engine:
         owner, place = (lists.item.numpy()[:, offset:] >= 0).nonzero()
         place += offset
         item, score, source = (column.numpy()[owner, place] for column in lists.leaves())
-        marked = 4 * source.view(np.int8).astype(int) + is_new[owner] + 2 * (self._is_new[item] > 0)
+        marked = 4 * source.astype(int) + is_new[owner] + 2 * (self._is_new[item] > 0)
         columns = {
             key: ids.take(owner),
             "item_id": self.model.items.ids.ids(item),
             "rank": place + 1,
             "score": score,
-            "source": self.source_names.take(marked % len(self.source_names)),
+            "source": self.source_names.take(marked),
         }
         if titles and "title" in self.model.schema.display:
             columns["title"] = self.model.titles(item)

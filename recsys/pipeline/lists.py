@@ -11,7 +11,7 @@ from recsys.tensors.containers import Rows
 from recsys.tensors.selection import best_first
 from recsys.tensors.slots import Slots
 
-# Besides the retriever's sources, a list may name these. As signed bytes they are -1, -2 and so on.
+# Besides the retriever's sources, a list may name these.
 OTHER_SOURCES = ("pinned", "explore", "together", "given")
 PINNED, EXPLORE, TOGETHER, GIVEN = range(255, 255 - len(OTHER_SOURCES), -1)
 LAST = 2**62

@@ -31,37 +31,37 @@ type CostlyJob = tuple[type[Sent], bytes]
 
 
 def is_costly(question: Question, model: Model) -> bool:
-    breadth = model.config.ranker.candidates
-    if isinstance(question, Audience):
-        return True
-    if isinstance(question, Rank):
-        return len(question.item_ids) > MAX_CHEAP_CANDIDATES or _count(question.boost) > MAX_CHEAP_RULES
-    if isinstance(question, Predict):
-        n_users, items = len({pair.user_id for pair in question.pairs}), [str(pair.item_id) for pair in question.pairs]
-        if max(n_users - 1, 0) * breadth + len(items) > MAX_CHEAP_CANDIDATES:
+    match question:
+        case Audience() | Recommend(explain=True):
             return True
-        return len(model.items) > LARGE_CATALOGUE and bool(
-            (model.items.ids.rows(pa.array(items, pa.large_string())) < 0).any()
-        )
-    asked = (
-        question.user_ids
-        if isinstance(question, Recommend)
-        else question.item_ids
-        if isinstance(question, Similar)
-        else None
+        case Rank():
+            return len(question.item_ids) > MAX_CHEAP_CANDIDATES or _count(question.boost) > MAX_CHEAP_RULES
+        case Predict():
+            return _is_costly_prediction(question, model)
+        case Recommend():
+            return _are_costly_lists(question, _count(question.user_ids), model)
+        case _:
+            return _are_costly_lists(question, _count(question.item_ids) * isinstance(question, Similar), model)
+
+
+def _is_costly_prediction(question: Predict, model: Model) -> bool:
+    n_users, items = len({pair.user_id for pair in question.pairs}), [str(pair.item_id) for pair in question.pairs]
+    if max(n_users - 1, 0) * model.config.ranker.candidates + len(items) > MAX_CHEAP_CANDIDATES:
+        return True
+    return len(model.items) > LARGE_CATALOGUE and bool(
+        (model.items.ids.rows(pa.array(items, pa.large_string())) < 0).any()
     )
-    n_rules = sum(map(_count, (question.max_per, question.where, question.boost)))
-    depth, rules = question.depth, model.config.rules
+
+
+def _are_costly_lists(question: Filtered, n_lists: int, model: Model) -> bool:
+    depth, breadth, rules = question.depth, model.config.ranker.candidates, model.config.rules
     # A list that is longer than the first tier is made of whole tiers.
-    candidates = depth * (TIER_COST if depth > breadth else 1) + (len(asked or [0]) - 1) * max(depth, breadth)
+    candidates = depth * (TIER_COST if depth > breadth else 1) + max(n_lists - 1, 0) * max(depth, breadth)
     is_steered = any(
         getattr(given, name) for given in (question, rules) for name in ("max_per", "diversity", "explore")
     )
-    return (
-        (isinstance(question, Recommend) and question.explain)
-        or candidates * (RULE_COST if is_steered else 1) > MAX_CHEAP_CANDIDATES
-        or n_rules > MAX_CHEAP_RULES
-    )
+    n_rules = sum(map(_count, (question.max_per, question.where, question.boost)))
+    return candidates * (RULE_COST if is_steered else 1) > MAX_CHEAP_CANDIDATES or n_rules > MAX_CHEAP_RULES
 
 
 def _count(rules: Sized | None) -> int:
