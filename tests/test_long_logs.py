@@ -53,9 +53,14 @@ def assert_equal(ours, theirs):
 def test_a_log_that_is_sorted_on_disk_is_the_same(funnel, form, tmp_path, monkeypatch):
     events = funnel.events.sample(frac=1, random_state=0).drop(columns=["timestamp"] * ("untimed" in form))
     (events.to_csv if form.endswith("csv") else events.to_parquet)(tmp_path / form, index=False)
+    if form == "events.parquet":
+        for at in range(0, len(events), 400):
+            (tmp_path / "parts").mkdir(exist_ok=True)
+            events[at : at + 400].to_parquet(tmp_path / "parts" / f"{at}.parquet")
     in_memory = read(tmp_path / form)
     monkeypatch.setattr(spill, "ROWS_IN_MEMORY", 500)
     on_disk = read(tmp_path / form)
+    assert form != "events.parquet" or len(read(tmp_path / "parts").events) == len(in_memory.events)
     assert spill._mappings and len(in_memory.store.anonymous.log) > 500
     spill.release_memory()
     assert_equal(on_disk.store, in_memory.store)

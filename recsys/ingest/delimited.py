@@ -15,9 +15,11 @@ from recsys.ingest.headers import HEAD_ROWS, find_header, tidy
 from recsys.ingest.parts import check_width
 from recsys.ingest.roles import is_key_name
 from recsys.ingest.scratch_database import database_with
-from recsys.ingest.tables import Table, matching
+from recsys.ingest.tables import Table, matching, on_disk
+from recsys.tensors import spill
 
 SAMPLE_BYTES = 2**16
+USUAL_ROW_BYTES = 100
 SEPARATORS = (",", ";", "\t", "|")
 DOUBLE_COLON, STAND_IN = "::", "\x1f"
 _QUOTING = (b'\\"', b'\t"')
@@ -94,7 +96,7 @@ def _parsed(body: memoryview, n_columns: int, dialect: Dialect, has_quotes: bool
             misfits.append(row)
         return "skip"
 
-    table = arrow_csv.read_csv(
+    arguments = (
         pa.BufferReader(pa.py_buffer(body if len(body) else b"\n")),
         arrow_csv.ReadOptions(column_names=places, block_size=2**24),
         arrow_csv.ParseOptions(
@@ -107,7 +109,8 @@ def _parsed(body: memoryview, n_columns: int, dialect: Dialect, has_quotes: bool
             column_types=dict.fromkeys(places, pa.large_string()), null_values=[""], strings_can_be_null=True
         ),
     )
-    return table, misfits
+    is_long = len(body) > USUAL_ROW_BYTES * spill.ROWS_IN_MEMORY
+    return on_disk(arrow_csv.open_csv(*arguments)) if is_long else arrow_csv.read_csv(*arguments), misfits
 
 
 def _with_doubled_quotes(field: re.Match[bytes]) -> bytes:

@@ -103,14 +103,19 @@ def read_events(
     if not len(table):
         raise InputError(f"{table.name} has no rows. Export the events again.")
     steps: tuple[Callable[[Table, Mapping[str, str]], Any], ...] = (_users, _sessions, _items, _times)
+
+    def read(step: Callable[[Table, Mapping[str, str]], Any]) -> Any:
+        values = step(table, columns)
+        if len(table) > MOST_FOR_THREADS:
+            spill.release_memory()
+        return values
+
     if WORTH_THREADS <= len(table) <= MOST_FOR_THREADS:
         with ThreadPoolExecutor(len(steps)) as pool:
-            user, session, item, (time, date_order) = pool.map(lambda step: step(table, columns), steps)
+            user, session, item, (time, date_order) = pool.map(read, steps)
     else:
-        user, session, item, (time, date_order) = (step(table, columns) for step in steps)
+        user, session, item, (time, date_order) = map(read, steps)
     order = torch.arange(len(table)) if time is None else torch.from_numpy(np.array(time.fill_null(NEVER)))
-    if len(table) > spill.ROWS_IN_MEMORY:
-        spill.release_memory()
     user, session, logins = _identities(user, session, order, name_sessions)
     grading = grading.with_types_of(table, columns, is_export)
     grade, code = grading.read(table, columns)

@@ -66,8 +66,11 @@ def _read_parts(names: Sequence[str], content_of: Callable[[str], bytes], blank:
             if not part.find(key):
                 cell = pa.scalar(None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value), pa.string())
                 part = part.with_column(key, pa.repeat(cell, len(part)))
-        is_spilled = len(part) > spill.ROWS_IN_MEMORY
-        parts.append(part if is_spilled else _spilled_if_long(part, n_rows := n_rows + len(part)))
+        n_rows += len(part)
+        # A small part is not worth a file, and a long one has one already.
+        if n_rows > spill.ROWS_IN_MEMORY >= len(part) > spill.ROWS_IN_MEMORY // SMALL_PART:
+            part = replace(part, columns=on_disk(part.columns.to_reader()))
+        parts.append(part)
     return replace(joined(parts, blank.name), form=f"{len(parts):,} parts; " * (len(parts) > 1) + parts[0].form)
 
 
@@ -90,13 +93,7 @@ def _read_file(content: bytes, path: str, blank: Table, purpose: str) -> Table:
     if suffix in JSON:
         return named(replace(read_json(content, blank), form=f"JSON in {encoding}"))
     table = read_delimited(content, blank, purpose)
-    return _spilled_if_long(named(replace(table, form=f"{encoding} text, {table.form}")), len(table))
-
-
-def _spilled_if_long(table: Table, n_rows: int) -> Table:
-    """`n_rows` are those of the whole of which it is a part. A small part is not worth a file."""
-    is_long = n_rows > spill.ROWS_IN_MEMORY and len(table) > spill.ROWS_IN_MEMORY // SMALL_PART
-    return replace(table, columns=on_disk(table.columns.to_reader())) if is_long else table
+    return named(replace(table, form=f"{encoding} text, {table.form}"))
 
 
 def _read_parquet(content: bytes) -> pa.Table:
