@@ -4,8 +4,11 @@ The shop has about MILLIONS million events (100 by default), a tenth as many use
 Training gets MINUTES (30 by default). The files are made once, and kept.
 """
 
+import argparse
+import os
 import shutil
 import sys
+from statistics import median
 
 import pandas as pd
 import pyarrow as pa
@@ -45,23 +48,32 @@ def shop_of(millions):
     return folder
 
 
-def size_of(folder):
-    return sum(path.stat().st_size for path in (folder / "files").iterdir()) / 2**20
+def size_of(model):
+    return sum(path.stat().st_size for path in (model / "files").iterdir()) / 2**20
 
 
 def time_update(folder):
     start_up = seconds(lambda: command(sys.executable, "-c", "import recsys.api.recommender"), 3, warm_up=True)
-    before, words = size_of(folder / "model"), "update --events later.parquet --items new_items.parquet"
-    taken, memory = command(*RECSYS, *words.split(), cwd=folder)
-    written = size_of(folder / "model") - before
-    show("update", beyond_start_up_s=taken - start_up, gib=memory, written_mib=written, model_mib=before)
+    words, times = "update --events later.parquet --items new_items.parquet --model updated", []
+    for _ in range(3):
+        shutil.rmtree(folder / "updated", ignore_errors=True)
+        shutil.copytree(folder / "model", folder / "updated", copy_function=os.link)  # no file is ever written twice
+        times.append(command(*RECSYS, *words.split(), cwd=folder)[0] - start_up)
+    size = size_of(folder / "model")
+    written = size_of(folder / "updated") - size
+    show("update", beyond_start_up_s=median(times), slowest_s=max(times), written_mib=written, model_mib=size)
+    taken, memory = command(*RECSYS, "build-index", "--model", "updated", cwd=folder)
+    show("build-index, with the recount", seconds=taken, gib=memory)
 
 
 if __name__ == "__main__":
-    millions, minutes = map(int, [*sys.argv[1:], *(100, 30)[len(sys.argv[1:]) :]])
-    folder = shop_of(millions)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("millions", nargs="?", type=int, default=100)
+    parser.add_argument("minutes", nargs="?", type=int, default=30)
+    options = parser.parse_args()
+    folder = shop_of(options.millions)
     shutil.rmtree(folder / "model", ignore_errors=True)
-    words = f"train events.parquet --items items.parquet --users users.parquet --time-limit {minutes}m"
+    words = f"train events.parquet --items items.parquet --users users.parquet --time-limit {options.minutes}m"
     taken, memory = command(*RECSYS, *words.split(), cwd=folder)
     n_events = parquet.read_metadata(folder / "events.parquet").num_rows
     show(f"train on {n_events:,} events", minutes=taken / 60, gib=memory)
