@@ -8,7 +8,7 @@ from conftest import BRIEF, train
 import recsys
 from recsys.data.synthetic_funnel import make_funnel
 from recsys.server.answers import Answerer, attempt
-from recsys.server.bodies import NewEvents, Predict, Recommend
+from recsys.server.bodies import NewEvents, Predict, Recommend, Similar
 from recsys.server.events import store_events
 
 SESSIONS = ("kept", "claimed", "live", "shared", "unheard", 5)
@@ -40,6 +40,8 @@ def random_request(draw, items, feature):
         fields = draw.choice([fields, fields, {"timestamp": 1_735_700_000_000}, {"timestamp": "2025-01-09"}])
         return {"item_id": draw.choice(items)} | fields
 
+    if draw.random() < 0.1:
+        return Similar(item_id=draw.choice(items[-6:]), k=draw.choice([3, 4]))
     if draw.random() < 0.2:
         pairs = [
             {"user_id": draw.choice([3, 4, 9999]), "item_id": draw.choice(items)} for _ in range(draw.randint(1, 3))

@@ -33,8 +33,10 @@ class Sessions:
     def take(self, places: list[int]) -> "Sessions":
         return Sessions(self.ids.take(places), self.names.take(places))
 
-    def logins(self, users: pa.Array) -> LoginRows:
+    def logins(self, users: pa.Array) -> LoginRows | None:
         """For one request each, which gives all the session's anonymous events to that user."""
+        if users.equals(self.names):  # nobody has logged in to them
+            return None
         order = torch.full((len(users),), ALWAYS)
         return LoginRows(fingerprints(self.ids), self.names.dictionary_encode(), users.dictionary_encode(), order)
 

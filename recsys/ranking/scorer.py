@@ -37,9 +37,8 @@ class Scorer:
     @torch.inference_mode()
     def __call__(self, requests: RankerInputs) -> Tensor:
         parts = self.parts
-        if (
-            self.needs_fields and self.device.type == "cpu"
-        ):  # a batch has like histories, and CAN's cost is by their length
+        # A batch has histories of like length, and CAN's cost is by that length.
+        if self.needs_fields and self.device.type == "cpu" and requests.history.shape[0] > 1:
             longest = int(requests.history.amax(dim=0).ge(0).sum())
             requests = replace(requests, history=requests.history[:, : max(longest, 1)])
         if parts:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from itertools import groupby, islice
+from itertools import compress, groupby, islice
 from typing import Any
 
 import pyarrow as pa
@@ -22,6 +22,7 @@ from recsys.pipeline.histories import notes_on_each
 from recsys.pipeline.rank import ranked
 from recsys.pipeline.related import related
 from recsys.pipeline.request import Request
+from recsys.pipeline.similar import KEY as SIMILAR_TO
 from recsys.pipeline.similar import similar
 from recsys.server.bodies import Audience, Predict, Rank, Recommend, Related, Similar, Steered
 from recsys.server.grouping import Askers, group_of
@@ -39,7 +40,7 @@ class Answerer:
     users: UserLookup
 
     def all(self, questions: Sequence[Question], on_batch: Callable[[int], None]) -> list[Answer | Exception]:
-        """Requests for one person's list are computed together where their options agree, and so are predictions."""
+        """Requests for one person's list, one item's or a few pairs are computed together if their options agree."""
         answers: dict[int, Answer | None] = {}
         groups: dict[Hashable, dict[int, Any]] = {}
         for at, question in enumerate(questions):
@@ -47,11 +48,33 @@ class Answerer:
                 groups.setdefault(key, {})[at] = question
         for group in groups.values():
             on_batch(len(bodies := list(group.values())))
-            work = self._predictions if isinstance(bodies[0], Predict) else self._lists
+            work = self._work_for(bodies[0])
             # If one of them is at fault, each is answered alone, so that only that one fails.
             if len(bodies) > 1 and isinstance(together := attempt(work, bodies), list):
                 answers |= zip(group, together, strict=True)
         return [answers.get(at) or attempt(self.alone, question) for at, question in enumerate(questions)]
+
+    def _work_for(self, body: Question) -> Callable[[Any], list[Answer | None]]:
+        return (
+            self._predictions
+            if isinstance(body, Predict)
+            else self._similar
+            if isinstance(body, Similar)
+            else self._lists
+        )
+
+    def _similar(self, bodies: Sequence[Similar]) -> list[Answer | None]:
+        """An unknown item gets a note, which is for its own request alone."""
+        names, items = [str(body.item_id) for body in bodies], self.recommender.live.catalogue().model.items
+        known = list(compress(names, items.ids.rows(pa.array(names, pa.large_string())) >= 0))
+        together = self.alone(bodies[0].model_copy(update={"item_id": None, "item_ids": known}))
+        rows = {name: list(own) for name, own in groupby(together["items"], lambda row: row[SIMILAR_TO])}
+        return [
+            self._answer([row | {SIMILAR_TO: body.item_id} for row in rows[name]], together["notes"])
+            if name in rows
+            else None
+            for body, name in zip(bodies, names, strict=True)
+        ]
 
     def _lists(self, bodies: Sequence[Recommend]) -> list[Answer | None]:
         engine = self.engine

@@ -14,7 +14,7 @@ from recsys.api.users import UserLookup
 from recsys.ingest.roles import USER
 from recsys.model.model import Model
 from recsys.pipeline.request import UserBatch
-from recsys.server.bodies import HistoryEntry, Predict, Recommend
+from recsys.server.bodies import HistoryEntry, Predict, Recommend, Similar
 
 _OF_THE_ASKER = {"user_id", "session_id", "history", "features"}
 _PLAIN_TYPES = {"category": (str, int), "list": (str,), "text": (str,), "number": (int, float)}
@@ -26,6 +26,8 @@ def group_of(question: object, model: Model) -> Hashable | None:
     if isinstance(question, Predict):
         types = frozenset((type(pair.user_id), type(pair.item_id)) for pair in question.pairs)
         return (question.model_dump_json(exclude={"pairs"}), types) if len(types) == 1 else None
+    if isinstance(question, Similar) and question.item_id is not None:
+        return Similar.__name__, question.model_dump_json(exclude={"item_id"})
     if not isinstance(question, Recommend) or question.explain or question.user_ids is not None:
         return None
     entries = [_form_of_entry(entry, model) for entry in question.history or () if isinstance(entry, HistoryEntry)]
