@@ -74,11 +74,8 @@ class Answering:
         return UserLookup(self.model, self.origin.journal)
 
     def __repr__(self) -> str:
-        items, users, events = (
-            int(self.model.on_offer.sum()),
-            len(self.model.users.ids),
-            self.model.data.events.lengths.sum(),
-        )
+        items, users = int(self.model.on_offer.sum()), len(self.model.users.ids)
+        events = int(self.model.data.events.lengths.sum())
         return f"<Recommender {self.id or '(not saved)'}: {users:,} users, {items:,} items, {events:,} events>"
 
     @property

@@ -39,19 +39,15 @@ def what_was_read(data: Dataset) -> Iterator[Line]:
     span = "no timestamps, so row order is each user's order"
     clock = clock_of(data)
     if schema.timed and n_events:
-        first = min(
-            int(store.interactions.log.time.min()) for store in (events.base, events.changed) if store.interactions.log
-        )
+        logs = (events.base.interactions.log, events.changed.interactions.log)
+        first = min(int(log.time.min()) for log in logs if log)
         order = f" (dates are {schema.settings.date_order})" if schema.settings.date_order else ""
         span = f"from {format_time(first)} to {format_time(clock.now)}{order}"
     yield "events", f"{n_events:,}, {span}"
     if misdated := int(clock.is_misdated(data.events.timeline.times).sum()):
         yield "misdated", misdated_in_words(misdated)
-    if len(data.events) > (most := schema.settings.sample_events):
-        yield (
-            "long log",
-            f"it stays on disk; the slower statistics come from {most / len(data.events):.0%} of the users",
-        )
+    if (share := schema.settings.sample_events / max(len(events), 1)) < 1:
+        yield "long log", f"it stays on disk, and the slower statistics come from {share:.0%} of the users"
     if turnover := schema.turnover:
         yield "turnover", f"half of what is popular changes in {format_duration(turnover.time)}"
     if passed:

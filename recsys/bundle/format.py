@@ -9,7 +9,6 @@ from typing import Any, get_type_hints
 import numpy as np
 import pyarrow as pa
 import torch
-from safetensors.torch import save
 from torch import Tensor
 
 from recsys.bundle.checks import check_model
@@ -138,11 +137,7 @@ def version_of(model: Model, stored: Parts = NO_PARTS) -> Version:
     for name, array in arrays.items():
         files |= stored.files_for(name, array.numpy() if isinstance(array, Tensor) else array)
     for name, tensors in weights.items():
-        part = f"{name}.safetensors"
-        is_same = tensors is stored.loaded.get(name)
-        files[part] = (
-            stored.paths[part] if is_same else [save({key: value.contiguous() for key, value in tensors.items()})]
-        )
+        files |= stored.files_for_weights(name, tensors)
     files["items.arrow"], files["index.faiss"] = _table_content(model.items.attributes), [index.serialised.data]
     return asdict(facts), files
 
@@ -152,11 +147,8 @@ def open_model(folder: ModelFolder, generation: Generation, verify: bool, mapped
     manifest, paths = folder.open(generation, verify)
     # Checksums show that the files are whole, but not that recsys wrote them.
     with reading(folder.manifest_path(generation)):
-        facts, parts = migrated(
-            manifest["format"],
-            manifest["facts"],
-            Parts({part: path.absolute() for part, path in paths.items()}, mapped),
-        )
+        stored = Parts({part: path.absolute() for part, path in paths.items()}, mapped)
+        facts, parts = migrated(manifest["format"], manifest["facts"], stored)
         model = _assemble(parse(_Facts, facts), parts)
         check_model(model, verify)
     return Loaded(model, generation, parts, verify)

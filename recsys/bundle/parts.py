@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from safetensors.torch import load, load_file
+from safetensors.torch import load, load_file, save
 from torch import Tensor
 
 from recsys.bundle.writer import Content
@@ -64,6 +64,12 @@ class Parts:
         if np.ascontiguousarray(array).view(np.uint8).max():
             return {f"{name}.npy": array_content(array)}
         return {f"{name}.npy": array_content(array[:0]), f"{name}.length.npy": array_content(np.array([len(array)]))}
+
+    def files_for_weights(self, name: str, weights: dict[str, Tensor]) -> dict[str, Content | Path]:
+        part = f"{name}.safetensors"
+        if weights is self.loaded.get(name):
+            return {part: self.paths[part]}
+        return {part: [save({key: tensor.contiguous() for key, tensor in weights.items()})]}
 
     def _stored(self, name: str, *endings: str) -> dict[str, Content | Path]:
         return {part: self.paths[part] for ending in endings if (part := f"{name}{ending}.npy") in self.paths}
