@@ -27,10 +27,8 @@ def audience(engine: Engine, id: pa.Array, people: UserBatch, live: UserBatch, k
         raise InputError(f'The model does not know the item "{id[0]}". Add it first, with `recsys update --items`.')
     if not engine.shelves.audience.is_trained:
         note("The scores order the users, but are no true chances. For those, train again on a longer log.")
-    # Row -1 is for those whom only the journal knows.
-    chance = torch.constant_pad_nd(torch.cat([_chances(engine, part, item) for part in engine.profiles()]), (0, 1))[
-        people.rows
-    ]
+    chances = torch.cat([_chances(engine, part, item) for part in engine.profiles()])
+    chance = torch.constant_pad_nd(chances, (0, 1))[people.rows]  # row -1 is for those whom only the journal knows
     has_met = torch.isin(people.rows, model.log.users_of(true_at(model.log.item == item)))
     places = true_at(has_met)
     met, is_hidden = _meetings(engine, people.take(places), item, seen)

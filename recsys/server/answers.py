@@ -55,13 +55,9 @@ class Answerer:
         return [answers.get(at) or attempt(self.alone, question) for at, question in enumerate(questions)]
 
     def _work_for(self, body: Question) -> Callable[[Any], list[Answer | None]]:
-        return (
-            self._predictions
-            if isinstance(body, Predict)
-            else self._similar
-            if isinstance(body, Similar)
-            else self._lists
-        )
+        if isinstance(body, Predict):
+            return self._predictions
+        return self._similar if isinstance(body, Similar) else self._lists
 
     def _similar(self, bodies: Sequence[Similar]) -> list[Answer | None]:
         """An unknown item gets a note, which is for its own request alone."""

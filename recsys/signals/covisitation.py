@@ -85,11 +85,8 @@ class Covisitation(SignalGroup):
 
     def _fill(self, keys: Tensor, weights: Tensor) -> None:
         """Each item's strongest pairs, of which it has at least as many as before, take the place of those."""
-        (source, target), weights, width = (
-            split_key(keys),
-            weights / _norms(keys, self.counts),
-            self.neighbours.shape[1],
-        )
+        source, target = split_key(keys)
+        weights, width = weights / _norms(keys, self.counts), self.neighbours.shape[1]
         kept, rank = best_in_groups(source, weights[:, FOLLOWS] + weights[:, NEAR], width)
         cells = lookup(source, kept) * width + rank
         self.neighbours.view(-1).index_copy_(0, cells, lookup(target, kept).int())

@@ -69,10 +69,8 @@ def _waits(pairs: UserItems) -> Tensor:
 
 def _returns(pairs: UserItems, waits: Tensor, n_items: int) -> Tensor:
     """[2, N]: those who came back, and all customers. One counts by how many would have come back by now."""
-    returned, had_time = (
-        pairs.visits > 1,
-        (torch.searchsorted(waits, pairs.first_age, right=True) + 1) / (len(waits) + 1),
-    )
+    returned = pairs.visits > 1
+    had_time = (torch.searchsorted(waits, pairs.first_age, right=True) + 1) / (len(waits) + 1)
     return torch.stack(
         [sum_by(pairs.item, part, n_items) for part in (returned.float(), had_time.masked_fill(returned, 1))]
     )

@@ -101,11 +101,8 @@ class Backtest:
 
     def _with_answers(self, windows: list[Window]) -> list[Window]:
         """Those with something to learn from before them, and a goal event in them."""
-        log, in_catalogue, everybody = (
-            self.sample.log,
-            self.data.items.in_catalogue,
-            torch.arange(self.data.log.n_users),
-        )
+        log, in_catalogue = self.sample.log, self.data.items.in_catalogue
+        everybody = torch.arange(log.n_users)
 
         def has(start: Tensor, stop: Tensor) -> bool:
             goals = standing_events(log.histories(everybody, start.minimum(log.lengths), stop.minimum(log.lengths)))
