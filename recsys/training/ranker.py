@@ -92,7 +92,8 @@ class RankerTrainer:
             for _ in range(0 if self.with_fields else self.objective.signal_checks):
                 check()
             best, first, chosen = deepcopy(self.optimiser), len(curve) - 1, len(curve) - 1
-            self.with_fields, steppers = True, self._steppers(example_sets, size)
+            self.with_fields = True
+            steppers = self._steppers(example_sets, size)
             while len(curve) <= n_checks and len(curve) - chosen <= self.objective.patience and not deadline.passed:
                 check()
                 if curve[-1] < curve[chosen]:
