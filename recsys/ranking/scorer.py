@@ -55,7 +55,8 @@ class Scorer:
     def _prepare(self, parts: ItemParts, requests: RankerInputs) -> None:
         if (missing := self.missing) is None:
             return
-        if missing.is_cuda:  # asking which are needed would make every batch wait
+        # A GPU would wait to tell which are needed. And a part's last bits depend on the rows computed with it.
+        if missing.is_cuda or len(missing) <= ITEMS_AT_ONCE:
             self._fill(parts, missing, true_at(missing))
             self.missing = None
             return
