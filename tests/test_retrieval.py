@@ -89,7 +89,10 @@ def test_slots_join_like_a_dense_table(n_items):
     candidates[1, 2] = -1
     user, item, values = torch.randint(4, (80,)), pool[torch.randint(12, (80,))], torch.rand(80, 1)
     dense = torch.zeros(4, n_items + 1, 1).index_put_((user, item), values, accumulate=True)
-    assert_close(Slots(candidates, n_items).spread(user, item, values), dense[torch.arange(4)[:, None], candidates])
+    slots, wanted = Slots(candidates, n_items), dense[torch.arange(4)[:, None], candidates]
+    assert_close(slots.spread(user, item, values), wanted)
+    found, cells = slots.find(user, item[:, None])
+    assert_close(slots.column_totals(cells, values[found].T), wanted.permute(2, 0, 1))
 
 
 def test_sorted_slots_equal_the_table_with_copies_and_empty_slots():

@@ -23,7 +23,7 @@ from recsys.signals.batch import Queries
 from recsys.signals.popularity import Popularity
 from recsys.tensors.ragged import lookup
 
-CANDIDATES_AT_ONCE = 12_800  # the largest tensor is [candidates, DNN width], about 5 MB
+CANDIDATES_AT_ONCE = 19_200  # the largest tensor is [candidates, DNN width], about 7 MB
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Pipeline:
     def in_batches[Done](self, work: Callable[[Tensor, Queries], Done], queries: Queries, k: int = 0) -> list[Done]:
         """`work(rows, batch)` for each batch. Like histories go together, so little of the tower's work is padding."""
         lengths = queries.history.lengths
-        size = max(at_once(CANDIDATES_AT_ONCE, lengths.device) // max(self.n_candidates, k), 1)
+        size = max(at_once(CANDIDATES_AT_ONCE, lengths.device, megabytes=192) // max(self.n_candidates, k), 1)
 
         @torch.no_grad()
         def run(rows: Tensor) -> Done:

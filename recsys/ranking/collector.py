@@ -39,7 +39,7 @@ class ListInputs:
             user_signals=self.user(batch).tensor,
             candidates=candidates.item,
             base_scores=candidates.score.masked_fill(empty, 0),
-            pair_signals=pair.tensor.masked_fill_(empty[:, :, None], 0),
+            pair_signals=_cleared(pair.tensor, empty),
         )
 
     def _scores(self, candidates: Candidates) -> Tensor:
@@ -66,5 +66,10 @@ class ClickInputs:
             user_signals=user.tensor,
             candidates=candidates,
             base_scores=pair[ITEM_LOGIT] + user[USER_LOGIT][:, None],
-            pair_signals=pair.tensor.masked_fill_(candidates[:, :, None] < 0, 0),
+            pair_signals=_cleared(pair.tensor, candidates < 0),
         )
+
+
+def _cleared(signals: Tensor, empty: Tensor) -> Tensor:
+    """Slots are seldom empty, and a CPU can tell so at no cost."""
+    return signals.masked_fill_(empty[:, :, None], 0) if empty.is_cuda or empty.any() else signals

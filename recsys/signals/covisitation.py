@@ -114,10 +114,11 @@ class Covisitation(SignalGroup):
     def _ties(self, liked: EventLog, slots: Slots) -> NamedColumns:
         recent = liked.recent(RECENT_EVENTS)
         found, cells = slots.find(recent.user, lookup(self.neighbours, recent.item))
-        strengths = lookup(lookup(self.strengths, recent.item).view(-1, 2), found).float()
-        recency = lookup(half_life_weights(recent.steps_back, HALF_LIVES), found // self.neighbours.shape[1])
-        values = torch.cat([recency * strengths[:, FOLLOWS, None], recency * strengths[:, NEAR, None]], dim=1)
-        return NamedColumns(TIES, slots.totals(cells, values).mul_(TIE_SCALE).log1p_())
+        strengths = lookup(lookup(self.strengths, recent.item).view(-1, 2), found).T
+        recency = half_life_weights(recent.steps_back, HALF_LIVES).T.contiguous()
+        recency = recency.gather(1, (found // self.neighbours.shape[1]).expand(len(HALF_LIVES), -1))
+        ties = (strengths.to(recency.dtype, memory_format=torch.contiguous_format)[:, None] * recency).flatten(0, 1)
+        return NamedColumns(TIES, (slots.column_totals(cells, ties) * TIE_SCALE).log1p_().permute(1, 2, 0))
 
 
 @register

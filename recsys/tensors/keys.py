@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from recsys.tensors.ragged import true_at
+
 RANGE_SAMPLE = 100_000
 
 
@@ -46,6 +48,7 @@ def ranges(key: Tensor, wanted: Tensor, size: int) -> Iterator[tuple[Tensor, int
     step = len(key) // RANGE_SAMPLE + 1
     sample, stride = in_order(key[::step][wanted[::step]]), max(size // step, 1)
     for end in sample[stride::stride].unique().tolist():
-        yield ((is_below := key < end) & wanted).nonzero().squeeze(1), end
+        is_below = key < end
+        yield true_at(is_below & wanted), end
         wanted = wanted & ~is_below
-    yield wanted.nonzero().squeeze(1), torch.iinfo(torch.long).max
+    yield true_at(wanted), torch.iinfo(torch.long).max
