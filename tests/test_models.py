@@ -1,6 +1,7 @@
 """Each paper's formula against a case worked out by hand, and every setting of the ranker against its reference."""
 
 import math
+from copy import deepcopy
 from dataclasses import replace
 
 import pytest
@@ -82,6 +83,17 @@ def test_each_setting_trains_and_is_saved(shop, tmp_path, name, monkeypatch):
     parts = model.model.networks.click_ranker.xdeepfm
     assert parts.linear.any() == SETTINGS[name].get("linear", True)
     assert parts.readout.any() == ("dnn" not in SETTINGS[name])
+
+
+def test_a_score_does_not_depend_on_who_was_scored_before(recommender, served):
+    model, (requests, items) = recommender.model, served
+    ranker = deepcopy(model.networks.ranker)
+    for weights in ranker.parameters():
+        weights.data.normal_(0, 0.3)
+    fresh, used = (Scorer(ranker, items, model.config.ranker) for _ in range(2))
+    for row in torch.arange(len(requests.candidates)).split(1):
+        used(requests.take(row))
+    assert torch.equal(fresh(requests), used(requests))
 
 
 def test_reduced_precision_stays_close(recommender, served):

@@ -14,6 +14,7 @@ from recsys.ranking.ranker import PLAIN, ItemParts, Kernels, Ranker
 from recsys.tensors.ragged import lookup, true_at
 
 ITEMS_AT_ONCE = 4096
+WHOLE_TILE = 64  # rows; a matrix product rounds those that are left over differently
 
 
 class Scorer:
@@ -55,8 +56,7 @@ class Scorer:
     def _prepare(self, parts: ItemParts, requests: RankerInputs) -> None:
         if (missing := self.missing) is None:
             return
-        # A GPU would wait to tell which are needed. And a part's last bits depend on the rows computed with it.
-        if missing.is_cuda or len(missing) <= ITEMS_AT_ONCE:
+        if missing.is_cuda:  # it would be waited for to tell which are needed
             self._fill(parts, missing, true_at(missing))
             self.missing = None
             return
@@ -66,6 +66,8 @@ class Scorer:
             self._fill(parts, missing, lookup(needed, places).unique())
 
     def _fill(self, parts: ItemParts, missing: Tensor, items: Tensor) -> None:
+        """Which items come together is up to the threads, and must not change a score's last bits."""
+        items = torch.cat([items, items[:1].repeat(-len(items) % WHOLE_TILE)])
         with self.lock:
             for rows in items.split(at_once(ITEMS_AT_ONCE, self.device, megabytes=512)) if len(items) else ():
                 for stored, computed in zip(parts.leaves(), self._compute(rows).leaves(), strict=True):
