@@ -51,7 +51,7 @@ def take_too_much(*_, **__):
     torch.empty(2**60, dtype=torch.uint8)
 
 
-@pytest.mark.parametrize("step", ["recsys.bundle.format.check_model", "recsys.pipeline.engine.Engine.lists"])
+@pytest.mark.parametrize("step", ["recsys.bundle.loading.check_model", "recsys.pipeline.engine.Engine.lists"])
 def test_running_out_of_memory_is_worth_a_retry(saved, monkeypatch, capsys, step):
     monkeypatch.setattr(step, take_too_much)
     monkeypatch.setattr(sys, "argv", ["recsys", "recommend", "--model", str(saved / "model")])
@@ -64,7 +64,7 @@ def test_running_out_of_memory_is_worth_a_retry(saved, monkeypatch, capsys, step
 def test_a_lack_of_memory_is_not_taken_for_a_damaged_old_version(work, monkeypatch):
     model = recsys.load(work / "model")
     model.update(forget_users=[7])
-    monkeypatch.setattr("recsys.bundle.format.check_model", take_too_much)
+    monkeypatch.setattr("recsys.bundle.loading.check_model", take_too_much)
     with pytest.raises(recsys.RetryableError, match="out of memory"):
         model.save(work / "model")
 

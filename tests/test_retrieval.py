@@ -8,7 +8,7 @@ from torch.testing import assert_close
 from recsys.config import IndexConfig
 from recsys.data.features import FeatureSet
 from recsys.data.log import Clock
-from recsys.data.store import EventDetails, EventRows, StoredEvents
+from recsys.data.stored_events import EventDetails, EventRows, StoredEvents
 from recsys.index.build import build_index
 from recsys.index.exact import exact_search, top_columns
 from recsys.index.scope import Scope

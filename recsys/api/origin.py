@@ -12,8 +12,8 @@ from torch import Tensor
 from recsys.bundle.decisions import Decisions
 from recsys.bundle.erased import read_erasures
 from recsys.bundle.folder import Generation, ModelFolder
-from recsys.bundle.format import Loaded
 from recsys.bundle.journal import Journal
+from recsys.bundle.loading import Loaded
 from recsys.data.erasures import Erasures
 from recsys.model.model import Model
 

@@ -13,7 +13,7 @@ from recsys.api.live import events_to_add
 from recsys.api.origin import Origin, decisions_of
 from recsys.api.posted_items import posted_items
 from recsys.bundle.folder import Generation, ModelFolder
-from recsys.bundle.format import open_model
+from recsys.bundle.loading import open_model
 from recsys.config import Config, ConfigSource, read_config
 from recsys.data import growth
 from recsys.device import pick_device

@@ -11,8 +11,8 @@ from recsys.api.summary import Line
 from recsys.bundle.decisions import Decisions, stored_choices
 from recsys.bundle.erased import read_erasures
 from recsys.bundle.folder import ModelFolder
-from recsys.bundle.format import latest_model
 from recsys.bundle.journal import Journal
+from recsys.bundle.loading import latest_model
 from recsys.config import Config, read_config
 from recsys.data.dataset import Dataset
 from recsys.data.erasures import Erasures

@@ -12,8 +12,9 @@ from recsys.api.tidying import tidy_journal
 from recsys.bundle.decisions import Decisions, stored_choices
 from recsys.bundle.erased import read_erasures, write_erasures
 from recsys.bundle.folder import Generation, ModelFolder
-from recsys.bundle.format import latest_model, load_model, version_of
+from recsys.bundle.format import version_of
 from recsys.bundle.journal import Journal
+from recsys.bundle.loading import latest_model, load_model
 from recsys.bundle.writer import Version, writing
 from recsys.data.erasures import Erasures
 from recsys.errors import RefusedError, RetryableError

@@ -6,10 +6,10 @@ from torch import Tensor
 
 from recsys.api.live import numbered_events, row_numbers
 from recsys.bundle.folder import ModelFolder
-from recsys.bundle.format import load_model
 from recsys.bundle.journal import Journal
+from recsys.bundle.loading import load_model
 from recsys.data.features import FeatureSet
-from recsys.data.store import EventRows
+from recsys.data.stored_events import EventRows
 from recsys.errors import RecsysError, RetryableError, note
 from recsys.ingest.ids import fingerprints
 from recsys.model.model import Model

@@ -1,7 +1,5 @@
 """A model as files. Nothing is pickled, and arrays are mapped rather than read."""
 
-from collections.abc import Collection
-from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, get_type_hints
@@ -11,9 +9,6 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from recsys.bundle.checks import check_model
-from recsys.bundle.folder import Generation, ModelFolder, StoredFile, reading
-from recsys.bundle.migration import migrated
 from recsys.bundle.parts import NO_PARTS, Parts
 from recsys.bundle.writer import Content, Version
 from recsys.config import Config
@@ -28,7 +23,6 @@ from recsys.data.schema import Schema
 from recsys.data.segments import SegmentedStore
 from recsys.data.store import EventStore
 from recsys.device import CPU
-from recsys.errors import InputError
 from recsys.index.item_index import IndexFacts, ItemIndex
 from recsys.ingest.ids import IdType
 from recsys.model.model import Model
@@ -65,30 +59,6 @@ class _Facts:
     item_place: int = 0
     removed: tuple[str, ...] = ()
     shelves: tuple[str, ...] = ()  # the names of their networks' signals
-
-
-@dataclass(frozen=True)
-class Loaded:
-    """A model as it was opened, with the files that a changed one can share."""
-
-    model: Model
-    generation: Generation
-    parts: Parts
-    is_verified: bool
-
-    @property
-    def is_stored(self) -> bool:
-        return all(path.exists() for path in self.parts.paths.values())
-
-    def successor(self, model: Model, folder: ModelFolder) -> Version:
-        version = version_of(model, self.parts)
-        self.verify(folder, but_for=[file for file in version[1].values() if isinstance(file, Path)])
-        return version
-
-    def verify(self, folder: ModelFolder, but_for: Collection[Path] = ()) -> None:
-        """Damage to a file must not pass into the one that replaces it, which gets a checksum of its own."""
-        for path in () if self.is_verified else set(self.parts.paths.values()).difference(but_for):
-            folder.checked_path(StoredFile(path.name, path.stat().st_size), verify=True)
 
 
 def version_of(model: Model, stored: Parts = NO_PARTS) -> Version:
@@ -142,31 +112,8 @@ def version_of(model: Model, stored: Parts = NO_PARTS) -> Version:
     return asdict(facts), files
 
 
-def open_model(folder: ModelFolder, generation: Generation, verify: bool, mapped: bool = True) -> Loaded:
-    """Unless `mapped`, it is read whole, so that nothing that happens to its files can reach it."""
-    manifest, paths = folder.open(generation, verify)
-    # Checksums show that the files are whole, but not that recsys wrote them.
-    with reading(folder.manifest_path(generation)):
-        stored = Parts({part: path.absolute() for part, path in paths.items()}, mapped)
-        facts, parts = migrated(manifest["format"], manifest["facts"], stored)
-        model = _assemble(parse(_Facts, facts), parts)
-        check_model(model, verify)
-    return Loaded(model, generation, parts, verify)
-
-
-def load_model(folder: ModelFolder, generation: Generation, verify: bool) -> Model:
-    return open_model(folder, generation, verify).model
-
-
-def latest_model(folder: ModelFolder) -> Model | None:
-    """The newest one that can be opened. A training must be able to replace one that cannot."""
-    for generation in folder.generations():
-        with suppress(InputError):
-            return load_model(folder, generation, verify=False)
-    return None
-
-
-def _assemble(facts: _Facts, files: Parts) -> Model:
+def model_of(saved_facts: object, files: Parts) -> Model:
+    facts = parse(_Facts, saved_facts)
     config, schema = facts.config, facts.schema
 
     def ids(name: str) -> IdMap:

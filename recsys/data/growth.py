@@ -15,7 +15,7 @@ from recsys.data.identity import handed_over, identify
 from recsys.data.log import Clock
 from recsys.data.order_lines import LineHistory, OrderLines
 from recsys.data.schema import Schema
-from recsys.data.store import EventRows
+from recsys.data.stored_events import EventRows
 from recsys.errors import InputError, RefusedError, note
 from recsys.ingest.damaged_values import without_damaged_rows
 from recsys.ingest.doubts import lookalikes

@@ -11,7 +11,8 @@ from torch import Tensor
 
 from recsys.data.entities import Users
 from recsys.data.features import FeatureSet
-from recsys.data.store import EventRows, EventStore
+from recsys.data.store import EventStore
+from recsys.data.stored_events import EventRows
 from recsys.ingest.events import Events
 from recsys.ingest.ids import fingerprints
 from recsys.ingest.sessions import LoginRows, prefixed, session_names

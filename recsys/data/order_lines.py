@@ -14,7 +14,7 @@ from recsys.data.entities import Items, Users
 from recsys.data.ids import IdMap
 from recsys.data.schema import Schema
 from recsys.data.splits import Cutoff
-from recsys.data.store import EventRows
+from recsys.data.stored_events import EventRows
 from recsys.ingest.events import Events
 from recsys.ingest.ids import by_code
 from recsys.ingest.keyed import KeyedTable

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from recsys.data.log import Clock, EventLog
-from recsys.data.store import EventRows, EventStore
+from recsys.data.store import EventStore
+from recsys.data.stored_events import EventRows
 from recsys.data.visits import VISIT_GAP
 from recsys.ingest.kinds import GOAL, has_bit
 from recsys.tensors.hashing import mixed

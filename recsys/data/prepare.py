@@ -24,7 +24,8 @@ from recsys.data.schema import Schema
 from recsys.data.segments import SegmentedStore
 from recsys.data.shards import user_sample
 from recsys.data.standing import standing_events
-from recsys.data.store import EventRows, EventStore
+from recsys.data.store import EventStore
+from recsys.data.stored_events import EventRows
 from recsys.data.tables import described_items, described_users, parent_column
 from recsys.data.turnover import Turnover, measure_turnover
 from recsys.errors import InputError, note

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from recsys.data.dating import Timeline
-from recsys.data.store import EventRows, EventStore, StoredEvents
+from recsys.data.store import EventStore
+from recsys.data.stored_events import EventRows, StoredEvents
 from recsys.tensors import spill
 from recsys.tensors.keys import in_order, occurrences
 from recsys.tensors.ragged import lookup, offsets_of, true_at

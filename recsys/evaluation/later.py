@@ -16,7 +16,7 @@ from recsys.data.ids import IdMap
 from recsys.data.log import EventLog
 from recsys.data.splits import Cutoff
 from recsys.data.standing import standing_events
-from recsys.data.store import EventRows, StoredEvents
+from recsys.data.stored_events import EventRows, StoredEvents
 from recsys.data.visits import are_one_visit_users, mid_visit_places, next_goal_basket
 from recsys.errors import InputError, RefusedError, collecting_notes
 from recsys.evaluation.compare import Checkpoint, compare, with_side_results

@@ -7,7 +7,8 @@ from recsys.data.growth import event_context
 from recsys.data.ids import IdMap
 from recsys.data.splits import request_times
 from recsys.data.standing import standing_events
-from recsys.data.store import EventRows, EventStore, StoredEvents
+from recsys.data.store import EventStore
+from recsys.data.stored_events import EventRows, StoredEvents
 from recsys.evaluation.compare import Checkpoint
 from recsys.evaluation.holdout import Holdout
 from recsys.evaluation.metrics import Truth

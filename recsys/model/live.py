@@ -11,7 +11,7 @@ from recsys.data.dataset import Dataset
 from recsys.data.growth import event_context, with_items
 from recsys.data.ids import IdMap
 from recsys.data.log import EventLog
-from recsys.data.store import EventRows
+from recsys.data.stored_events import EventRows
 from recsys.device import CPU
 from recsys.index.build import exact_index
 from recsys.ingest.events import Events

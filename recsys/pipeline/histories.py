@@ -8,7 +8,8 @@ from torch import Tensor
 from recsys.data.growth import event_context
 from recsys.data.identity import Logins, handed_over
 from recsys.data.ids import IdMap
-from recsys.data.store import EventDetails, EventRows, EventStore
+from recsys.data.store import EventStore
+from recsys.data.stored_events import EventDetails, EventRows
 from recsys.errors import collecting_notes
 from recsys.ingest.kinds import is_kind
 from recsys.ingest.times import NEVER
