@@ -55,7 +55,7 @@ class Recommender(Answering):
             if items is not None:
                 data = growth.with_catalogue(data, KeyedTable.read(items, ITEM, data.schema.settings))
         model = replace(self.model.with_tables(data), item_place=item_place)
-        change = compare_catalogues(self.model, model, force)
+        change, _ = compare_catalogues(self.model, model, force)
         if len(model.data.events.changed):  # an update has put this off
             model = model.recounted(model.data, model.clock, self._counting_device)
         self._become(reindex(model, self._counting_device, retune=True), "build-index", force)

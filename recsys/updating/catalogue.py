@@ -33,7 +33,8 @@ def catalogue_loss(was: Tensor, stays: Tensor) -> str | None:
     return None
 
 
-def compare_catalogues(earlier: Model, later: Model, force: bool) -> CatalogueChange:
+def compare_catalogues(earlier: Model, later: Model, force: bool) -> tuple[CatalogueChange, Tensor]:
+    """The change, and marks for those of the earlier items whose features differ."""
     before, after, n_old = earlier.items, later.items, len(earlier.items)
     was, stays = earlier.on_offer, later.on_offer[:n_old]
     if (loss := catalogue_loss(was, stays)) and not force:
@@ -45,15 +46,16 @@ def compare_catalogues(earlier: Model, later: Model, force: bool) -> CatalogueCh
     for name, values in after.attributes.items():
         if values is not before.attributes.get(name):
             differs |= _differs(before.attributes.get(name, pa.nulls(n_old, values.type)), values[:n_old])
-    differs |= other_features(before, after)
-    kept = was & stays
-    return CatalogueChange(
-        int(later.on_offer.sum() - kept.sum()), int((kept & differs).sum()), int((was & ~stays).sum())
+    has_other_features, kept = _other_features(before, after), was & stays
+    change = CatalogueChange(
+        added=int(later.on_offer.sum() - kept.sum()),
+        changed=int((kept & (differs | has_other_features)).sum()),
+        removed=int((was & ~stays).sum()),
     )
+    return change, has_other_features
 
 
-def other_features(before: Items, after: Items) -> Tensor:
-    """Marks those of the items `before` whose features have changed."""
+def _other_features(before: Items, after: Items) -> Tensor:
     differs = torch.zeros_like(before.in_catalogue)
     for old, new in zip(before.features.leaves(), after.features.leaves(), strict=True):
         if new is not old:

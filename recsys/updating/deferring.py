@@ -17,7 +17,6 @@ from recsys.signals.popularity import Popularity
 from recsys.signals.statistics import Statistics
 from recsys.signals.tower import TowerSignals
 from recsys.tensors.ragged import true_at
-from recsys.updating.catalogue import other_features
 
 QUICK_TO_RECOUNT, MOST_CHANGED = 0.2, 0.8  # of `data.sample_events`: the log's events, and those in changed histories
 MOST_UNCOUNTED = 0.02  # of the events
@@ -44,11 +43,11 @@ def caught_up(model: Model, earlier: SegmentedStore, clock: Clock) -> Model:
     return replace(model, snapshot=replace(snapshot, data=data, statistics=statistics))
 
 
-def reindex_changes(before: Model, model: Model) -> Model:
+def reindex_changes(before: Model, model: Model, has_other_features: Tensor) -> Model:
     """New and changed items get their vectors. One that rests on events from before the last recount waits."""
     n_new, learnt = len(model.items) - len(before.items), model.networks.id_rows.in_tower
     is_listed = model.items.in_catalogue[: len(before.items)] & ~before.items.in_catalogue
-    is_other = torch.constant_pad_nd(other_features(before.items, model.items) | is_listed, (0, n_new), True)
+    is_other = torch.constant_pad_nd(has_other_features | is_listed, (0, n_new), True)
     log, is_folded, waits = model.data.events.changed.interactions.log, *_unlearnt_items(model)
     if not len(changed := true_at(is_other | is_folded)):
         return model

@@ -15,7 +15,7 @@ from recsys.ingest.events import Events
 from recsys.ingest.keyed import KeyedTable
 from recsys.model.model import Model
 from recsys.tensors.ragged import lookup
-from recsys.updating.catalogue import CatalogueChange, compare_catalogues, other_features, reindex
+from recsys.updating.catalogue import CatalogueChange, compare_catalogues, reindex
 from recsys.updating.deferring import caught_up, is_recount_due, reindex_changes
 from recsys.updating.exposure import with_fair_exposure
 
@@ -65,7 +65,8 @@ def update(
     """`removed` are all the items that are to stay off the lists."""
     data = replace(grown(model.data, additions, model.config.seed), line_history=None)
     before, model = model, replace(model.with_tables(data), removed=removed)
-    items, n_events = compare_catalogues(before, model, force), len(data.events) - len(before.data.events)
+    items, has_other_features = compare_catalogues(before, model, force)
+    n_events = len(data.events) - len(before.data.events)
     dropped: dict[str, int] = {}
     for source in (*additions.events, additions.items, additions.users):
         for reason, count in source.dropped.items() if source is not None else ():
@@ -90,10 +91,9 @@ def update(
         )
     log = model.log if is_recounted else data.events.changed.interactions.log
     has_unlearnt = n_events and not lookup(model.networks.id_rows.in_tower, log.item).all()  # their vectors move
-    same_items = (
-        torch.equal(before.items.in_catalogue, data.items.in_catalogue)
-        and not other_features(before.items, data.items).any()
-    )
+    same_items = torch.equal(before.items.in_catalogue, data.items.in_catalogue) and not has_other_features.any()
     if has_unlearnt or not same_items:
-        model = reindex(model, device, retune=False) if is_recounted else reindex_changes(before, model)
+        model = (
+            reindex(model, device, retune=False) if is_recounted else reindex_changes(before, model, has_other_features)
+        )
     return with_fair_exposure(model, device) if has_unlearnt else model, change
