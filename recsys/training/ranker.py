@@ -83,19 +83,20 @@ class RankerTrainer:
         curve, batches = [self.loss(held_out)], _endless(example_sets, size)
         with progress.task("Training the ranker (may stop early)", n_checks) as advance:
 
-            def check() -> None:
+            def check(steppers: Sequence[Step]) -> None:
                 self._train(steppers, islice(batches, steps), deadline)
                 curve.append(self.loss(held_out))
                 advance(1)
 
-            steppers = self._steppers(example_sets, size)
-            for _ in range(0 if self.with_fields else self.objective.signal_checks):
-                check()
+            if not self.with_fields:
+                by_signals = self._steppers(example_sets, size, with_fields=False)
+                for _ in range(self.objective.signal_checks):
+                    check(by_signals)
             best, first, chosen = deepcopy(self.optimiser), len(curve) - 1, len(curve) - 1
             self.with_fields = True
-            steppers = self._steppers(example_sets, size)
+            by_fields = self._steppers(example_sets, size, with_fields=True)
             while len(curve) <= n_checks and len(curve) - chosen <= self.objective.patience and not deadline.passed:
-                check()
+                check(by_fields)
                 if curve[-1] < curve[chosen]:
                     best, chosen = deepcopy(self.optimiser), len(curve) - 1
         self.optimiser, self.with_fields = best, chosen > first
@@ -106,12 +107,13 @@ class RankerTrainer:
         if example_sets:
             size = self._batch_size(example_sets)
             batches = islice(_batches(example_sets, size), FINISHING_CHECKS * self.objective.steps_per_check)
-            self._train(self._steppers(example_sets, size), batches, deadline)
+            self._train(self._steppers(example_sets, size, self.with_fields), batches, deadline)
 
     @torch.no_grad()
     def loss(self, example_sets: Sequence[ExampleSet]) -> float:
         batches = _batches(example_sets, at_once(QUERIES_PER_LOSS_BATCH, self.optimiser.rate.device, megabytes=256))
-        total = sum(float(self._loss(example_sets[at], 1)(self.ranker, rows)) for at, rows in batches)
+        losses = [RankerLoss(part, self.objective, self.with_fields, 1) for part in example_sets]
+        total = sum(float(losses[at](self.ranker, rows)) for at, rows in batches)
         examples = [part.examples for part in example_sets]
         mass = sum(float(self.objective.mass(part.target, part.requests.candidates < 0)) for part in examples)
         return total / max(mass, 1e-9)
@@ -124,18 +126,15 @@ class RankerTrainer:
             LEAST_BATCH,
         )
 
-    def _steppers(self, example_sets: Sequence[ExampleSet], size: int) -> list[Step]:
-        """One for each set. They hold until the optimiser or `with_fields` changes."""
-        return self.optimiser.steppers([self._loss(part, size) for part in example_sets])
+    def _steppers(self, example_sets: Sequence[ExampleSet], size: int, with_fields: bool) -> list[Step]:
+        """One for each set. They hold until the optimiser changes."""
+        return self.optimiser.steppers([RankerLoss(part, self.objective, with_fields, size) for part in example_sets])
 
     def _train(self, steppers: Sequence[Step], batches: Iterator[tuple[int, Tensor]], deadline: Deadline) -> None:
         for at, rows in batches:
             if deadline.passed and self.optimiser.steps >= self.objective.steps_per_check:
                 return  # but the first few are worth any delay
             steppers[at](rows)
-
-    def _loss(self, example_set: ExampleSet, batch_size: int) -> "RankerLoss":
-        return RankerLoss(example_set, self.objective, self.with_fields, batch_size)
 
 
 @dataclass(frozen=True)
