@@ -11,6 +11,7 @@ from recsys.data.features import Features
 from recsys.data.log import EventLog
 from recsys.data.schema import Schema
 from recsys.data.splits import progress
+from recsys.data.stored_events import StoredEvents
 from recsys.signals.attributes import by_field, shared_attributes
 from recsys.signals.batch import Batch, CandidateItems
 from recsys.signals.factors import low_rank
@@ -39,6 +40,30 @@ EARLIER_SHOWINGS = ("own_showings", "own_clicks", "own_surprise")
 USER_SURPRISES, USER_SHOWINGS, USER_CLICKS = (
     at_each(f"user_{stem}", USER_HALF_LIVES) for stem in ("surprise", "showings", "clicks")
 )
+
+
+@dataclass(frozen=True)
+class Effects:
+    """Each label's logit as the sum of an overall one, the item's and the user's."""
+
+    shown: StoredEvents  # with labels for grades
+    overall: Tensor
+    item: Tensor  # [N + 1]; the last is for an item never shown
+    user: Tensor
+    surprise: Tensor  # [events]: the label, less its chance
+    doubt: Tensor  # [events]: the label's variance
+
+    @classmethod
+    def of(cls, observed: Observations) -> Self:
+        shown = observed.store.shown(observed.seed).to(observed.device)
+        log, label = shown.log, shown.log.grade
+        overall = ((label.sum() + 1) / (len(label) + 2)).logit()
+        item, user = label.new_zeros(observed.n_items + 1), label.new_zeros(log.n_users)
+        for _ in range(ROUNDS):
+            item = _newton_step(item, log.item, overall + lookup(user, log.user), label, ITEM_SHRINKAGE)
+            user = _newton_step(user, log.user, overall + lookup(item, log.item), label, USER_SHRINKAGE)
+        chance = torch.sigmoid(overall + lookup(item, log.item) + lookup(user, log.user))
+        return cls(shown, overall, item, user, label - chance, chance * (1 - chance))
 
 
 @dataclass(frozen=True)
@@ -92,21 +117,14 @@ class ClickRates(SignalGroup):
 
     @classmethod
     def count(cls, observed: Observations) -> Self:
-        shown, n_items = observed.store.shown(observed.seed).log.to(observed.device), observed.n_items
+        effects, n_items = observed.once(Effects.of), observed.n_items
+        shown, item, user, surprise = effects.shown.log, effects.item, effects.user, effects.surprise
         label = shown.grade
-        overall = ((label.sum() + 1) / (len(label) + 2)).logit()
-        item, user = label.new_zeros(n_items + 1), label.new_zeros(shown.n_users)
-        for _ in range(ROUNDS):
-            item = _newton_step(item, shown.item, overall + lookup(user, shown.user), label, ITEM_SHRINKAGE)
-            user = _newton_step(user, shown.user, overall + lookup(item, shown.item), label, USER_SHRINKAGE)
-        chance = torch.sigmoid(overall + lookup(item, shown.item) + lookup(user, shown.user))
-        surprise, doubt = label - chance, chance * (1 - chance)
-
         place = progress(shown, observed.data.schema.timed)
         recency = half_life_weights(1 - place / place.max().clamp(min=1e-9) if len(label) else place, ITEM_HALF_LIVES)
         counts, surprises, doubts = (
             sum_by(shown.item, recency * values[:, None], n_items + 1)
-            for values in (torch.ones_like(label), surprise, doubt)
+            for values in (torch.ones_like(label), surprise, effects.doubt)
         )
         ever, all_doubt = counts[:, 0], doubts[:, 0]
         certainty = all_doubt / (all_doubt + ITEM_SHRINKAGE)
@@ -114,7 +132,7 @@ class ClickRates(SignalGroup):
         features = observed.data.items.features.to(observed.device)
         by_attributes = functional.pad(_by_attributes(item[:-1], certainty[:-1], features), (0, 1))
         signals = {
-            "item_logit": overall + item,
+            "item_logit": effects.overall + item,
             "certainty": certainty,
             "by_attributes": by_attributes,
             "by_attributes_if_uncertain": by_attributes * (1 - certainty),
