@@ -106,6 +106,7 @@ class IndexConfig:
 class RankerConfig:
     candidates: Annotated[int, within(10, 2000)] = 100
     field_width: Annotated[int, within(2, 128)] = 8
+    click_field_width: Annotated[int, within(2, 128)] = 32
     cin: tuple[Annotated[int, within(1, 1024)], ...] = (16, 16)
     dnn: tuple[Annotated[int, within(1, 4096)], ...] = (96, 48)
     linear: StrictBool = True

@@ -94,6 +94,8 @@ def check_model(model: Model, thorough: bool) -> None:
         (networks.click_ranker, networks.id_rows.click_ranker),
     ):
         within(rows, 0, ranker.shape.n_ids if ranker else n_items + 1, "ranker's ids")
+    if networks.click_ranker and (user_ids := networks.click_ranker.user_ids):
+        within(user_ids.users[1:], 0, n_users, "ranker's ids")
     columns = {column.name: column for column in schema.items.columns}
     dates = [feature.name for feature in schema.item_features.features if feature.type == "date"]
     dates += [schema.launch_column] if schema.launch_column else []

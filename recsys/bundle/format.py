@@ -127,8 +127,9 @@ def model_of(saved_facts: object, files: Parts) -> Model:
     def ranker(name: str) -> Ranker | None:
         if (shape := facts.rankers.get(name)) is None:
             return None
-        widths = (shape.user_signals, shape.pair_signals, shape.vector_width)
-        if not 0 < shape.n_ids <= len(vectors) + 1 or not all(0 <= width < 10_000 for width in widths):
+        widths = (shape.user_signals, shape.pair_signals, shape.vector_width, shape.field_width or 0)
+        has_rows = 0 < shape.n_ids <= len(vectors) + 1 and 0 <= shape.n_user_ids <= len(users.ids) + 1
+        if not has_rows or not all(0 <= width < 10_000 for width in widths):
             raise ValueError("its ranker is larger than its files")
         return trained(name, Ranker(schema.item_features, schema.query_features, shape, config.ranker))
 

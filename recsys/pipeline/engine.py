@@ -153,9 +153,10 @@ class Engine:
         exclusions, features = request.exclusions if request else None, schema.query(features, context)
         banned = exclusions.items.histories(exclusions.users.rows(people.text)) if exclusions else None
         if people.live is None and people.history is None and people.login is None:
-            return Queries.of(*model.data.events.locate(people.rows), features, schema, model.config.seed, banned)
-        store = events_of(model, people)
-        return Queries.of(store, torch.arange(len(people)), features, schema, model.config.seed, banned)
+            store, rows = model.data.events.locate(people.rows)
+        else:
+            store, rows = events_of(model, people), torch.arange(len(people))
+        return Queries.of(store, rows, features, schema, model.config.seed, banned, known_as=people.rows)
 
     def lists(self, people: UserBatch, request: Request) -> Lists:
         if not (k := request.longest) or not len(people):

@@ -67,6 +67,7 @@ class ClickInputs:
             candidates=candidates,
             base_scores=pair[ITEM_LOGIT] + user[USER_LOGIT][:, None],
             pair_signals=_cleared(pair.tensor, candidates < 0),
+            user=torch.full_like(queries.history.lengths, -1) if queries.user is None else queries.user,
         )
 
 

@@ -17,6 +17,8 @@ class RankerShape:
     vector_width: int  # 0 for a ranker that does without the towers
     user_signals: int
     pair_signals: int
+    n_user_ids: int = 0  # with the row for everybody else; 0 for a ranker without a user id field
+    field_width: int | None = None  # in place of the settings'
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class RankerInputs(Rows):
     candidates: Tensor  # [B, C] items, -1 in an empty slot
     base_scores: Tensor  # [B, C], which the ranker corrects
     pair_signals: Tensor  # [B, C, S]
+    user: Tensor | None = None  # [B] rows of the model's users, or -1, for a ranker with a user id field
 
 
 class IdEmbedding(nn.Module):

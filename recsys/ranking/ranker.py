@@ -1,7 +1,9 @@
 """The ranker: xDeepFM over the user's and the item's fields, with CAN and DIEN among the DNN's inputs."""
 
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +15,7 @@ from recsys.ranking.can import CoAction
 from recsys.ranking.coactions import Cartesian, CoActionParts, CoActions, Kernel, field_pairs
 from recsys.ranking.dien import InterestEvolution
 from recsys.ranking.inputs import IdEmbedding, ItemInputs, RankerInputs, RankerShape
+from recsys.ranking.user_ids import UserIds
 from recsys.ranking.xdeepfm import Side, Sizes, XDeepFM
 from recsys.tensors.containers import Rows
 from recsys.tensors.keys import distinct
@@ -66,6 +69,7 @@ class Standardise(nn.Module):
 class Ranker(nn.Module):
     def __init__(self, items: FeatureSet, users: FeatureSet, shape: RankerShape, config: RankerConfig) -> None:
         super().__init__()
+        config = replace(config, field_width=shape.field_width or config.field_width)
         self.shape, self.width = shape, config.field_width
         pairs, n_projected = field_pairs(items, users, config), VECTOR_FIELDS if shape.vector_width else 0
         self.tables = nn.ModuleDict(
@@ -75,6 +79,7 @@ class Ranker(nn.Module):
                 "user": FieldEmbedding(users, self.width, USER_SCALE),
             }
         )
+        self.user_ids = UserIds(shape.n_user_ids, self.width, USER_SCALE) if shape.n_user_ids else None
         self.can = CoActions(pairs, shape, config) if config.can_orders and pairs else None
         self.cartesian = Cartesian(pairs, config.can[2]) if config.cartesian and pairs else None
         self.dien = InterestEvolution(2 * self.width, config.dien) if config.dien else None
@@ -82,7 +87,7 @@ class Ranker(nn.Module):
         self.user_project = nn.Parameter(torch.randn(shape.vector_width, n_projected * self.width) * PROJECTION_SCALE)
         self.user_scaling, self.pair_scaling = (Standardise(shape.user_signals), Standardise(shape.pair_signals))
         sizes = Sizes(
-            user_fields=len(users.field_starts) + n_projected + 2,
+            user_fields=len(users.field_starts) + n_projected + 2 + bool(shape.n_user_ids),
             item_fields=len(items.field_starts) + n_projected + 1,
             field_width=self.width,
             user_signals=shape.user_signals,
@@ -92,6 +97,14 @@ class Ranker(nn.Module):
         if shape.pair_signals:
             self.xdeepfm.mute_all_but_signals(shape.pair_signals)
         self.dropout = Dropout(DROPOUT)
+
+    def with_users_at(self, new_rows: Tensor) -> Self:
+        """For a model whose users have moved to these rows. Those at -1 lose their vectors."""
+        ranker = deepcopy(self)
+        if ranker.user_ids:
+            ranker.user_ids.renumber(new_rows)
+            ranker.shape = replace(self.shape, n_user_ids=len(ranker.user_ids.users))
+        return ranker
 
     def item_parts(self, folded: Sequence[Tensor], items: ItemInputs) -> ItemParts:
         return self._encode_items(folded, items)[1]
@@ -168,7 +181,8 @@ class Ranker(nn.Module):
             requests.vectors / torch.linalg.vector_norm(requests.vectors, dim=1, keepdim=True).clamp_(min=1e-12)
         ) @ self.user_project
         profile = self.tables["user"](requests.features)
-        fields = torch.cat([profile, torch.cat([projected, pooled], dim=1).unflatten(1, (-1, self.width))], dim=1)
+        own = [self.user_ids(requests.user)] if self.user_ids else []
+        fields = torch.cat([profile, torch.cat([projected, pooled, *own], dim=1).unflatten(1, (-1, self.width))], dim=1)
 
         pair = [self.pair_scaling(requests.pair_signals)]
         if self.can and parts.coaction:

@@ -29,6 +29,7 @@ class Queries(Tensors):
     shown: EventLog | None = None  # in a click log, all that the user was shown, with labels for grades
     impressions: EventLog | None = None  # in a funnel, what they were shown and no more
     undone: EventLog | None = None  # events that were taken back
+    user: Tensor | None = None  # in a click log, each one's row among the model's users, or -1
 
     @classmethod
     def of(
@@ -39,20 +40,22 @@ class Queries(Tensors):
         schema: Schema,
         seed: int,
         banned: EventLog | None = None,
+        known_as: Tensor | None = None,
     ) -> Self:
-        """For these rows of the store. User -1 has no events."""
+        """For these rows of the store, whom the model knows as the rows `known_as`. User -1 has no events."""
         history, undone = store.interactions.log.histories(users), None
         if (stands := still_stands(history)) is not None:
             history, undone = history.keep(stands), history.keep(~stands & ~is_kind(history.code, "shown"))
         shown = store.of_users(users).shown(seed).log if schema.labelled else None
         impressions = store.unclicked.log.histories(users) if schema.has_funnel else None
-        return cls(history, features, banned, shown, impressions, undone)
+        return cls(history, features, banned, shown, impressions, undone, known_as if schema.labelled else None)
 
     def __len__(self) -> int:
         return self.history.n_users
 
     def take(self, rows: Tensor) -> Self:
-        return replace(self.with_logs(lambda log: log.histories(rows)), features=self.features.take(rows))
+        user = None if self.user is None else lookup(self.user, rows)
+        return replace(self.with_logs(lambda log: log.histories(rows)), features=self.features.take(rows), user=user)
 
     def with_logs(self, change: Callable[[EventLog], EventLog]) -> Self:
         parts: list[Any] = [change(part) if isinstance(part, EventLog) else part for part in self.parts()]

@@ -43,7 +43,8 @@ class Rows(Tensors):
         joined = {}
         for entry in fields(cls):
             values = [getattr(part, entry.name) for part in parts]
-            joined[entry.name] = values[0].join(values) if isinstance(values[0], Rows) else torch.cat(values)
+            if values[0] is not None:
+                joined[entry.name] = values[0].join(values) if isinstance(values[0], Rows) else torch.cat(values)
         return cls(**joined)
 
 

@@ -2,7 +2,7 @@
 
 import math
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import torch
@@ -39,7 +39,8 @@ WINDOWS = 16
 WINDOW_GROWTH = 1.2  # the early ones are shorter, as the rates change fastest then
 HELD_OUT_SHARE = 0.1  # where the lists have no window of their own
 LEAST_ROWS, MAX_ROWS_PER_WINDOW = 300, 120_000
-LEAST_ROWS_FOR_AN_ID = 20
+LEAST_ROWS_FOR_AN_ID = 5
+USER_ID_DROPOUT = 0.1  # so that a user who came after training is judged well by their history alone
 WIDEST_QUERY, QUERIES_AT_ONCE = 8, 512
 
 
@@ -74,15 +75,17 @@ class ClickBacktest:
             for start, stop in pairwise(cuts):
                 known = ~held & (self.progress < start)
                 wanted = ~held & ~known & (self.progress < stop)
-                example_sets.append(self._examples(self._cutoff_after(known), wanted, hide_context=True)[0])
+                example_sets.append(self._examples(self._cutoff_after(known), wanted, is_training=True)[0])
                 advance(1)
         n_rows = sum(int((part.examples.requests.candidates >= 0).sum()) for part in example_sets)
         if n_rows < LEAST_ROWS or not held.any():
             return ClickOutcome(self.id_row)
 
-        held_out, rates, users = self._examples(last, held, hide_context=False)
+        held_out, rates, users = self._examples(last, held, is_training=False)
         n_ids = int(self.id_row.max()) + 1
-        trainer = RankerTrainer.new(self.data.schema, n_ids, example_sets, self.config.ranker, CLICKS)
+        config = replace(self.config.ranker, field_width=self.config.ranker.click_field_width)
+        id_users = true_at(self.data.store.sizes >= LEAST_ROWS_FOR_AN_ID)
+        trainer = RankerTrainer.new(self.data.schema, n_ids, example_sets, config, CLICKS, id_users)
         trainer.fit(example_sets, [held_out], deadline.share(FIT_SHARE), reporter)
         before = ClickOutcome(held_out.items.id_row.cpu(), deepcopy(trainer.ranker))
         results = _judge(Scorer(trainer.ranker, held_out.items, self.config.ranker), held_out.examples, rates, users)
@@ -96,7 +99,7 @@ class ClickBacktest:
         times[-1] = times.max() if self.data.schema.timed else ALWAYS
         return Cutoff.at_times(self.data.log, times)
 
-    def _examples(self, cutoff: Cutoff, wanted: Tensor, hide_context: bool) -> tuple[ExampleSet, ClickRates, Tensor]:
+    def _examples(self, cutoff: Cutoff, wanted: Tensor, is_training: bool) -> tuple[ExampleSet, ClickRates, Tensor]:
         """For the wanted rows; and the rates as of the cut-off, and each query's user."""
         known, schema, seed, events = self.data.as_of(cutoff), self.data.schema, self.config.seed, true_at(wanted)
         snapshot = Snapshot.of(known, self.clock, self.plan.tables("clicks"), seed, self.device)
@@ -110,13 +113,22 @@ class ClickBacktest:
             row, slot, first = by_circumstances(rows.user, rows.details.context, rows.item, len(rows) // len(first))
         items, times, labels = (in_cells(values, row, slot, -1) for values in (rows.item, rows.time, rows.grade))
         users, context = rows.user[first], rows.details.context.take(first)
-        if hide_context and schema.context.features:
+        if is_training and schema.context.features:
             context = partly_unknown(schema.context.features, context)[0]
         features = schema.query(known.users.features.to(self.device).take(users), context)
         history, shown = (log.to(self.device) for log in (known.log, known.store.shown(seed).log))
+        has_id = known.store.sizes.to(self.device)[users] >= LEAST_ROWS_FOR_AN_ID
+        if is_training:
+            has_id &= torch.rand(len(users), device=self.device) >= USER_ID_DROPOUT
+        known_as = users.masked_fill(~has_id, -1)
         parts = [
             clicks.inputs(
-                Queries(history.histories(users[part]), features.take(part), shown=shown.histories(users[part])),
+                Queries(
+                    history.histories(users[part]),
+                    features.take(part),
+                    shown=shown.histories(users[part]),
+                    user=known_as[part],
+                ),
                 self.clock,
                 items[part],
                 times[part],

@@ -153,7 +153,8 @@ class HoldoutSampler:
         # A user table is today's, so nothing was known of a user who had not come yet.
         had_come = known.sizes[requests.user] > 0
         features = self.known.users.features_of(requests.user.masked_fill(~had_come, -1), schema.users.features)
-        return Queries.of(store, torch.arange(len(requests.user)), schema.query(features, context), schema, self.seed)
+        features, rows = schema.query(features, context), torch.arange(len(requests.user))
+        return Queries.of(store, rows, features, schema, self.seed, known_as=requests.user)
 
 
 def _new_interest(later: EventLog, history: EventLog) -> Truth:

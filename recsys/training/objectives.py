@@ -36,7 +36,7 @@ def _n_pairs(labels: Tensor, empty: Tensor) -> Tensor:
 
 
 def _decay(of_tables: float, of_layers: float) -> dict[str, float]:
-    return {"tables": of_tables, "can": of_tables, "cartesian": of_tables, "xdeepfm.cin": 0.0, "": of_layers}
+    return dict.fromkeys(("tables", "user_ids", "can", "cartesian"), of_tables) | {"xdeepfm.cin": 0.0, "": of_layers}
 
 
 LISTS = Objective(

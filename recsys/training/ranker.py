@@ -46,14 +46,25 @@ class RankerTrainer:
 
     @classmethod
     def new(
-        cls, schema: Schema, n_ids: int, example_sets: Sequence[ExampleSet], config: RankerConfig, objective: Objective
+        cls,
+        schema: Schema,
+        n_ids: int,
+        example_sets: Sequence[ExampleSet],
+        config: RankerConfig,
+        objective: Objective,
+        id_users: Tensor | None = None,
     ) -> Self:
-        """The examples set the scale of the signals."""
+        """The examples set the scale of the signals. `id_users`, in rising order, get a vector each."""
         samples = [part.examples.take(part.shuffled_rows()[:SCALING_SAMPLE]).requests for part in example_sets]
         user = torch.cat([sample.user_signals for sample in samples])
         pair = torch.cat([sample.pair_signals[sample.candidates >= 0] for sample in samples])
-        shape = RankerShape(n_ids, samples[0].vectors.shape[1], user.shape[1], pair.shape[1])
+        n_user_ids = 0 if id_users is None else 1 + len(id_users)
+        shape = RankerShape(
+            n_ids, samples[0].vectors.shape[1], user.shape[1], pair.shape[1], n_user_ids, config.field_width
+        )
         ranker = Ranker(schema.item_features, schema.query_features, shape, config).to(user.device)
+        if ranker.user_ids and id_users is not None:
+            ranker.user_ids.users[1:].copy_(id_users)
         ranker.user_scaling.fit(user)
         ranker.pair_scaling.fit(pair)
         return cls(ranker, config, objective, with_fields=False)
