@@ -4,10 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from conftest import train
+from conftest import BRIEF, TINY, train
 
 import recsys
+from recsys.config import DataConfig
+from recsys.data.prepare import read_dataset
 from recsys.evaluation.clicks import auc, click_result
+from recsys.training.calibration import correction_weight
 
 KINDS = np.array(["games", "books", "tools", "plants"])
 ITEMS = pd.DataFrame({"item_id": range(80), "kind": KINDS[np.arange(80) % 4]})
@@ -113,6 +116,32 @@ def test_any_click_log_gives_chances(size, timed, tmp_path):
     assert model.predict(rows).score.between(0, 1, inclusive="neither").all() and len(model.recommend(9999, k=1)) == 1
     model.write_report(tmp_path / "report.html")
     assert ("Calibration" in (tmp_path / "report.html").read_text()) == (size == 3000)
+
+
+@pytest.mark.parametrize("size", [200, 1000, 4000])
+def test_chance_differences_are_not_taken_for_real(size):
+    rows = impressions(size, 4)[0].assign(label=np.random.default_rng(size).random(size) < 0.4)
+    model = train(rows, config=BRIEF | {"ranker": TINY["ranker"]})
+    chances = model.predict(impressions(1000, 5, (60, 65))[0]).score
+    assert abs(chances.mean() - rows.label.mean()) < 0.02 and chances.std() < 0.03
+
+
+@pytest.mark.parametrize(("spread", "count"), [(0.2, 100), (0.5, 20), (0.7, 5)])
+def test_the_spread_of_the_items_rates_is_measured(spread, count):
+    random = np.random.default_rng(0)
+    item = np.arange(3000).repeat(count)
+    label = random.random(len(item)) < 1 / (1 + np.exp(0.4 - random.normal(0, spread, 3000)[item]))
+    rows = pd.DataFrame({"user_id": random.integers(100, size=len(item)), "item_id": item, "label": label})
+    priors = read_dataset(rows, None, None, DataConfig(), 0).schema.click_priors
+    assert priors.item**-0.5 == pytest.approx(spread, rel=0.2) and priors.user > 50
+
+
+@pytest.mark.parametrize("true_weight", [0.4, 0.8])
+def test_an_overconfident_correction_is_scaled_back(true_weight):
+    generator = torch.Generator().manual_seed(0)
+    base, correction = torch.randn(2, 20_000, generator=generator) * 2
+    labels = torch.bernoulli(torch.sigmoid(base + true_weight * correction), generator=generator)
+    assert correction_weight(base, base + correction, labels) == pytest.approx(true_weight, abs=0.04)
 
 
 def test_a_rhythm_of_the_day_is_found_with_no_setting(recommender):

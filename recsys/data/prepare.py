@@ -8,6 +8,7 @@ from torch import Tensor
 
 from recsys.config import DataConfig
 from recsys.data.availability import find_launch_column, first_times
+from recsys.data.click_priors import ClickPriors
 from recsys.data.context import CLOCK_FEATURES, encode_context, taste_follows_the_clock
 from recsys.data.dataset import Dataset, Findings
 from recsys.data.dating import latest_time
@@ -144,6 +145,7 @@ def prepare(sources: Sources, seed: int, earlier: Dataset | None = None, erasure
         has_catalogue=has_table[ITEM],
         launch_column=launch_column,
         turnover=_turnover(log, len(store) / len(sample)) if timed else None,
+        click_priors=ClickPriors.fit(sample) if "label" in columns else ClickPriors(),
         parent_column=items_of.schema.parent_column if items_of else parent_column(item_table, settings),
     )
     unused = {name: "it has no role in the events" for name in spare if name not in owners}

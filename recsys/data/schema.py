@@ -1,11 +1,12 @@
 """How the tables were read. Later commands reuse it instead of guessing again."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import torch
 
 from recsys.config import DataConfig, Seen
+from recsys.data.click_priors import ClickPriors
 from recsys.data.features import Features, FeatureSet
 from recsys.data.layout import Layout
 from recsys.data.turnover import Turnover
@@ -30,6 +31,7 @@ class Schema:
     launch_column: str | None = None  # the items' date that says when each became available
     parent_column: str | None = None
     turnover: Turnover | None = None  # None without timestamps, or where the same items stay popular
+    click_priors: ClickPriors = field(default_factory=ClickPriors)
 
     @property
     def roles(self) -> dict[str, str]:

@@ -69,6 +69,11 @@ class XDeepFM(nn.Module):
         heard = self._is_signal(n_pair_signals)
         self.first.weight.mul_(heard * (len(heard) / heard.sum()) ** 0.5)
 
+    @torch.no_grad()
+    def scale_output(self, factor: float) -> None:
+        for weights in (self.linear, self.readout, *(self.cin.readouts if self.cin else [])):
+            weights.mul_(factor)
+
     def reads_signals_alone(self, n_pair_signals: int) -> bool:
         """Whether `by_signals` gives all that `forward` does."""
         muted, (of_user, _) = self._is_signal(n_pair_signals) == 0, self._signal_columns(n_pair_signals)

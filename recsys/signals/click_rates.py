@@ -26,7 +26,7 @@ RECENT_EVENTS = 512
 USER_HALF_LIVES = (4.0, 1000.0)  # in events
 ITEM_HALF_LIVES = (FOREVER, 0.15, 0.02)  # as shares of the log
 RANK_BANDS = (2, 6, 16)  # factors, strongest first; each band is one signal, as the weak ones are mostly noise
-ITEM_SHRINKAGE, USER_SHRINKAGE, TOKEN_SHRINKAGE = 0.5, 0.7, 5.0  # the precision of each prior, on the logit scale
+TOKEN_SHRINKAGE = 5.0  # the precision of its prior, on the logit scale
 DEGREE_SHRINKAGE = 20.0  # rows
 ROUNDS = 6
 
@@ -56,12 +56,12 @@ class Effects:
     @classmethod
     def of(cls, observed: Observations) -> Self:
         shown = observed.store.shown(observed.seed).to(observed.device)
-        log, label = shown.log, shown.log.grade
+        log, label, priors = shown.log, shown.log.grade, observed.data.schema.click_priors
         overall = ((label.sum() + 1) / (len(label) + 2)).logit()
         item, user = label.new_zeros(observed.n_items + 1), label.new_zeros(log.n_users)
         for _ in range(ROUNDS):
-            item = _newton_step(item, log.item, overall + lookup(user, log.user), label, ITEM_SHRINKAGE)
-            user = _newton_step(user, log.user, overall + lookup(item, log.item), label, USER_SHRINKAGE)
+            item = _newton_step(item, log.item, overall + lookup(user, log.user), label, priors.item)
+            user = _newton_step(user, log.user, overall + lookup(item, log.item), label, priors.user)
         chance = torch.sigmoid(overall + lookup(item, log.item) + lookup(user, log.user))
         return cls(shown, overall, item, user, label - chance, chance * (1 - chance))
 
@@ -84,7 +84,7 @@ class RecentShowings:
         expected = lookup(batch.statistics[ClickRates].item_logits, log.item)
         user_logit = expected.new_zeros(log.n_users)
         for _ in range(ROUNDS):
-            user_logit = _newton_step(user_logit, log.user, expected, log.grade, USER_SHRINKAGE)
+            user_logit = _newton_step(user_logit, log.user, expected, log.grade, batch.schema.click_priors.user)
         surprise = log.grade - torch.sigmoid(expected + lookup(user_logit, log.user))
         recency = half_life_weights(log.steps_back, USER_HALF_LIVES)
         clicked = recency * log.grade[:, None]
@@ -119,7 +119,7 @@ class ClickRates(SignalGroup):
     def count(cls, observed: Observations) -> Self:
         effects, n_items = observed.once(Effects.of), observed.n_items
         shown, item, user, surprise = effects.shown.log, effects.item, effects.user, effects.surprise
-        label = shown.grade
+        label, shrinkage = shown.grade, observed.data.schema.click_priors.item
         place = progress(shown, observed.data.schema.timed)
         recency = half_life_weights(1 - place / place.max().clamp(min=1e-9) if len(label) else place, ITEM_HALF_LIVES)
         counts, surprises, doubts = (
@@ -127,7 +127,7 @@ class ClickRates(SignalGroup):
             for values in (torch.ones_like(label), surprise, effects.doubt)
         )
         ever, all_doubt = counts[:, 0], doubts[:, 0]
-        certainty = all_doubt / (all_doubt + ITEM_SHRINKAGE)
+        certainty = all_doubt / (all_doubt + shrinkage)
         typical = counts.sum(dim=0).clamp(min=1e-9) / (ever > 0).sum().clamp(min=1)
         features = observed.data.items.features.to(observed.device)
         by_attributes = functional.pad(_by_attributes(item[:-1], certainty[:-1], features), (0, 1))
@@ -137,7 +137,7 @@ class ClickRates(SignalGroup):
             "by_attributes": by_attributes,
             "by_attributes_if_uncertain": by_attributes * (1 - certainty),
             "mean_user_logit": sum_by(shown.item, lookup(user, shown.user), n_items + 1) / (ever + 3),
-            **NamedColumns(SHIFTS, (surprises / (doubts + ITEM_SHRINKAGE))[:, 1:]),
+            **NamedColumns(SHIFTS, (surprises / (doubts + shrinkage))[:, 1:]),
             **NamedColumns(SHOWINGS, (counts / typical + 0.05).log()),
         }
         per_user, per_item = lookup(shown.lengths, shown.user), lookup(ever, shown.item)

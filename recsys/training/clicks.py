@@ -31,6 +31,7 @@ from recsys.tensors.chunks import in_cells
 from recsys.tensors.hashing import scramble
 from recsys.tensors.ragged import true_at
 from recsys.training.budget import Deadline
+from recsys.training.calibration import correction_weight
 from recsys.training.examples import Examples, ExampleSet
 from recsys.training.objectives import CLICKS
 from recsys.training.ranker import FIT_SHARE, RankerTrainer
@@ -87,10 +88,20 @@ class ClickBacktest:
         id_users = true_at(self.data.store.sizes >= LEAST_ROWS_FOR_AN_ID)
         trainer = RankerTrainer.new(self.data.schema, n_ids, example_sets, config, CLICKS, id_users)
         trainer.fit(example_sets, [held_out], deadline.share(FIT_SHARE), reporter)
-        before = ClickOutcome(held_out.items.id_row.cpu(), deepcopy(trainer.ranker))
-        results = _judge(Scorer(trainer.ranker, held_out.items, self.config.ranker), held_out.examples, rates, users)
+        ranker, requests = deepcopy(trainer.ranker), held_out.examples.requests
+        there = requests.candidates >= 0
+        base, labels = requests.base_scores[there], held_out.examples.target[there]
+        logits = _logits(Scorer(ranker, held_out.items, config), requests)[there]
+        weight = correction_weight(base, logits, labels)
+        user, item = users[:, None].expand_as(there)[there], requests.candidates[there]
+        results = judge_clicks(base.lerp(logits, weight).sigmoid(), labels, user, item, rates)
+
         trainer.finish([*example_sets, held_out], deadline)
-        return ClickOutcome(self.id_row, trainer.ranker.cpu(), results, before)
+        for network in (ranker, trainer.ranker):
+            network.xdeepfm.scale_output(weight)
+        return ClickOutcome(
+            self.id_row, trainer.ranker.cpu(), results, ClickOutcome(held_out.items.id_row.cpu(), ranker)
+        )
 
     def _cutoff_after(self, known: Tensor) -> Cutoff:
         """`known` marks the first of each user's shown rows."""
@@ -145,14 +156,6 @@ def _often_shown(data: Dataset) -> Tensor:
     return torch.bincount(shown, minlength=len(data.items)) >= LEAST_ROWS_FOR_AN_ID
 
 
-def _judge(scorer: Scorer, examples: Examples, rates: ClickRates, users: Tensor) -> tuple[ClickResult, ...]:
-    requests = examples.requests
-    parts = torch.arange(len(users), device=users.device).split(at_once(QUERIES_AT_ONCE, users.device))
-    chances, there = torch.cat([scorer(requests.take(part)) for part in parts]).sigmoid(), requests.candidates >= 0
-    return judge_clicks(
-        chances[there],
-        examples.target[there],
-        users[:, None].expand_as(there)[there],
-        requests.candidates[there],
-        rates,
-    )
+def _logits(scorer: Scorer, requests: RankerInputs) -> Tensor:
+    rows = torch.arange(len(requests.candidates), device=scorer.device)
+    return torch.cat([scorer(requests.take(part)) for part in rows.split(at_once(QUERIES_AT_ONCE, scorer.device))])
