@@ -73,8 +73,8 @@ def what_was_read(data: Dataset) -> Iterator[Line]:
     yield "items", f"{counted}; features: {_features(schema.item_features)}"
     if schema.launch_column:
         yield "launches", f"{schema.launch_column} says when each item became available"
-    if schema.context.features:
-        yield "context", _features(schema.context.features)
+    if schema.request_context:
+        yield "context", _features(schema.request_context)
     if schema.has_catalogue:
         outside = int(per_item[~catalogue].sum())
         rest = f"; the other {outside:,} count as history only" * bool(outside)

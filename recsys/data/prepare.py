@@ -21,6 +21,7 @@ from recsys.data.ids import IdMap
 from recsys.data.layout import Layout, Remarks, Values
 from recsys.data.log import EventLog
 from recsys.data.order_lines import LineHistory, OrderLines
+from recsys.data.positions import position_column
 from recsys.data.schema import Schema
 from recsys.data.segments import SegmentedStore
 from recsys.data.shards import user_sample
@@ -95,7 +96,9 @@ def prepare(sources: Sources, seed: int, earlier: Dataset | None = None, erasure
     items_of = earlier if earlier and not sources.items and has_catalogue_for(earlier, item_ids, item) else None
     users_of = earlier if earlier and not sources.users and has_users_for(earlier, user_ids) else None
     has_table = {ITEM: bool(sources.items or items_of), USER: bool(sources.users or users_of)}
-    context_layout, values, context_remarks = _context(events, named_context, columns, user, item)
+    position = position_column(events, columns, named_context, user, item)
+    named_context += [position] if position else []
+    context_layout, values, context_remarks = _context(events, named_context, position, columns, user, item)
     rows = EventRows.of(events, user, item, encode_context(context_layout.features, values, events.time, len(events)))
     store = EventStore.of(rows, events.clicked, len(user_ids), seed)
 
@@ -145,6 +148,7 @@ def prepare(sources: Sources, seed: int, earlier: Dataset | None = None, erasure
         has_catalogue=has_table[ITEM],
         launch_column=launch_column,
         turnover=_turnover(log, len(store) / len(sample)) if timed else None,
+        position_column=position if position in context_layout.features.names else None,
         click_priors=ClickPriors.fit(sample) if "label" in columns else ClickPriors(),
         parent_column=items_of.schema.parent_column if items_of else parent_column(item_table, settings),
     )
@@ -206,7 +210,7 @@ def _check_events(events: Events, columns: dict[str, str], grading: Grading, sou
 
 
 def _context(
-    events: Events, named: list[str], columns: dict[str, str], user: Tensor, item: Tensor
+    events: Events, named: list[str], position: str | None, columns: dict[str, str], user: Tensor, item: Tensor
 ) -> tuple[Layout, Values, Remarks]:
     table = events.table
     layout, values, remarks = Layout.fit(
@@ -216,4 +220,5 @@ def _context(
     if events.time is not None and (columns[TIME] in named or taste_follows_the_clock(user, item, events.time, liked)):
         clock = tuple(feature for feature in CLOCK_FEATURES if not layout.column(feature.name))
         layout = replace(layout, features=FeatureSet(layout.features.features + clock))
-    return layout, values, remarks
+    position_last = sorted(layout.features.features, key=lambda feature: feature.name == position)
+    return replace(layout, features=FeatureSet(tuple(position_last))), values, remarks

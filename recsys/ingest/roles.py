@@ -10,12 +10,13 @@ from recsys.ingest.vocabulary import SPELLINGS, WORDS, speaks_of
 
 USER, ITEM, TIME = "user_id", "item_id", "timestamp"
 PARENT = "parent_id"  # of an item: the product that a size or colour belongs to
+POSITION = "position"  # of a shown row, on its page
 CONTEXT = "context"  # any number of columns, with commas between their names
 
 # A nested field plays these by its own name. A "rating" or a "status" in there may well be the product's.
 NESTED_ROLES = (USER, ITEM, TIME, "order_id", "title", "image")
 DISPLAY_ROLES = ("title", "image")
-EVENT_ROLES = tuple(role for role in SPELLINGS if role not in (*DISPLAY_ROLES, PARENT))
+EVENT_ROLES = tuple(role for role in SPELLINGS if role not in (*DISPLAY_ROLES, PARENT, POSITION))
 
 
 def check_roles(named: Mapping[str, str]) -> None:

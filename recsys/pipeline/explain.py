@@ -126,9 +126,8 @@ def _item_causes(model: Model, history: EventLog, items: Tensor) -> list[Cause]:
 
 
 def _feature_causes(schema: Schema) -> list[Cause]:
-    whose = [("feature", "their")] * len(schema.users.features) + [("context", "the request's")] * len(
-        schema.context.features
-    )
+    whose = [("feature", "their")] * len(schema.users.features)
+    whose += [("context", "the request's")] * len(schema.request_context)
     return [
         Cause(kind, name, None, f"It suits {owner} {name}", f"Less likely, given {owner} {name}")
         for name, (kind, owner) in zip(schema.query_features.names, whose, strict=True)

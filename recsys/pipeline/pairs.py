@@ -9,6 +9,7 @@ from recsys.data.features import Features
 from recsys.pipeline.engine import Engine
 from recsys.pipeline.request import UserBatch
 from recsys.signals.batch import Queries
+from recsys.signals.click_positions import shifts_by_position
 from recsys.tensors.chunks import chunked, in_cells
 from recsys.tensors.hashing import mixed
 
@@ -34,7 +35,9 @@ def by_circumstances(user: Tensor, context: Features, item: Tensor, width: int) 
 def predict(engine: Engine, pairs: Pairs, at: int | None) -> Tensor:
     """[R]: the chance of a click where the model has labels, and otherwise the score that a list would give."""
     schema, device, pipeline = engine.model.schema, engine.device, engine.pipeline.at(at)
-    row, slot, first = by_circumstances(pairs.person, pairs.context, pairs.item, PAIRS_PER_QUERY)
+    row, slot, first = by_circumstances(
+        pairs.person, schema.without_position(pairs.context), pairs.item, PAIRS_PER_QUERY
+    )
     items, times = (in_cells(values, row, slot, -1).to(device) for values in (pairs.item, pairs.time))
     queries = engine.queries(pairs.people).take(pairs.person[first])
     own = queries.features.map(lambda values: values[:, : schema.users.features.first_slots[-1]])
@@ -43,7 +46,10 @@ def predict(engine: Engine, pairs: Pairs, at: int | None) -> Tensor:
 
     def score(rows: Tensor, batch: Queries) -> Tensor:
         if pipeline.clicks:
-            return pipeline.clicks.logits(batch, pipeline.clock, items[rows], times[rows]).sigmoid()
+            return pipeline.clicks.logits(batch, pipeline.clock, items[rows], times[rows])
         return pipeline.scores(batch, eligible, items[rows], rerank=True)
 
-    return pipeline.by_query(score, queries).cpu()[row, slot]
+    scores = pipeline.by_query(score, queries).cpu()[row, slot]
+    if not pipeline.clicks:
+        return scores
+    return torch.sigmoid(scores + shifts_by_position(engine.model.snapshot.statistics, schema, pairs.context))

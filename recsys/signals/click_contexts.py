@@ -9,7 +9,7 @@ from torch import Tensor
 from recsys.data.schema import Schema
 from recsys.signals.attributes import by_field
 from recsys.signals.batch import Batch, CandidateItems
-from recsys.signals.click_rates import Effects
+from recsys.signals.click_effects import Effects
 from recsys.signals.group import SignalGroup, SignalNames
 from recsys.signals.registry import register
 from recsys.signals.statistics import Observations
@@ -42,7 +42,7 @@ class ClickContexts(SignalGroup):
 
     @classmethod
     def count(cls, observed: Observations) -> Self:
-        effects, context = observed.once(Effects.of), observed.data.schema.context.features
+        effects, context = observed.once(Effects.of), observed.data.schema.request_context
         log, tokens = effects.shown.log, effects.shown.details.context.tokens
         totals = torch.stack([effects.surprise, effects.doubt, torch.ones_like(log.grade), log.grade], dim=1)
         keys, sums = [], []
@@ -75,11 +75,11 @@ class ClickContexts(SignalGroup):
 
 
 def _names(schema: Schema, prefix: str) -> Names:
-    return by_field(tuple(schema.context.features.names), tuple(prefix + name for name in SIGNALS))
+    return by_field(tuple(schema.request_context.names), tuple(prefix + name for name in SIGNALS))
 
 
 def _values(batch: Batch) -> Tensor:
     """[B, features], as tokens of the context alone."""
     tokens, users = batch.queries.features.tokens, batch.schema.users.features
-    slots = tuple(users.first_slots[-1] + slot for slot in batch.schema.context.features.first_slots[:-1])
+    slots = tuple(users.first_slots[-1] + slot for slot in batch.schema.request_context.first_slots[:-1])
     return tokens.index_select(1, constant(slots, torch.long, tokens.device)).long() - users.first_tokens[-1]

@@ -11,9 +11,9 @@ from recsys.data.features import Features
 from recsys.data.log import EventLog
 from recsys.data.schema import Schema
 from recsys.data.splits import progress
-from recsys.data.stored_events import StoredEvents
 from recsys.signals.attributes import by_field, shared_attributes
 from recsys.signals.batch import Batch, CandidateItems
+from recsys.signals.click_effects import ROUNDS, Effects, newton_step
 from recsys.signals.factors import low_rank
 from recsys.signals.group import SignalGroup, SignalNames
 from recsys.signals.registry import register
@@ -28,7 +28,6 @@ ITEM_HALF_LIVES = (FOREVER, 0.15, 0.02)  # as shares of the log
 RANK_BANDS = (2, 6, 16)  # factors, strongest first; each band is one signal, as the weak ones are mostly noise
 TOKEN_SHRINKAGE = 5.0  # the precision of its prior, on the logit scale
 DEGREE_SHRINKAGE = 20.0  # rows
-ROUNDS = 6
 
 ITEM_LOGIT, USER_LOGIT = "click_rates.item_logit", "click_rates.user_logit"
 RATES = ("item_logit", "certainty", "by_attributes", "by_attributes_if_uncertain", "mean_user_logit")
@@ -40,30 +39,6 @@ EARLIER_SHOWINGS = ("own_showings", "own_clicks", "own_surprise")
 USER_SURPRISES, USER_SHOWINGS, USER_CLICKS = (
     at_each(f"user_{stem}", USER_HALF_LIVES) for stem in ("surprise", "showings", "clicks")
 )
-
-
-@dataclass(frozen=True)
-class Effects:
-    """Each label's logit as the sum of an overall one, the item's and the user's."""
-
-    shown: StoredEvents  # with labels for grades
-    overall: Tensor
-    item: Tensor  # [N + 1]; the last is for an item never shown
-    user: Tensor
-    surprise: Tensor  # [events]: the label, less its chance
-    doubt: Tensor  # [events]: the label's variance
-
-    @classmethod
-    def of(cls, observed: Observations) -> Self:
-        shown = observed.store.shown(observed.seed).to(observed.device)
-        log, label, priors = shown.log, shown.log.grade, observed.data.schema.click_priors
-        overall = ((label.sum() + 1) / (len(label) + 2)).logit()
-        item, user = label.new_zeros(observed.n_items + 1), label.new_zeros(log.n_users)
-        for _ in range(ROUNDS):
-            item = _newton_step(item, log.item, overall + lookup(user, log.user), label, priors.item)
-            user = _newton_step(user, log.user, overall + lookup(item, log.item), label, priors.user)
-        chance = torch.sigmoid(overall + lookup(item, log.item) + lookup(user, log.user))
-        return cls(shown, overall, item, user, label - chance, chance * (1 - chance))
 
 
 @dataclass(frozen=True)
@@ -84,7 +59,7 @@ class RecentShowings:
         expected = lookup(batch.statistics[ClickRates].item_logits, log.item)
         user_logit = expected.new_zeros(log.n_users)
         for _ in range(ROUNDS):
-            user_logit = _newton_step(user_logit, log.user, expected, log.grade, batch.schema.click_priors.user)
+            user_logit = newton_step(user_logit, log.user, expected, log.grade, batch.schema.click_priors.user)
         surprise = log.grade - torch.sigmoid(expected + lookup(user_logit, log.user))
         recency = half_life_weights(log.steps_back, USER_HALF_LIVES)
         clicked = recency * log.grade[:, None]
@@ -180,15 +155,6 @@ class ClickRates(SignalGroup):
             (USER_CLICKS, recent.clicks.log1p()),
             (("user_is_new",), recent.log.lengths[:, None] == 0),
         )
-
-
-def _newton_step(effects: Tensor, owner: Tensor, rest: Tensor, label: Tensor, shrinkage: float) -> Tensor:
-    """One step toward each owner's most likely shift of the logit."""
-    chance = torch.sigmoid(rest + lookup(effects, owner))
-    slope, curvature = sum_by(owner, torch.stack([label - chance, chance * (1 - chance)], dim=1), len(effects)).unbind(
-        1
-    )
-    return effects + ((slope - shrinkage * effects) / (curvature + shrinkage)).clamp(-1, 1)
 
 
 def _by_attributes(effects: Tensor, certainty: Tensor, features: Features) -> Tensor:

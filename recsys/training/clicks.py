@@ -26,6 +26,7 @@ from recsys.ranking.inputs import RankerInputs
 from recsys.ranking.ranker import Ranker
 from recsys.ranking.scorer import Scorer
 from recsys.signals.batch import Queries
+from recsys.signals.click_positions import shifts_by_position
 from recsys.signals.click_rates import ClickRates
 from recsys.tensors.chunks import in_cells
 from recsys.tensors.hashing import scramble
@@ -119,13 +120,14 @@ class ClickBacktest:
         )
         events = events[scramble(events, seed).argsort(stable=True)[:MAX_ROWS_PER_WINDOW]].sort().values
         rows = self.shown.rows.take(events).to(self.device)
-        row, slot, first = by_circumstances(rows.user, rows.details.context, rows.item, WIDEST_QUERY)
+        circumstances = schema.without_position(rows.details.context)
+        row, slot, first = by_circumstances(rows.user, circumstances, rows.item, WIDEST_QUERY)
         if 2 * len(rows) < WIDEST_QUERY * len(first):  # mostly padding
-            row, slot, first = by_circumstances(rows.user, rows.details.context, rows.item, len(rows) // len(first))
+            row, slot, first = by_circumstances(rows.user, circumstances, rows.item, len(rows) // len(first))
         items, times, labels = (in_cells(values, row, slot, -1) for values in (rows.item, rows.time, rows.grade))
-        users, context = rows.user[first], rows.details.context.take(first)
-        if is_training and schema.context.features:
-            context = partly_unknown(schema.context.features, context)[0]
+        users, context = rows.user[first], circumstances.take(first)
+        if is_training and schema.request_context:
+            context = partly_unknown(schema.request_context, context)[0]
         features = schema.query(known.users.features.to(self.device).take(users), context)
         history, shown = (log.to(self.device) for log in (known.log, known.store.shown(seed).log))
         has_id = known.store.sizes.to(self.device)[users] >= LEAST_ROWS_FOR_AN_ID
@@ -146,7 +148,11 @@ class ClickBacktest:
             )
             for part in torch.arange(len(users), device=users.device).split(at_once(QUERIES_AT_ONCE, users.device))
         ]
-        examples = Examples(RankerInputs.join(parts), labels.clamp(min=0), labels[:, :0])
+        requests = RankerInputs.join(parts)
+        shifts = in_cells(shifts_by_position(snapshot.statistics, schema, rows.details.context), row, slot, 0)
+        examples = Examples(
+            replace(requests, base_scores=requests.base_scores + shifts), labels.clamp(min=0), labels[:, :0]
+        )
         return ExampleSet(examples, clicks.items), snapshot.statistics[ClickRates], users
 
 

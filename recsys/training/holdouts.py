@@ -118,11 +118,11 @@ class HoldoutSampler:
         wanted, context = (later.grade > 0) & lookup(self.targets, later.item), None
         if (stands := still_stands(later)) is not None:
             wanted &= stands
-        if in_context and (features := schema.context.features):
+        if in_context and (features := schema.request_context):
             # A request has the context of the user's next event, and is answered by the events that share it.
             first, of_events = (
                 log.offsets[requests.user] + requests.start,
-                self.whole.store.interactions.details.context,
+                schema.without_position(self.whole.store.interactions.details.context),
             )
             context, hidden = partly_unknown(features, of_events.take(first))
             theirs = features.hiding(of_events.take(spans(first, later.lengths)[1]), hidden[later.user])

@@ -58,7 +58,8 @@ class TowerSteps:
             release_memory()
         counts = torch.bincount(events.log.item, minlength=len(data.items))
         self.has_read = self.has_read | (counts > 0)
-        context = (schema.context.features, events.details.context) if schema.context.features else None
+        known = schema.request_context
+        context = (known, schema.without_position(events.details.context)) if known else None
         shape = self._batch_rows(self._n_events(events.log)), config.history
         sequences = Sequences(events.log, self.clock, shape, self.n_fresh, _worth(events.log, schema), context)
         sampler, features = NegativeSampler(counts, config.negatives), (data.items.features, data.users.features)
