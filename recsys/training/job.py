@@ -26,7 +26,8 @@ from recsys.tensors.spill import release_memory, spilled
 from recsys.training.backtest import Backtest
 from recsys.training.blend import fit_blend
 from recsys.training.budget import Deadline
-from recsys.training.clicks import ClickBacktest, ClickOutcome
+from recsys.training.click_examples import ClickBacktest
+from recsys.training.clicks import ClickOutcome, train_click_ranker
 from recsys.training.examples import collect_examples
 from recsys.training.objectives import LISTS
 from recsys.training.ranker import FIT_SHARE, RankerTrainer
@@ -61,9 +62,8 @@ def train_model(
         clicks = ClickOutcome(torch.zeros(len(data.items), dtype=torch.long))
         if data.schema.labelled and data.store.unclicked.log:
             window = backtest.windows[-1].within(backtest.sample.log) if backtest.windows else None
-            clicks = ClickBacktest(backtest.sample, backtest.clock, backtest.plan, config, device).run(
-                window, deadline.share(CLICKS_SHARE), progress
-            )
+            replay = ClickBacktest(backtest.sample, backtest.clock, backtest.plan, config, device)
+            clicks = train_click_ranker(replay, window, deadline.share(CLICKS_SHARE), progress)
         record = TrainingRecord(backtest.clock.now, backtest.towers.fitted_steps, tuple(backtest.tower_curve))
         if previous:
             ranker, record = _continued(backtest, previous, clicks, deadline.share(RANKER_SHARE), progress)
