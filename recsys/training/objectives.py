@@ -58,7 +58,7 @@ CLICKS = Objective(
     steps_per_check=150,
     signal_checks=2,
     field_checks=30,
-    patience=3,
+    patience=6,  # the held-out loss can stall for a few checks, and then fall again
     averaged_steps=500,  # its batches are small, and a noisy held-out loss would stop it early
     decay=_decay(of_tables=0.5, of_layers=0.5),
 )
