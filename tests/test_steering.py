@@ -109,7 +109,9 @@ def test_exploration_gives_its_share_to_items_with_few_events_by_user_and_day(re
         (morning.groupby("user_id").size() == 2).all() and morning["rank"].nunique() > 5 and morning["rank"].min() > 1
     )
     assert counts.reindex(morning.item_id).max() <= counts.quantile(0.3)
-    assert (morning.item_id == evening.item_id).all() and (morning.item_id == tomorrow.item_id).mean() < 0.5
+    same_place = ["user_id", "rank", "item_id"]
+    assert morning[same_place].equals(evening[same_place])
+    assert len(morning.merge(tomorrow, on=same_place)) < 0.5 * len(morning) < len(tomorrow)
 
 
 def test_standing_rules_steer_every_list_and_a_request_has_the_last_word(saved):
