@@ -10,6 +10,7 @@ import recsys
 from recsys.config import DataConfig
 from recsys.data.prepare import read_dataset
 from recsys.evaluation.clicks import auc, click_result
+from recsys.signals.click_priors import ClickPriors
 from recsys.training.calibration import correction_weight
 
 KINDS = np.array(["games", "books", "tools", "plants"])
@@ -132,7 +133,7 @@ def test_the_spread_of_the_items_rates_is_measured(spread, count):
     item = np.arange(3000).repeat(count)
     label = random.random(len(item)) < 1 / (1 + np.exp(0.4 - random.normal(0, spread, 3000)[item]))
     rows = pd.DataFrame({"user_id": random.integers(100, size=len(item)), "item_id": item, "label": label})
-    priors = read_dataset(rows, None, None, DataConfig(), 0).schema.click_priors
+    priors = ClickPriors.fit(read_dataset(rows, None, None, DataConfig(), 0).store.shown(0).log)
     assert priors.item**-0.5 == pytest.approx(spread, rel=0.2) and priors.user > 50
 
 

@@ -48,9 +48,9 @@ def _to_format_2(facts: Any, parts: Parts) -> tuple[Any, Parts]:
         parts = replace(parts, paths={part.replace(old, new): path for part, path in parts.paths.items()})
     facts, parts = _with_kinds(_with_signal_names(facts), parts)
     no_long_ids = dict.fromkeys(("users.long", "items.long"), IdMap.empty().long)
-    return facts, replace(
-        parts, derived={**parts.derived, **no_long_ids, **_sessions(facts, parts), **_new_item_tables(parts)}
-    )
+    prior = {"signals.click_rates.user_prior": np.array([0.7], np.float32)}
+    added = no_long_ids | prior | _sessions(facts, parts) | _new_item_tables(parts)
+    return facts, replace(parts, derived={**parts.derived, **added})
 
 
 def _new_item_tables(parts: Parts) -> dict[str, Any]:
@@ -110,6 +110,7 @@ def _with_kinds(facts: Any, parts: Parts) -> tuple[Any, Parts]:
         "grading": schema["grading"] | {name: asdict(grading)[name] for name in ("event_types", "goal")},
         "seen": "show" if schema["repeats"] else "hide",
         "has_funnel": False,
+        "fits_click_priors": False,
     }
     return facts | {"schema": schema}, replace(parts, derived=derived)
 

@@ -8,7 +8,6 @@ from torch import Tensor
 
 from recsys.config import DataConfig
 from recsys.data.availability import find_launch_column, first_times
-from recsys.data.click_priors import ClickPriors
 from recsys.data.context import CLOCK_FEATURES, encode_context, taste_follows_the_clock
 from recsys.data.dataset import Dataset, Findings
 from recsys.data.dating import latest_time
@@ -149,7 +148,6 @@ def prepare(sources: Sources, seed: int, earlier: Dataset | None = None, erasure
         launch_column=launch_column,
         turnover=_turnover(log, len(store) / len(sample)) if timed else None,
         position_column=position if position in context_layout.features.names else None,
-        click_priors=ClickPriors.fit(sample) if "label" in columns else ClickPriors(),
         parent_column=items_of.schema.parent_column if items_of else parent_column(item_table, settings),
     )
     unused = {name: "it has no role in the events" for name in spare if name not in owners}

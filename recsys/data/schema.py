@@ -1,12 +1,11 @@
 """How the tables were read. Later commands reuse it instead of guessing again."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 import torch
 
 from recsys.config import DataConfig, Seen
-from recsys.data.click_priors import ClickPriors
 from recsys.data.features import Features, FeatureSet
 from recsys.data.layout import Layout
 from recsys.data.turnover import Turnover
@@ -32,7 +31,7 @@ class Schema:
     parent_column: str | None = None
     position_column: str | None = None  # it is stored as the last feature of the context
     turnover: Turnover | None = None  # None without timestamps, or where the same items stay popular
-    click_priors: ClickPriors = field(default_factory=ClickPriors)
+    fits_click_priors: bool = True  # else its click ranker was trained with the weakest
 
     @property
     def roles(self) -> dict[str, str]:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from recsys.data.features import Features
 from recsys.data.stored_events import StoredEvents
+from recsys.signals.click_priors import ClickPriors
 from recsys.signals.statistics import Observations
 from recsys.tensors.ragged import lookup, sum_by
 
@@ -20,6 +21,7 @@ class Effects:
     """Each label's logit as the sum of an overall one, the item's, the user's and the position's."""
 
     shown: StoredEvents  # with labels for grades
+    priors: ClickPriors
     overall: Tensor
     item: Tensor  # [N + 1]; the last is for an item never shown
     user: Tensor
@@ -31,7 +33,8 @@ class Effects:
     def of(cls, observed: Observations) -> Self:
         shown = observed.store.shown(observed.seed).to(observed.device)
         log, label, schema = shown.log, shown.log.grade, observed.data.schema
-        priors, positions = schema.click_priors, schema.position(shown.details.context)
+        priors = ClickPriors.fit(log) if schema.fits_click_priors else ClickPriors()
+        positions = schema.position(shown.details.context)
         overall = by_position = ((label.sum() + 1) / (len(label) + 2)).logit()
         item, user = label.new_zeros(observed.n_items + 1), label.new_zeros(log.n_users)
         position = label.new_zeros(schema.context.features.first_tokens[-1] - schema.request_context.first_tokens[-1])
@@ -43,10 +46,10 @@ class Effects:
             item = newton_step(item, log.item, by_position + lookup(user, log.user), label, priors.item)
             user = newton_step(user, log.user, by_position + lookup(item, log.item), label, priors.user)
         chance = torch.sigmoid(by_position + lookup(item, log.item) + lookup(user, log.user))
-        return cls(shown, overall, item, user, position, label - chance, chance * (1 - chance))
+        return cls(shown, priors, overall, item, user, position, label - chance, chance * (1 - chance))
 
 
-def newton_step(effects: Tensor, owner: Tensor, rest: Tensor, label: Tensor, shrinkage: float) -> Tensor:
+def newton_step(effects: Tensor, owner: Tensor, rest: Tensor, label: Tensor, shrinkage: Tensor | float) -> Tensor:
     """One step toward each owner's most likely shift of the logit."""
     chance = torch.sigmoid(rest + lookup(effects, owner))
     terms = torch.stack([label - chance, chance * (1 - chance)], dim=1)

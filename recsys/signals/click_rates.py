@@ -56,10 +56,11 @@ class RecentShowings:
     def of(cls, batch: Batch) -> Self:
         assert batch.queries.shown is not None
         log = batch.queries.shown.recent(RECENT_EVENTS)
-        expected = lookup(batch.statistics[ClickRates].item_logits, log.item)
+        rates = batch.statistics[ClickRates]
+        expected = lookup(rates.item_logits, log.item)
         user_logit = expected.new_zeros(log.n_users)
         for _ in range(ROUNDS):
-            user_logit = newton_step(user_logit, log.user, expected, log.grade, batch.schema.click_priors.user)
+            user_logit = newton_step(user_logit, log.user, expected, log.grade, rates.user_prior)
         surprise = log.grade - torch.sigmoid(expected + lookup(user_logit, log.user))
         recency = half_life_weights(log.steps_back, USER_HALF_LIVES)
         clicked = recency * log.grade[:, None]
@@ -75,10 +76,11 @@ class ClickRates(SignalGroup):
 
     name = "click_rates"
     tasks = ("clicks",)
-    formats: ClassVar = {"signals": (torch.float32, 2), "factors": (torch.float16, 2)}
+    formats: ClassVar = {"signals": (torch.float32, 2), "factors": (torch.float16, 2), "user_prior": (torch.float32, 1)}
 
     signals: Tensor  # [N + 1, S], named by OF_ITEM; the last row is for an item never shown
     factors: Tensor  # [N, R], of what the rates leave unexplained
+    user_prior: Tensor  # [1]: its precision
 
     @classmethod
     def names(cls, schema: Schema) -> SignalNames:
@@ -94,7 +96,7 @@ class ClickRates(SignalGroup):
     def count(cls, observed: Observations) -> Self:
         effects, n_items = observed.once(Effects.of), observed.n_items
         shown, item, user, surprise = effects.shown.log, effects.item, effects.user, effects.surprise
-        label, shrinkage = shown.grade, observed.data.schema.click_priors.item
+        label, shrinkage = shown.grade, effects.priors.item
         place = progress(shown, observed.data.schema.timed)
         recency = half_life_weights(1 - place / place.max().clamp(min=1e-9) if len(label) else place, ITEM_HALF_LIVES)
         counts, surprises, doubts = (
@@ -118,15 +120,15 @@ class ClickRates(SignalGroup):
         per_user, per_item = lookup(shown.lengths, shown.user), lookup(ever, shown.item)
         values = surprise * (per_user + DEGREE_SHRINKAGE).rsqrt() * (per_item + DEGREE_SHRINKAGE).rsqrt()
         factors = low_rank(shown.user, shown.item, values, (shown.n_users, n_items), sum(RANK_BANDS), observed.seed)
-        return cls(NamedColumns.of(signals).select(OF_ITEM), factors)
+        return cls(NamedColumns.of(signals).select(OF_ITEM), factors, label.new_full((1,), effects.priors.user))
 
     def padded(self, n_items: int, schema: Schema) -> Self:
         n_new = n_items - len(self.factors)
         signals = torch.cat([self.signals, self.signals[-1:].expand(n_new, -1)])
-        return type(self)(signals, functional.pad(self.factors, (0, 0, 0, n_new)))
+        return type(self)(signals, functional.pad(self.factors, (0, 0, 0, n_new)), self.user_prior)
 
     def has_rows_for(self, n_items: int) -> bool:
-        return len(self.signals) - 1 == len(self.factors) == n_items
+        return len(self.signals) - 1 == len(self.factors) == n_items and len(self.user_prior) == 1
 
     @property
     def item_logits(self) -> Tensor:
