@@ -9,7 +9,7 @@ from recsys.config import IndexConfig
 from recsys.data.features import FeatureSet
 from recsys.data.log import Clock
 from recsys.data.stored_events import EventDetails, EventRows, StoredEvents
-from recsys.index.build import build_index
+from recsys.index.build import build_index, refill_index
 from recsys.index.exact import exact_search, top_columns
 from recsys.index.scope import Scope
 from recsys.ingest.kinds import PLAIN_CODE
@@ -117,6 +117,14 @@ def test_an_approximate_index_reaches_its_recall_on_fresh_users():
     found, wanted = index.search(fresh, 200, scope, None), exact_search(fresh, 200, scope, None)
     assert scope.allowed[found].all()
     assert 0.945 < (found[:, :, None] == wanted[:, None]).any(dim=2).float().mean() < 1
+
+
+def test_an_exact_index_takes_a_tenth_more_items_before_it_is_replaced():
+    vectors, config = torch.randn(1101, 8), IndexConfig(exact_up_to=1000)
+    index = build_index(vectors[:1000], torch.ones(1000, dtype=torch.bool), vectors[:5], config, seed=0)
+    grown = refill_index(index, vectors, torch.arange(1101) < 1100)
+    assert (grown.facts.kind, grown.facts.n_items) == ("exact", 1100)
+    assert refill_index(grown, vectors, torch.ones(1101, dtype=torch.bool)) is None
 
 
 def test_covisitation_knows_direction_and_stays_within_a_user():

@@ -42,12 +42,15 @@ def build_index(vectors: Tensor, in_catalogue: Tensor, users: Tensor, config: In
 def refill_index(
     index: ItemIndex, vectors: Tensor, in_catalogue: Tensor, changed: Tensor | None = None
 ) -> ItemIndex | None:
-    """New vectors in an approximate index's clusters, or None where the catalogue has outgrown them.
+    """New vectors in an index of the same kind and clusters, or None where the catalogue has outgrown it.
 
     With `changed`, it has all but those items already.
     """
     scope, facts = Scope(in_catalogue, vectors), index.facts
-    if facts.kind == "exact" or abs(len(scope.items) / facts.n_tuned - 1) > MAX_DRIFT:
+    if facts.kind == "exact":
+        fits = len(scope.items) <= (1 + MAX_DRIFT) * index.config.exact_up_to
+        return _flat(vectors, len(scope.items), index.config) if fits else None
+    if abs(len(scope.items) / facts.n_tuned - 1) > MAX_DRIFT:
         return None
     inverted = open_index(index.serialised)
     if changed is None:
