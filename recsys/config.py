@@ -5,9 +5,9 @@ import os
 import re
 import tomllib
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import StrictBool, StrictFloat, StrictInt
 
@@ -20,6 +20,7 @@ DateOrder = Literal["day-first", "month-first", "year-first"]
 DecimalMark = Literal[".", ","]
 Kind = Literal["shown", "view", "intent", "conversion", "rejection", "undo", "other"]
 Seen = Literal["show", "auto", "hide"]  # each hides all that the one before does
+EffortName = Literal["quick", "normal", "thorough"]
 Independence = Literal["parameters", "combinations", "orders"]
 CanSize = Annotated[int, within(1, 64)]
 MAX_LAYERS = 16
@@ -95,6 +96,9 @@ class TowerConfig:
             raise InputError(f"tower.width must be a multiple of 8, not {self.width}.")
 
 
+TOWERS_BY_EFFORT = {"quick": TowerConfig(), "normal": TowerConfig(), "thorough": TowerConfig(width=128)}
+
+
 @dataclass(frozen=True)
 class IndexConfig:
     exact_up_to: Annotated[int, within(0, 10**10)] = 100_000
@@ -140,6 +144,13 @@ class Config:
     ranker: RankerConfig = field(default_factory=RankerConfig)
     rules: Rules = field(default_factory=Rules)
     seed: Annotated[int, within(0, 2**31 - 1)] = 0
+    effort: EffortName = "normal"
+
+    def at_effort(self, effort: EffortName) -> Self:
+        """With that effort's towers, in whatever was left as this one's."""
+        before, after = (asdict(TOWERS_BY_EFFORT[name]) for name in (self.effort, effort))
+        changes = {name: after[name] for name, value in asdict(self.tower).items() if value == before[name]}
+        return replace(self, effort=effort, tower=replace(self.tower, **changes))
 
 
 type ConfigSource = Config | Mapping[str, Any] | str | os.PathLike[str] | None
@@ -171,7 +182,9 @@ def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
 
 def read_config(source: ConfigSource, base: Config | None = None) -> Config:
     """`base`, or else the defaults, with whatever `source` sets."""
-    return parse(Config, merged(asdict(base or Config()), config_values(source)))
+    base, given = base or Config(), config_values(source)
+    base = base.at_effort(given.get("effort") or base.effort)
+    return parse(Config, merged(asdict(base), given))
 
 
 def parse_duration(text: str | float) -> float:

@@ -40,7 +40,8 @@ class Replaced:
             return cls(erasures=read_erasures(folder))
         (settings, decisions), current = stored_choices(folder), latest_model(folder)
         n_in_journal = Journal(folder.path).count(0, current.journal_place) if current else 0
-        return cls(replace(settings, seed=Config().seed), decisions, read_erasures(folder), current, n_in_journal)
+        settings = replace(settings.at_effort(Config.effort), seed=Config.seed)
+        return cls(settings, decisions, read_erasures(folder), current, n_in_journal)
 
     def afresh(self) -> Self:
         if self.decisions != Decisions():
@@ -103,7 +104,7 @@ def _chosen(settings: Config) -> list[tuple[str, str]]:
     """Those that are not the defaults, by section and name. The ids' columns are found again anyway."""
     columns = {role: name for role, name in settings.data.columns.items() if role not in (USER, ITEM)}
     values, usual = asdict(replace(settings, data=replace(settings.data, columns=columns))), asdict(Config())
-    sections = (section for section in values if section != "seed")
+    sections = (section for section in values if section not in ("seed", "effort"))
     return [
         (section, name)
         for section in sections

@@ -14,7 +14,7 @@ from recsys.api.recommender import Recommender, load
 from recsys.api.replacing import Replaced
 from recsys.api.summary import aligned, file_forms, what_was_read
 from recsys.bundle.folder import ModelFolder
-from recsys.config import Config, ConfigSource, config_values, merged, parse_duration, read_config
+from recsys.config import Config, ConfigSource, EffortName, config_values, merged, parse_duration, read_config
 from recsys.data import growth
 from recsys.data.dataset import Dataset
 from recsys.data.erasures import Erasures
@@ -44,6 +44,7 @@ def train(
     goal: str | Sequence[str] | None = None,
     repeats: bool | None = None,
     seed: int | None = None,
+    effort: EffortName | None = None,
     time_limit: str | float | None = None,
     start_from: Recommender | str | os.PathLike[str] | None = None,
     model: str | os.PathLike[str] | None = None,
@@ -56,7 +57,8 @@ def train(
 
     `config` is a `recsys.toml` or a dict of the same shape; the other arguments override it.
     `goal` names the types of event that lists are for; `event_kinds` says what a type is, as in {"pv": "view"}.
-    `time_limit` is seconds, or text such as "10m". `start_from` is a model whose weights, events and journal
+    `effort` is "quick", "normal" or "thorough". `time_limit` is seconds, or text such as "10m".
+    `start_from` is a model whose weights, events and journal
     the new one starts with; an item table that loses over a fifth of its items then needs `force`.
     `model` is the folder that it will be saved to. Its settings, and its tables where none is given, are kept unless
     `fresh`; and the people who were erased there are not learnt from.
@@ -70,7 +72,7 @@ def train(
     deadline = Deadline.after(None if time_limit is None else parse_duration(time_limit))
     progress, target = Progress(verbose), pick_device(device)
     reading = {"columns": columns, "event_kinds": event_kinds, "goal": goal_names(goal), "repeats": repeats}
-    given = merged(config_values(config), {"data": reading, "seed": seed})
+    given = merged(config_values(config), {"data": reading, "seed": seed, "effort": effort})
     folder = Replaced() if model is None else Replaced.of(ModelFolder(model))
     origin, kept = Origin(decisions=folder.decisions, is_forced=force or fresh), folder.afresh() if fresh else folder
     previous, place, item_place, removed = None, 0, 0, kept.decisions.removed
@@ -131,11 +133,12 @@ def read_all(
 def _continued_settings(source: Recommender, settings: Config) -> Config:
     before = source.model.config
     kept = ("item_features", "user_features", "context_features", "event_kinds", "event_grades", "goal", "text_model")
-    if (settings.tower, settings.ranker) != (before.tower, before.ranker) or any(
+    if (settings.tower, settings.ranker, settings.effort) != (before.tower, before.ranker, before.effort) or any(
         getattr(settings.data, name) != getattr(before.data, name) for name in kept
     ):
         raise InputError(
-            "With --from, the models' settings, types, kinds and goal stay as they were. To change them, leave it out."
+            "With --from, the models' settings, effort, types, kinds and goal stay as they were. "
+            "To change them, leave it out."
         )
     if settings.data.repeats not in (None, source.model.schema.repeats):
         raise InputError("With --from, whether seen items are recommended stays as it was. To change it, leave it out.")

@@ -3,7 +3,7 @@
 import shlex
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
@@ -42,6 +42,10 @@ def train(
         bool | None, Option("--repeats/--no-repeats", help="Make --seen show, or hide, the model's default.")
     ] = None,
     seed: Annotated[int | None, Option(help="The same data, seed and CPU give the same model.")] = None,
+    effort: Annotated[
+        Literal["quick", "normal", "thorough"] | None,
+        Option(help="quick for a first look, normal by default, or thorough for the best lists."),
+    ] = None,
     time_limit: Annotated[
         str | None, Option(metavar="10m", help="Cut the learning short to end near this time.")
     ] = None,
@@ -75,6 +79,7 @@ def train(
             config=given,
             repeats=repeats,
             seed=seed,
+            effort=effort,
             time_limit=time_limit,
             start_from=start_from,
             model=model,

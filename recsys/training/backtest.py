@@ -30,13 +30,14 @@ from recsys.tensors.keys import in_order
 from recsys.tensors.ragged import lookup
 from recsys.tensors.spill import release_memory
 from recsys.training.budget import Deadline
+from recsys.training.effort import EFFORTS
 from recsys.training.folds import LEAST_MOMENTS, Fold, System, Validation, side_limit
 from recsys.training.holdouts import HoldoutSampler
 from recsys.training.launches import with_recent_launches, with_unseen_items
 from recsys.training.shelves import Cut
 from recsys.training.towers import TowerTrainer
 
-LEAST_QUERIES, MAX_QUERIES = 800, 25_000  # per window
+LEAST_QUERIES = 800  # per window
 QUERIES_PER_SECOND_OF_LIMIT = 80  # so that replaying them leaves most of a time limit for learning
 MAX_SEARCHED_PAIRS = 5_000_000_000  # per window, as windows search exactly
 SEARCHED_PAIRS_PER_SECOND_OF_LIMIT = 8_000_000
@@ -65,10 +66,13 @@ class Backtest:
         self.sample = data.sample()
         self.is_long = self.sample is not data
         self.data, self.config, self.device, self.is_warm = data, config, device, previous is not None
+        self.effort = EFFORTS[config.effort]
         searchable = min(MAX_SEARCHED_PAIRS, seconds * SEARCHED_PAIRS_PER_SECOND_OF_LIMIT) / len(data.items)
-        self.limit = int(max(min(MAX_QUERIES, searchable, seconds * QUERIES_PER_SECOND_OF_LIMIT), LEAST_QUERIES))
+        self.limit = int(
+            max(min(self.effort.queries, searchable, seconds * QUERIES_PER_SECOND_OF_LIMIT), LEAST_QUERIES)
+        )
         self.may_have_unseen_items = bool(data.schema.item_features) and data.schema.has_catalogue
-        self.is_hurried = len(data.events) > seconds * EVENTS_PER_SECOND_OF_LIMIT
+        self.is_hurried = self.effort.is_hurried or len(data.events) > seconds * EVENTS_PER_SECOND_OF_LIMIT
         self.tower_curve: list[float] = []
         self.folds: list[Fold] = []  # one per window, oldest first
         self.unseen_folds: list[Fold] = []  # in which only items with hidden events are ranked
@@ -142,7 +146,7 @@ class Backtest:
         """Leaves the towers trained on the whole log."""
         if not self.is_warm:
             if not self.windows:
-                self.towers.fit(self.data, self.clock, None, deadline, progress)
+                self.towers.fit(self.data, self.clock, None, self.effort, deadline, progress)
                 return
             self._fit_towers(deadline.share(FIRST_FIT_SHARE), progress)
         share, behind = CATCH_UP_SHARE / max((MAX_WINDOWS if self.is_warm else len(self.windows)) - 1, 1), 0
@@ -176,7 +180,7 @@ class Backtest:
         sampler = self._sampler(self.windows[0])
         holdout = sampler.for_towers(self.limit // TOWER_VALIDATION_SHARE + 1).to(self.device)
         judge = holdout if len(holdout) >= LEAST_VALIDATION_USERS else None
-        self.tower_curve = self.towers.fit(sampler.known, sampler.window.clock, judge, deadline, progress)
+        self.tower_curve = self.towers.fit(sampler.known, sampler.window.clock, judge, self.effort, deadline, progress)
 
     def _validation(self, sampler: HoldoutSampler) -> Validation:
         unseen = with_unseen_items(sampler, salt=0) if self.may_have_unseen_items and not self.is_hurried else None

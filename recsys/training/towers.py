@@ -20,13 +20,12 @@ from recsys.nn.optimiser import Optimiser
 from recsys.progress import Progress
 from recsys.retrieval.towers import Towers
 from recsys.training.budget import Deadline
+from recsys.training.effort import Effort
 from recsys.training.tower_steps import TowerSteps
 
 VALIDATION_DEPTH = 100  # deep lists are steadier than the top ten, and are what the ranker receives
 STEPS_PER_CHECK = (40, 200)
 ITEMS_PER_STEP, MOST_CHECKS_PER_EPOCH = 1000, 50  # a check embeds every item, and must find something changed
-PATIENCE = 3  # checks, and more as training goes on
-EVENT_BUDGET = 3_000_000  # training stops after this many events, or two epochs if that is more
 BLIND_EPOCHS = 10  # with nothing to validate on
 EPOCHS_TO_RELEARN_IDS = 2.0
 WEIGHT_DECAY = {"item": 0.3, "user.fields": 1.0, "": 0.01}
@@ -59,11 +58,18 @@ class TowerTrainer:
         return self.optimiser.average
 
     def fit(
-        self, data: Dataset, clock: Clock, holdout: Holdout | None, deadline: Deadline, progress: Progress
+        self,
+        data: Dataset,
+        clock: Clock,
+        holdout: Holdout | None,
+        effort: Effort,
+        deadline: Deadline,
+        progress: Progress,
     ) -> list[float]:
         """Train until the holdout stops improving, and go back to the best point. Returns the learning curve."""
         steps = self._steps(data, clock)
-        epochs = min(self.config.max_epochs, max(EVENT_BUDGET / steps.n_events, 2) if holdout else BLIND_EPOCHS)
+        budget = max(effort.tower_events / steps.n_events, effort.tower_epochs)
+        epochs = min(self.config.max_epochs, budget if holdout else BLIND_EPOCHS)
         n_steps = round(epochs * steps.per_epoch)
         per_check = min(max(steps.per_epoch, STEPS_PER_CHECK[0]), STEPS_PER_CHECK[1])
         per_check = max(per_check, len(data.items) // ITEMS_PER_STEP, steps.per_epoch // MOST_CHECKS_PER_EPOCH)
@@ -85,7 +91,7 @@ class TowerTrainer:
                     curve.append(float(holdout.truth.ndcg(lists).mean()))
                     if curve[-1] >= max(curve):
                         best, best_check = deepcopy(self.optimiser), check
-                    elif check - best_check >= PATIENCE + best_check // 4:
+                    elif check - best_check >= effort.tower_patience + best_check // 4:
                         break
                 if deadline.passed:
                     break
