@@ -4,6 +4,7 @@ import sys
 import threading
 import traceback
 from contextlib import contextmanager, nullcontext
+from functools import cache
 from itertools import count, islice
 from unittest import mock
 
@@ -14,6 +15,7 @@ from torch.overrides import TorchFunctionMode
 from recsys.nn.graphs import PLAIN_CALLS
 
 GPU = torch.device("cuda", 0)
+CACHED = type(cache(int))
 INDEXING = ("__getitem__", "__setitem__")
 NEED_A_RESULT = {
     *("item", "tolist", "__int__", "__float__", "__bool__", "__index__", "equal"),
@@ -118,6 +120,7 @@ def _is_unsized(args, kwargs):
 def simulated_gpu():
     gpu, run = SimulatedGpu(), threading.Thread.run
     with (
+        _own_caches(),
         mock.patch("recsys.device.problem_with_gpu", return_value=None),
         mock.patch("recsys.device.free_memory", return_value=2**30),
         mock.patch("recsys.nn.optimiser.Replayed", gpu.replayed),
@@ -129,6 +132,23 @@ def simulated_gpu():
         gpu,
     ):
         yield gpu
+
+
+@contextmanager
+def _own_caches():
+    """Small tensors are cached by device, and a real GPU has the same name as this one."""
+
+    def clear():
+        for module in [module for name, module in sys.modules.items() if name.startswith("recsys.")]:
+            for value in vars(module).values():
+                if isinstance(value, CACHED):
+                    value.cache_clear()
+
+    clear()
+    try:
+        yield
+    finally:
+        clear()
 
 
 def _unwatched_adamw(*args, **kwargs):

@@ -95,7 +95,7 @@ def test_how_often_a_scoring_batch_waits_for_the_gpu(saved):
     assert 0 < len(gpu.waits) <= 5, "\n".join(gpu.waits)
 
 
-def test_auto_leaves_the_gpu_alone_until_a_job_is_large(saved, recommender, monkeypatch):
+def test_auto_leaves_the_gpu_alone_until_a_job_is_large(saved, monkeypatch):
     monkeypatch.setattr(answering, "LISTS_WORTH_A_GPU", 50)
     with simulated_gpu() as gpu:
         model = recsys.load(saved / "model")
@@ -103,7 +103,7 @@ def test_auto_leaves_the_gpu_alone_until_a_job_is_large(saved, recommender, monk
         assert not gpu.n_calls
         lists = model.recommend(range(50))
         assert gpu.n_calls
-    assert_same_lists(lists, recommender.recommend(range(50)))
+    assert_same_lists(lists, recsys.load(saved / "model", device="cpu").recommend(range(50)))
 
 
 def test_a_batch_fits_the_free_memory(monkeypatch):
