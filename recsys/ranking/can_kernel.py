@@ -1,6 +1,6 @@
 """CAN as one Triton kernel, which gathers each candidate's weights and never writes the hidden layer out.
 
-Tests compare it with `CoAction.gathered` in Triton's interpreter. It has not been run on a GPU.
+Tests compare it with `CoAction.gathered`, in Triton's interpreter where there is no GPU.
 """
 
 import triton
