@@ -44,7 +44,7 @@ def train(
     seed: Annotated[int | None, Option(help="The same data, seed and CPU give the same model.")] = None,
     effort: Annotated[
         Literal["quick", "normal", "thorough"] | None,
-        Option(help="quick for a first look, normal by default, or thorough for the best lists."),
+        Option(help="quick for a first look, normal by default, or thorough to train for longer."),
     ] = None,
     time_limit: Annotated[
         str | None, Option(metavar="10m", help="Cut the learning short to end near this time.")
