@@ -96,7 +96,7 @@ class TowerConfig:
             raise InputError(f"tower.width must be a multiple of 8, not {self.width}.")
 
 
-TOWERS_BY_EFFORT = {"quick": TowerConfig(), "normal": TowerConfig(), "thorough": TowerConfig(width=128)}
+TOWER_WIDTHS = {"quick": TowerConfig.width, "normal": TowerConfig.width, "thorough": 128}  # by effort
 
 
 @dataclass(frozen=True)
@@ -147,10 +147,9 @@ class Config:
     effort: EffortName = "normal"
 
     def at_effort(self, effort: EffortName) -> Self:
-        """With that effort's towers, in whatever was left as this one's."""
-        before, after = (asdict(TOWERS_BY_EFFORT[name]) for name in (self.effort, effort))
-        changes = {name: after[name] for name, value in asdict(self.tower).items() if value == before[name]}
-        return replace(self, effort=effort, tower=replace(self.tower, **changes))
+        """The towers take that effort's width, unless theirs was chosen."""
+        width = TOWER_WIDTHS[effort] if self.tower.width == TOWER_WIDTHS[self.effort] else self.tower.width
+        return replace(self, effort=effort, tower=replace(self.tower, width=width))
 
 
 type ConfigSource = Config | Mapping[str, Any] | str | os.PathLike[str] | None

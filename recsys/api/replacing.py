@@ -104,7 +104,7 @@ def _chosen(settings: Config) -> list[tuple[str, str]]:
     """Those that are not the defaults, by section and name. The ids' columns are found again anyway."""
     columns = {role: name for role, name in settings.data.columns.items() if role not in (USER, ITEM)}
     values, usual = asdict(replace(settings, data=replace(settings.data, columns=columns))), asdict(Config())
-    sections = (section for section in values if section not in ("seed", "effort"))
+    sections = (section for section in values if isinstance(values[section], dict))
     return [
         (section, name)
         for section in sections

@@ -58,8 +58,8 @@ def train(
     `config` is a `recsys.toml` or a dict of the same shape; the other arguments override it.
     `goal` names the types of event that lists are for; `event_kinds` says what a type is, as in {"pv": "view"}.
     `effort` is "quick", "normal" or "thorough". `time_limit` is seconds, or text such as "10m".
-    `start_from` is a model whose weights, events and journal
-    the new one starts with; an item table that loses over a fifth of its items then needs `force`.
+    `start_from` is a model whose weights, events and journal the new one starts with; an item table that loses
+    over a fifth of its items then needs `force`.
     `model` is the folder that it will be saved to. Its settings, and its tables where none is given, are kept unless
     `fresh`; and the people who were erased there are not learnt from.
 
