@@ -6,6 +6,7 @@ A task is a folder with interactions.parquet and truth.parquet, and perhaps item
 import json
 import multiprocessing
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -57,6 +58,11 @@ def command(*words, cwd=None):
     if status:
         sys.exit(f"failed: {' '.join(map(str, words))}")
     return time.perf_counter() - start, usage.ru_maxrss / 2**20
+
+
+def address_of(server):
+    """Of a `recsys serve` whose standard error is a pipe of text. A library's warnings may come first."""
+    return next(match[1] for line in server.stderr if (match := re.search(r"at (http://\S+)\. ", line)))
 
 
 def tables(task):

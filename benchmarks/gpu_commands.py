@@ -2,7 +2,6 @@
 
 import io
 import json
-import re
 import shutil
 import subprocess
 import urllib.request
@@ -11,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import RECSYS, show
+from common import RECSYS, address_of, show
 
 from recsys.cli.main import app
 from recsys.data.synthetic import Shop, make_shop
@@ -105,7 +104,7 @@ def _as_the_log_has_it():
 def _server(device):
     server = subprocess.Popen([*RECSYS, "serve", "--port", "0", "--device", device], stderr=subprocess.PIPE, text=True)
     try:
-        address = next(match[1] for line in server.stderr if (match := re.search(r"at (http://\S+)\. ", line)))
+        address = address_of(server)
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
         def post(path, body):

@@ -4,7 +4,6 @@ The task's later.parquet has the events after training, and its ask.parquet and 
 (`step`) and what they take. Events go to a real server through /events, and lists come from /recommend.
 """
 
-import re
 import shutil
 import subprocess
 import sys
@@ -17,7 +16,7 @@ from pathlib import Path
 import httpx
 import numpy as np
 import pandas as pd
-from common import RECSYS, show, tables
+from common import RECSYS, address_of, show, tables
 
 import recsys
 
@@ -50,7 +49,7 @@ def served(folder):
         words = [*RECSYS, "serve", "--port", "0", "--model", shutil.copytree(folder, Path(scratch, "model"))]
         with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as server:
             try:
-                address = re.search(r"at (http://\S+)\. ", server.stderr.readline())[1]
+                address = address_of(server)
                 with httpx.Client(base_url=address, timeout=60, trust_env=False) as client:
                     yield client
             finally:

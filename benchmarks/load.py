@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import RECSYS, ask_peer, show, tables
+from common import RECSYS, address_of, ask_peer, show, tables
 
 import recsys
 from recsys.bundle.folder import ModelFolder
@@ -75,7 +75,7 @@ def compare_http(task, model):
             [*RECSYS, "serve", "--port", "0", "--model", folder], stderr=subprocess.PIPE, text=True
         )
         try:
-            port = int(re.search(r":(\d+)/docs", server.stderr.readline())[1])
+            port = int(address_of(server).rpartition(":")[2])
 
             def measure(name, make, n_connections, meanwhile=lambda _: asyncio.sleep(SECONDS / 5), path="/recommend"):
                 return asyncio.run(
